@@ -1,0 +1,1 @@
+"""amem for LangChain and LangGraph."""

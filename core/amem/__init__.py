@@ -1,0 +1,68 @@
+"""Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
+
+from amem.conversation.blocks import Blocks
+from amem.conversation.context import Context, Shares
+from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
+from amem.conversation.thread import Thread
+from amem.conversation.tool_specs import ToolSpec, tool_specs
+from amem.conversation.tools import Toolbox
+from amem.errors import (
+    AmemError,
+    BudgetError,
+    EmbedderError,
+    EmbedderMismatchError,
+    InvalidInputError,
+    LLMError,
+    MissingExtraError,
+    NotFoundError,
+    StorageError,
+)
+from amem.memory import AgenticMemory
+from amem.messages import Message
+from amem.ports import Embedder
+from amem.scope import Scope
+from amem.settings import Prompts, Ranking, Settings
+from amem.summaries.standalone import summarize
+from amem.types import Backlog, Block, Document, Forgotten, Hit, Imported, Job, Note, Recall, Revision, Stats
+
+__all__ = [
+    "AgenticMemory",
+    "AmemError",
+    "Backlog",
+    "Block",
+    "Blocks",
+    "BudgetError",
+    "Context",
+    "Document",
+    "Embedder",
+    "EmbedderError",
+    "EmbedderMismatchError",
+    "FifoPolicy",
+    "Forgotten",
+    "Hit",
+    "Imported",
+    "InvalidInputError",
+    "Job",
+    "LLMError",
+    "Message",
+    "MissingExtraError",
+    "NotFoundError",
+    "Note",
+    "PagingPolicy",
+    "Prompts",
+    "Ranking",
+    "Recall",
+    "RelevancePolicy",
+    "Revision",
+    "Scope",
+    "Settings",
+    "Shares",
+    "Stats",
+    "StorageError",
+    "Thread",
+    "ToolSpec",
+    "Toolbox",
+    "Turn",
+    "summarize",
+    "tool_specs",
+]

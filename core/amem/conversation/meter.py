@@ -1,0 +1,85 @@
+"""What a message costs in a prompt, and how to cut messages that cost too much."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from amem.messages import Message, block_text
+from amem.ports import TokenCounter
+from amem.text.tokens import largest_fitting
+
+#: The role and the separators that chat formats put around each message.
+MESSAGE_OVERHEAD = 4
+_MEDIA = ("image", "audio", "video", "file", "document")
+_CUT = "\n[… {:,} characters cut …]\n"
+_MOST_CHARACTERS_PER_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Meter:
+    count: TokenCounter
+    #: Providers bill an image by its size in pixels, not by the length of its encoding.
+    media_tokens: int
+
+    def message(self, message: Message) -> int:
+        blocks = [message.content] if isinstance(message.content, str) else message.content
+        calls = [[call["id"], call["name"], call["args"]] for call in message.tool_calls]
+        extras = {name: value for name, value in (message.model_extra or {}).items() if value}
+        others = filter(None, (calls, extras, message.name, message.tool_call_id))
+        return MESSAGE_OVERHEAD + sum(map(self._block, blocks)) + sum(map(self.json, others))
+
+    def json(self, value: object) -> int:
+        return self.count(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+
+    def cut(self, messages: Sequence[Message], budget: int) -> list[Message] | None:
+        """The messages with their longest texts cut in the middle, visibly, so that they fit. None if they cannot."""
+
+        def fits(length: int) -> bool:
+            return sum(self.message(_cut_message(message, length)) for message in messages) <= budget
+
+        length = largest_fitting(budget * _MOST_CHARACTERS_PER_TOKEN, fits)
+        return None if length is None else [_cut_message(message, length) for message in messages]
+
+    def _block(self, block: str | dict[str, Any]) -> int:
+        if (text := block_text(block)) is not None:
+            return self.count(text)
+        assert isinstance(block, dict)
+        is_media = any(kind in str(block.get("type") or list(block)) for kind in _MEDIA)
+        return self.media_tokens if is_media else self.json(block)
+
+
+def _cut_message(message: Message, length: int) -> Message:
+    content = (
+        _cut_strings(message.content, length)
+        if isinstance(message.content, str)
+        else [_cut_block(block, length) for block in message.content]
+    )
+    calls = [{**call, "args": _cut_strings(call["args"], length)} for call in message.tool_calls]
+    if content == message.content and calls == message.tool_calls:
+        return message
+    return message.model_copy(update={"content": content, "tool_calls": calls})
+
+
+def _cut_block(block: str | dict[str, Any], length: int) -> Any:
+    if isinstance(block, str):
+        return _cut_strings(block, length)
+    if (text := block_text(block)) is not None:
+        return {**block, "text": _cut_strings(text, length)}
+    if block.get("type") == "tool_use" and "input" in block:  # Anthropic repeats a call's arguments here
+        return {**block, "input": _cut_strings(block["input"], length)}
+    return block
+
+
+def _cut_strings(value: Any, length: int) -> Any:
+    """Tool arguments stay valid JSON: long strings and lists in them are cut, each by itself."""
+    if isinstance(value, dict):
+        return {key: _cut_strings(item, length) for key, item in value.items()}
+    if isinstance(value, list):
+        most = length // 4 + 10
+        rest = [f"[… {len(value) - most:,} items cut …]"] if len(value) > most else []
+        return [_cut_strings(item, length) for item in value[:most]] + rest
+    if not isinstance(value, str) or len(value) <= length + len(_CUT):
+        return value
+    tail = length // 3  # a question often comes after the text that it is about
+    return value[: length - tail] + _CUT.format(len(value) - length) + value[len(value) - tail :]

@@ -1,0 +1,243 @@
+"""Writes messages to a thread's transcript, once each, and makes notes of what was said."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from amem import validation
+from amem.conversation.alignment import Mark, align
+from amem.conversation.sections import without_recalled
+from amem.conversation.tool_specs import TOOL_NAMES
+from amem.messages import Message, as_message, block_text
+from amem.notes import graph, writing
+from amem.storage.rows import MessageRow, NoteRow, Place, ThreadRow, digest
+from amem.storage.scoped import ScopeData
+
+if TYPE_CHECKING:
+    from amem.engine import Engine
+
+#: "new": ids are trusted. "resent": a framework's history, whose ids may have been made afresh. "whole": the
+#: caller's statement of the entire conversation.
+Arrival: TypeAlias = Literal["new", "resent", "whole"]
+
+#: The last version of a memory tool's result from which forgotten text was removed.
+SCRUBBED = "scrubbed"
+SCRUBBED_TEXT = "[This result was removed because it held forgotten text.]"
+_LEAST_ALIGNED_ROWS = 500
+
+
+@dataclass(slots=True)
+class Standing:
+    """What the transcript knows of a message."""
+
+    seq: int
+    role: str
+    place: Place
+    turn: int
+    versions: list[str]
+
+
+_STANDING = ("seq", "role", "place", "turn", "versions")
+_BURIED = Standing(0, "", "forgotten", 0, [])
+
+
+@dataclass
+class Recorded:
+    #: One for each message given; None for one that is not to be stored.
+    standings: list[Standing | None] = field(default_factory=list)
+    #: The new and corrected notes, which need vectors.
+    notes: list[NoteRow] = field(default_factory=list)
+    new_messages: int = 0
+
+
+def storable(engine: "Engine", messages: Iterable[Message]) -> list[Message | None]:
+    """Each message as it may be stored, after `before_store`. Call this outside a transaction."""
+    prepared: list[Message | None] = []
+    for message in messages:
+        kept = None if message.transient else engine.before_store(message) if engine.before_store else message
+        prepared.append(None if kept is None else as_message(kept))
+    return prepared
+
+
+def fingerprint(message: Message) -> str:
+    # Clients that resend an assistant's message leave out its reasoning blocks.
+    has_blocks = isinstance(message.content, list) and message.role != "assistant"
+    attachments = [block for block in message.content if block_text(block) is None] if has_blocks else []
+    calls = [[call["id"], call["name"], call["args"]] for call in message.tool_calls]
+    rest = json.dumps([attachments, calls], default=str) if attachments or calls else ""
+    return digest(message.role, message.text, message.tool_call_id or "", rest)[:20]
+
+
+def record(
+    engine: "Engine",
+    data: ScopeData,
+    thread: str,
+    messages: Sequence[Message | None],
+    *,
+    arrival: Arrival = "new",
+    tool_notes: bool = False,
+) -> Recorded:
+    return _Recorder(engine, data, thread, tool_notes).record(messages, arrival)
+
+
+class _Recorder:
+    def __init__(self, engine: "Engine", data: ScopeData, thread: str, tool_notes: bool) -> None:
+        self._engine = engine
+        self._data = data
+        self._thread = thread
+        self._key = digest(thread)
+        self._tool_notes = tool_notes
+        self._now = datetime.now(UTC)
+        self._result = Recorded()
+        self._rows: list[MessageRow] = []
+        self._drafts: list[NoteRow] = []
+        self._edits: list[tuple[Standing, Message]] = []
+        self._own_calls: set[str] = set()
+
+    def record(self, messages: Sequence[Message | None], arrival: Arrival) -> Recorded:
+        present = {index: message for index, message in enumerate(messages) if message is not None}
+        digests = {index: self._data.message_digest(self._thread, m.id) for index, m in present.items() if m.id}
+        prints = {index: fingerprint(message) for index, message in present.items()}
+        by_id = self._by_id(set(digests.values()))
+        known = {index: by_id[id] for index, id in digests.items() if id in by_id}
+        recognized = self._recognize(present, prints, known, arrival)
+        turn: Standing | None = None
+        for index, message in enumerate(messages):
+            standing = by_id.get(digests.get(index, "")) or recognized.get(index)
+            if message is not None and standing is None:
+                turn = turn or (self._open_turn() if message.role in ("assistant", "tool") else None)
+                standing = self._add(message, digests.get(index), prints[index], turn)
+                if index in digests:
+                    by_id[digests[index]] = standing
+            elif message is not None and standing is not None and index not in recognized:
+                self._note_version(standing, message, prints[index])
+            if message is not None and message.role == "user":
+                turn = standing
+            self._result.standings.append(standing)
+        self._write()
+        self._replace_instructions(present)
+        return self._result
+
+    def _by_id(self, digests: set[str]) -> dict[str, Standing]:
+        stored = self._data.messages.values("id_digest", *_STANDING, id_digest__in=digests)
+        found = {id: Standing(*rest) for id, *rest in stored}
+        return dict.fromkeys(self._data.buried(digests - found.keys()), _BURIED) | found
+
+    def _standings(self, order: str, limit: int | None = None, **where: object) -> list[Standing]:
+        found = self._data.messages.values(*_STANDING, order=order, limit=limit, thread=self._key, **where)
+        return [Standing(*values) for values in found]
+
+    def _recognize(
+        self, present: dict[int, Message], prints: dict[int, str], known: dict[int, Standing], arrival: Arrival
+    ) -> dict[int, Standing]:
+        """The stored messages that unknown ones repeat."""
+        unsure = {index for index, m in present.items() if index not in known and (m.id is None or arrival != "new")}
+        recognized = {}
+        if instructions := [index for index in unsure if present[index].role == "system"]:
+            current = {each.versions[-1]: each for each in self._standings("seq", place="window", role="system")}
+            recognized = {index: current[prints[index]] for index in instructions if prints[index] in current}
+        spoken = [index for index, m in present.items() if m.role != "system" and known.get(index) is not _BURIED]
+        if not unsure.intersection(spoken):
+            return recognized
+        # New ids on a single turn mean a new turn, and ids that are known from the start can be trusted.
+        ids_suffice = spoken[0] in known or sum(present[index].role == "user" for index in spoken) < 2
+        if arrival != "whole" and ids_suffice and all(present[index].id for index in spoken):
+            return recognized
+        latest = self._standings("-seq", max(4 * len(spoken), _LEAST_ALIGNED_ROWS), role__not="system")
+        stored = [each for each in reversed(latest) if arrival == "whole" or each.place != "cleared"]
+        own = {index: known[index].versions if index in known else [prints[index]] for index in spoken}
+        matches = align(
+            [Mark(each.role, each.versions[0] if each.versions else None) for each in stored],
+            [Mark(present[index].role, own[index][0] if own[index] else None) for index in spoken],
+            is_whole_history=arrival == "whole",
+        )
+        taken = {standing.seq for standing in known.values()}
+        return recognized | {
+            spoken[order]: stored[position]
+            for order, position in matches.items()
+            if spoken[order] in unsure and stored[position].seq not in taken
+        }
+
+    def _open_turn(self) -> Standing | None:
+        return next(iter(self._standings("-seq", 1, role="user", place__not="cleared")), None)
+
+    def _add(self, message: Message, id_digest: str | None, version: str, turn: Standing | None) -> Standing:
+        is_reply = message.role in ("assistant", "tool") and turn is not None
+        if is_reply and turn is _BURIED:
+            return _BURIED
+        seq = self._data.next_seq()
+        row = MessageRow(
+            seq=seq,
+            thread=self._key,
+            role=message.role,
+            id_digest=id_digest,
+            turn=turn.turn if turn and is_reply else seq,
+            at=message.at or self._now,
+            stored_at=self._now,
+        )
+        if turn and is_reply and turn.place == "forgotten":
+            row.place = "forgotten"  # a late reply to a forgotten message would repeat it
+        else:
+            row.body, row.versions = _body(message), [version]
+            self._result.new_messages += 1
+            self._drafts += self._draft(message, row.at, seq, row.turn)
+        self._rows.append(row)
+        return Standing(seq, row.role, row.place, row.turn, row.versions)
+
+    def _draft(self, message: Message, at: datetime | None, seq: int, turn: int) -> list[NoteRow]:
+        self._own_calls.update(call["id"] for call in message.tool_calls if call["name"] in TOOL_NAMES)
+        is_recalled = message.name in TOOL_NAMES or message.tool_call_id in self._own_calls
+        is_wanted = self._tool_notes and not is_recalled if message.role == "tool" else message.role != "system"
+        text = without_recalled(message.text)[: validation.MAX_TEXT]
+        if not is_wanted or not text.strip():
+            return []
+        note = writing.draft(
+            text, speaker=message.name, role=message.role, at=at, thread=self._thread, metadata=message.metadata
+        )
+        note.message, note.message_id, note.turn = seq, message.id, turn
+        return [note]
+
+    def _note_version(self, standing: Standing, message: Message, version: str) -> None:
+        if standing.place != "forgotten" and not {version, SCRUBBED}.intersection(standing.versions):
+            standing.versions = [*standing.versions, version]
+            self._edits.append((standing, message))
+
+    def _write(self) -> None:
+        data, engine = self._data, self._engine
+        if self._rows and data.threads.first(digest=self._key) is None:
+            data.threads.insert([ThreadRow(digest=self._key, name=self._thread)])
+        data.messages.insert(self._rows)
+        if self._drafts:
+            last = self._rows[-1]
+            awaits_reply = engine.model is not None and (last.role != "assistant" or "tool_calls" in last.body)
+            delay = writing.AWAIT_REPLY_SECONDS if awaits_reply else writing.GATHER_SECONDS
+            self._result.notes += writing.store(engine, data, self._drafts, delay=delay).changed
+        for standing, message in self._edits:
+            data.messages.set({"body": _body(message), "versions": standing.versions}, seq=standing.seq)
+            note = data.notes.first(message=standing.seq)
+            edited = self._draft(message, message.at, standing.seq, standing.turn)
+            if note is None:
+                self._result.notes += writing.store(engine, data, edited).changed
+            elif not edited:
+                graph.remove(data, [note])
+            elif writing.correct(engine, data, note, edited[0]):
+                writing.queue_analysis(engine, data, [note], writing.GATHER_SECONDS)
+                self._result.notes.append(note)
+
+    def _replace_instructions(self, present: dict[int, Message]) -> None:
+        """New system messages that open a batch take the place of the thread's earlier ones."""
+        opening = next(iter(present), None)
+        if opening is None or present[opening].role != "system" or all(row.role != "system" for row in self._rows):
+            return
+        given = {standing.seq for standing in self._result.standings if standing}
+        earlier = [each.seq for each in self._standings("seq", place="window", role="system") if each.seq not in given]
+        self._data.messages.set({"place": "replaced"}, seq__in=earlier)
+
+
+def _body(message: Message) -> dict[str, object]:
+    fields = {name: value for name, value in message if name not in ("role", "at", "transient")}
+    fields = {name: value for name, value in fields.items() if value or name not in Message.model_fields}
+    body: dict[str, object] = validation.json_value(fields, "a message", validation.MAX_MESSAGE)
+    return body

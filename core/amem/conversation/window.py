@@ -1,0 +1,125 @@
+"""The rules of the window, which hold whatever the policy says. Nothing here touches storage."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from amem.conversation.meter import Meter
+from amem.conversation.policies import PagingPolicy, Turn
+from amem.errors import BudgetError, InvalidInputError
+from amem.messages import Message
+
+_TARGET_WITHIN_TURN = 0.7
+_PRESSURE_MARGIN = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    message: Message
+    #: Its place in the transcript, if it has one.
+    seq: int | None
+    meter: Meter
+
+    @cached_property
+    def tokens(self) -> int:
+        return self.meter.message(self.message)
+
+
+#: A message, or a message that calls tools together with all their results.
+Step: TypeAlias = list[Item]
+
+
+def size(items: Iterable[Item]) -> int:
+    return sum(item.tokens for item in items)
+
+
+def _flat(steps: Iterable[Step]) -> list[Item]:
+    return [item for step in steps for item in step]
+
+
+def _turns(items: Sequence[Item]) -> list[list[Step]]:
+    """Leaves out what no provider accepts: replies before any user message, and calls or results without partner."""
+    steps: list[Step] = []
+    unanswered: dict[str | None, list[Step]] = {}
+    for item in items:
+        if item.message.role != "tool":
+            steps.append([item])
+            for call in item.message.tool_calls:
+                unanswered.setdefault(call["id"], []).append(steps[-1])
+        elif callers := unanswered.get(item.message.tool_call_id):
+            callers.pop().append(item)
+    turns: list[list[Step]] = []
+    for step in steps:
+        first = step[0].message
+        if first.role == "user":
+            turns.append([step])
+        elif turns and (len(step) > len(first.tool_calls) or step is steps[-1]):  # the last step's results may yet come
+            turns[-1].append(step)
+    return turns
+
+
+def well_formed(items: Sequence[Item]) -> list[Item]:
+    return [item for turn in _turns(items) for item in _flat(turn)]
+
+
+def _queue(turns: Sequence[list[Step]]) -> list[Turn]:
+    return [Turn(tuple(item.message for item in _flat(turn)), size(_flat(turn))) for turn in turns]
+
+
+def _chosen(policy: PagingPolicy, queue: Sequence[Turn], budget: int) -> set[int]:
+    """The positions of the turns that the policy sends away. Anything else that it returns is ignored."""
+    if len(queue) < 2:
+        return set()
+    try:
+        answer = policy(tuple(queue), budget)
+        chosen = list(answer) if isinstance(answer, Iterable) else []
+    except Exception as error:
+        raise InvalidInputError(f"the paging policy raised {type(error).__name__}; the messages are stored") from error
+    identities = set(map(id, chosen))
+    return {position for position, turn in enumerate(queue[:-1]) if id(turn) in identities}
+
+
+def overflows(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
+    used = 0
+    for item in reversed(items):  # stops early, so that a long history is not counted in full
+        if (used := used + item.tokens) > budget:
+            return True
+    return bool(_chosen(policy, _queue(_turns(items)), budget))
+
+
+def under_pressure(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
+    """Whether one more sizable turn would push something out."""
+    queue = _queue(_turns(items))
+    coming = Turn((Message(role="user"),), max(int(size(items) * _PRESSURE_MARGIN), *(t.tokens for t in queue[-2:]), 0))
+    return size(items) + coming.tokens > budget or bool(_chosen(policy, [*queue, coming], budget))
+
+
+def page(items: Sequence[Item], budget: int, policy: PagingPolicy) -> list[Item]:
+    """What stays. Only the newest user message and the last step of its turn may still exceed the budget."""
+    if not (turns := _turns(items)):
+        return []
+    queue = _queue(turns)
+    leaving = _chosen(policy, queue, budget)
+    used = sum(turn.tokens for position, turn in enumerate(queue) if position not in leaving)
+    for position, turn in enumerate(queue[:-1]):
+        if used > budget and position not in leaving:
+            leaving.add(position)
+            used -= turn.tokens
+    newest = turns[-1]
+    if used > budget:
+        while used > budget * _TARGET_WITHIN_TURN and len(newest) > 2:
+            used -= size(newest.pop(1))
+    return [item for position, turn in enumerate(turns) if position not in leaving for item in _flat(turn)]
+
+
+def cut_to_fit(items: Sequence[Item], *budgets: int) -> list[Item]:
+    """Cut the newest turn's messages to the first of `budgets` that allows it, dropping its last step if need be."""
+    for candidate in (items, items[:1]):
+        for budget in budgets:
+            if (cut := items[0].meter.cut([item.message for item in candidate], budget)) is not None:
+                return [replace(item, message=message) for item, message in zip(candidate, cut, strict=True)]
+    raise BudgetError(
+        f"the newest message cannot be cut to the {budgets[-1]} tokens that the system message, core blocks and tool "
+        "schemas leave (images and other attachments are never cut); raise the budget"
+    )

@@ -1,0 +1,1 @@
+"""Forgetting: what goes, what was derived from it, and clearing the bytes."""

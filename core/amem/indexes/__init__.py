@@ -1,0 +1,1 @@
+"""Caches of one scope's notes, which catch up from SQL by its change counter."""

@@ -1,0 +1,199 @@
+"""The indexes of all scopes, under one memory limit."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from amem.errors import InvalidInputError
+from amem.forking import ForkAware
+from amem.indexes import chroma, chroma_client
+from amem.indexes.catalog import Catalog
+from amem.indexes.chroma import ChromaIndex
+from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
+from amem.indexes.exact import ExactIndex
+from amem.indexes.port import Closeness, VectorIndex
+from amem.ports import Floats, Positions, TokenCounter
+from amem.settings import Settings
+from amem.storage.database import Database, read_property
+from amem.storage.scoped import ScopeData
+
+T = TypeVar("T")
+
+_BYTES_PER_SCOPE = 20_000
+_MOST_SCOPES = 1000
+
+
+@dataclass
+class _Entry:
+    catalog: Catalog
+    identity: tuple[int, int] = (0, 0)
+    exact: ExactIndex = field(default_factory=ExactIndex)
+    chroma: ChromaIndex | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    bytes: int = 0
+
+
+@dataclass
+class ScopeView:
+    """One snapshot of a scope, with indexes that match it."""
+
+    data: ScopeData
+    _entry: _Entry
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._entry.catalog
+
+    def closeness(self, query: Floats, likely: Positions) -> Closeness:
+        return self._ask(lambda index: index.closeness(self.data, self.catalog, query, likely))
+
+    def nearest_earlier(self, rows: Sequence[int], k: int) -> list[list[tuple[int, float]]]:
+        return self._ask(lambda index: index.nearest_earlier(self.data, self.catalog, rows, k))
+
+    def _ask(self, question: Callable[[VectorIndex], T]) -> T:
+        if self._entry.chroma is not None:
+            with suppress(ChromaUnavailableError):  # the connection has logged it
+                answer = question(self._entry.chroma)
+                self._entry.exact = ExactIndex()
+                return answer
+        return question(self._entry.exact)
+
+
+class Indexes(ForkAware):
+    def __init__(self, db: Database, index: str, settings: Settings, count: TokenCounter) -> None:
+        super().__init__()
+        self._db = db
+        self._settings = settings
+        self._count = count
+        if index == "chroma" and db.backend.is_server:
+            raise InvalidInputError("embedded Chroma needs a store in a folder; with PostgreSQL, give a server's URL")
+        self.chroma = None if index == "exact" else Chroma(index, db.backend.folder)
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._bytes = 0
+        self._unpushed: set[str] = set()
+        self._lock = threading.Lock()
+        self._pushing = threading.Lock()
+
+    def speakers(self, scope: str) -> list[str] | None:
+        """The scope's speakers as last seen, or None if no note of it is cached."""
+        entry = self._entries.get(scope)
+        return list(entry.catalog.speakers) if entry and entry.catalog.rows else None
+
+    @contextmanager
+    def open(self, scope: str) -> Iterator[ScopeView]:
+        with self._lock:
+            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog(self._count)))
+            self._entries.move_to_end(scope)
+        # The lock comes first, so that no other thread can move the indexes past this snapshot.
+        with entry.lock, self._db.read(scope) as data:
+            try:
+                self._catch_up(entry, data)
+                yield ScopeView(data, entry)
+            except BaseException:
+                entry.identity = (-1, -1)  # it may be half updated
+                raise
+            if entry.chroma and entry.chroma.lags:
+                self.note_change(scope)
+            self._account(scope, entry)
+
+    def drop(self, scope: str) -> None:
+        with self._lock:
+            if entry := self._entries.pop(scope, None):
+                self._bytes -= entry.bytes
+
+    def note_change(self, scope: str) -> None:
+        if self.chroma:
+            self._unpushed.add(scope)
+
+    @property
+    def has_changes_to_push(self) -> bool:
+        return bool(self._unpushed and self.chroma and not self.chroma.resting and not self._pushing.locked())
+
+    def push_changes(self, only: str | None, *, wait: bool) -> None:
+        if self.chroma is None or not self._pushing.acquire(blocking=wait):
+            return
+        try:
+            for scope in self._unpushed.copy() if only is None else self._unpushed & {only}:
+                self._unpushed.discard(scope)
+                try:
+                    chroma.push(self.chroma, self._db, scope, self._settings.chroma_min_notes)
+                except ChromaUnavailableError:
+                    self._unpushed.add(scope)
+                    return
+                if (entry := self._entries.get(scope)) and entry.chroma:
+                    entry.chroma.reconnect()
+        finally:
+            self._pushing.release()
+
+    def withdraw(self, scope: str, erased_pk: int | None) -> list[str]:
+        """Take forgotten notes' vectors out of Chroma. Returns the reasons why bytes of them may remain."""
+        folder = self._db.backend.folder
+        pending = []
+        if folder and (folder / chroma_client.FOLDER).exists():
+            pending.append("Chroma's files keep deleted vectors (they never hold text)")
+        if self.chroma and self.chroma.url:
+            pending.append("the Chroma server may keep deleted vectors (it never holds text)")
+        if self.chroma and pending and erased_pk:
+            with self._pushing, suppress(ChromaUnavailableError):  # `compact` drops what is left
+                chroma.drop_collections(self.chroma, self._prefix(erased_pk))
+        elif pending:
+            self.note_change(scope)
+        return pending
+
+    def rebuild(self) -> list[str]:
+        """Discard all that Chroma holds of this store; it is fed again from SQL. Returns what stood in the way."""
+        folder = self._db.backend.folder
+        pending = []
+        with self._pushing:
+            embedded = self.chroma if self.chroma and not self.chroma.url else None
+            if not (embedded.wipe_folder() if embedded else folder is None or chroma_client.wipe_folder(folder)):
+                pending.append("another process has the Chroma folder open; compact there, or stop it first")
+            if self.chroma and self.chroma.url:
+                try:
+                    chroma.drop_collections(self.chroma, self._prefix(None))
+                except ChromaUnavailableError as error:
+                    pending.append(str(error))
+        for scope in list(self._entries):
+            self.drop(scope)
+        return pending
+
+    def close(self) -> None:
+        if self.chroma:
+            self.chroma.close()
+        self._entries.clear()
+
+    def _prefix(self, scope_pk: int | None) -> str:
+        with self._db.transaction(write=False) as connection:
+            return chroma.collection_prefix(read_property(connection, "store_id"), scope_pk)
+
+    def _catch_up(self, entry: _Entry, data: ScopeData) -> None:
+        identity = (data.scope.pk, data.scope.generation)
+        was_restored = entry.catalog.version > data.scope.version
+        if entry.identity != identity or was_restored or entry.catalog.mostly_stale:
+            entry.identity, entry.catalog, entry.exact, entry.chroma = (
+                identity,
+                Catalog(self._count),
+                ExactIndex(),
+                None,
+            )
+        if entry.catalog.version != data.scope.version:
+            entry.catalog.catch_up(data)
+        is_large = len(entry.catalog.rows) >= max(self._settings.chroma_min_notes, 1)
+        entry.chroma = (entry.chroma or ChromaIndex(self.chroma)) if self.chroma and is_large else None
+
+    def _account(self, scope: str, entry: _Entry) -> None:
+        """Evict the least recently used scopes. The one in use stays, even if it alone is over the limit."""
+        size = _BYTES_PER_SCOPE + entry.catalog.bytes + entry.exact.bytes
+        with self._lock:
+            if self._entries.get(scope) is entry:
+                self._bytes += size - entry.bytes
+                entry.bytes = size
+            limit = self._settings.cache_megabytes * 2**20
+            while len(self._entries) > 1 and (self._bytes > limit or len(self._entries) > _MOST_SCOPES):
+                self._bytes -= self._entries.popitem(last=False)[1].bytes

@@ -1,0 +1,1 @@
+"""Background work: the worker, and the rules that every job follows."""

@@ -1,0 +1,159 @@
+"""The front door."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+from amem import validation
+from amem.awaitable import awaitable
+from amem.engine import Engine
+from amem.messages import Message
+from amem.ports import LLM, Embedder, TokenCounter
+from amem.scope import Scope
+from amem.settings import Settings
+from amem.storage import queue
+from amem.storage.backends import IN_MEMORY
+from amem.storage.database import Database
+from amem.types import Backlog, Job, Stats
+
+_SHARED_KEPT_OPEN = 16
+
+
+class AgenticMemory:
+    """A long-term memory for any number of users, safe to share between threads and processes.
+
+    Args:
+        location: A folder (SQLite), ":memory:", or a postgresql:// URL.
+        llm: A function from prompt to text, or "openai:MODEL". With None, analysis is local.
+        embedder: A sentence-transformers name or folder, or an `Embedder`. By default the store's own model, and
+            all-MiniLM-L6-v2 for a new store.
+        index: "exact", "chroma" (embedded), or a Chroma server's URL.
+        count_tokens: Counts the tokens of a text. By default cl100k, offline.
+        worker: With False, jobs run only in `flush` or in `amem worker`.
+        before_store: Returns each message of a conversation as it may be stored, or None to skip it.
+        settings: Tunes analysis, ranking and background work.
+        reembed: If the store was embedded by another model, queue every note for `embedder` instead of refusing.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        llm: LLM | str | None = None,
+        *,
+        embedder: Embedder | str | os.PathLike[str] | None = None,
+        index: str = "exact",
+        count_tokens: TokenCounter | None = None,
+        worker: bool = True,
+        before_store: Callable[[Message], Message | None] | None = None,
+        settings: Settings | None = None,
+        reembed: bool = False,
+    ) -> None:
+        self._engine = Engine(
+            location,
+            llm=llm,
+            embedder=embedder,
+            index=index,
+            count_tokens=count_tokens,
+            worker=worker,
+            before_store=before_store,
+            settings=settings or Settings(),
+            reembed=reembed,
+        )
+        self._shared_as: object = None
+        # Also runs at exit, and when the last reference goes.
+        self._close = weakref.finalize(self, self._engine.close)
+
+    @classmethod
+    def shared(cls, location: str | os.PathLike[str], llm: LLM | str | None = None, **options: Any) -> "AgenticMemory":
+        """This process's open memory with these arguments, opened if need be, so that asking per request is cheap.
+
+        Takes the constructor's arguments and compares them with ==. ":memory:" is never shared.
+        """
+        if not isinstance(location, str | os.PathLike) or location in (IN_MEMORY, ""):
+            return cls(location, llm, **options)
+        place = location if "://" in str(location) else Path(location).expanduser().resolve()
+        defaults = (cls.__init__.__kwdefaults__ or {}) | {"settings": Settings()}
+        key = (place, llm, defaults | {name: value for name, value in options.items() if value is not None})
+        with _sharing:
+            memory = next((each for each in _shared if each._shared_as == key and each._engine.db.usable), None)
+            if memory is None:
+                _shared.add(memory := cls(location, llm, **options))
+                memory._shared_as = key
+            if memory in _recently_shared:
+                _recently_shared.remove(memory)
+            _recently_shared.append(memory)
+            return memory
+
+    def __repr__(self) -> str:
+        return f"AgenticMemory({self._engine.db.label!r})"
+
+    def scope(self, id: str) -> Scope:
+        """The memory of one user, team or agent. Any string will do, and nothing crosses scopes."""
+        return Scope(self, validation.name(id, "the scope id"))
+
+    def scopes(self) -> Iterator[str]:
+        """The ids of the scopes that hold anything, read in pages."""
+        return self._engine.db.scope_names()
+
+    def count_tokens(self, text: str) -> int:
+        """The tokens of `text`, as this memory's budgets count them."""
+        return self._engine.count(text)
+
+    def flush(self, timeout: float | None = None) -> Backlog:
+        """Run or wait for the queued work, and say what remains. Retries that are not yet due stay queued."""
+        return self._engine.flush(None, timeout)
+
+    def stats(self) -> Stats:
+        return queue.stats(self._engine.db, None)
+
+    def failures(self) -> list[Job]:
+        """The jobs that have gone wrong: those that wait for a retry, and those that have failed for good."""
+        return queue.troubled_jobs(self._engine.db)
+
+    def retry_failed(self) -> int:
+        """Make every job in `failures` due now, with fresh attempts. Returns their number."""
+        if self._engine.model:
+            self._engine.model.resume()
+        return queue.retry_now(self._engine.db)
+
+    def compact(self) -> list[str]:
+        """Clear the bytes that `forget` reported as pending. Returns the reasons why any still remain."""
+        return self._engine.indexes.rebuild() + self._engine.db.clear_deleted(thorough=True)
+
+    def copy_to(self, location: str | os.PathLike[str]) -> None:
+        """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
+        with closing(Database(location)) as target:
+            self._engine.db.copy_to(target)
+
+    def close(self) -> None:
+        """Hand back the jobs in progress without waiting for them. The next opening resumes them."""
+        self._close()
+
+    aflush = awaitable(flush)
+    astats = awaitable(stats)
+    acompact = awaitable(compact)
+    acopy_to = awaitable(copy_to)
+    aclose = awaitable(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+_sharing = threading.RLock()
+_shared: weakref.WeakSet[AgenticMemory] = weakref.WeakSet()
+# Keeps an engine, and so its background work, alive between the requests that use it.
+_recently_shared: deque[AgenticMemory] = deque(maxlen=_SHARED_KEPT_OPEN)

@@ -1,0 +1,1 @@
+"""A-MEM's notes: storing, analyzing, linking and evolving them."""

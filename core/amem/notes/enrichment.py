@@ -1,0 +1,157 @@
+"""The background job that links new notes and, given a model, analyzes them and evolves their neighbors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
+
+from amem.errors import LLMError
+from amem.jobs.task import Task
+from amem.notes import documents, revisions, vectors
+from amem.notes.analysis import Finding, Reply, Request, Tasks
+from amem.notes.graph import MODEL_LINK_BONUS, Graph
+from amem.notes.writing import wants_model
+from amem.storage import queue
+from amem.storage.rows import FIELDS, JobRow, NoteRow, Source
+from amem.storage.scoped import ScopeData
+from amem.types import Cause
+
+if TYPE_CHECKING:
+    from amem.engine import Engine
+
+LOCAL_BATCH = 128
+_LOCAL_LINKS, _LOCAL_LINK_COSINE = 3, 0.4
+_CANDIDATES_PER_NOTE, _MOST_CANDIDATES, _PRECEDING_TURNS = 5, 12, 2
+
+
+@dataclass
+class _Surroundings:
+    #: For each note, the nearest notes stored before it, with their cosines.
+    nearest: dict[str, dict[str, float]]
+    preceding: list[str]
+
+
+def queue_unanalyzed(engine: "Engine", scope: str) -> int:
+    with engine.write(scope) as data:
+        notes = [note.id for note in data.notes.scan("seq", analyzed=False) if wants_model(note)]
+        pages = data.pages.find("document number", by_model=False)
+        threads = list({thread for (thread,) in data.messages.values("thread", place="evicted")})
+        queue.enqueue(data, "analyze", notes, needs_llm=True)
+        queue.enqueue(data, "summarize", threads, needs_llm=True)
+        documents.queue_gists(data, pages, needs_llm=True)
+    return len(notes) + len(pages) + len(threads)
+
+
+def run(task: Task, jobs: Sequence[JobRow]) -> None:
+    engine = task.engine
+    with engine.db.read(task.scope) as data:
+        notes = {note.id: note for note in data.notes.scan(id__in=[job.target for job in jobs])}
+    for_model = [job for job in jobs if task.with_llm and job.target in notes and wants_model(notes[job.target])]
+    # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
+    task.jobs = for_model[: max(engine.settings.batch_size >> for_model[0].attempts, 1)] if for_model else list(jobs)
+    ids = [job.target for job in task.jobs if job.target in notes]
+    vectors.embed_missing(engine, task.scope, ids)
+    around = _surroundings(task, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
+    if for_model:
+        _analyze(task, ids, around)
+    else:
+        with task.commit() as data:
+            _link_locally(task, data, around.nearest)
+            task.finish(data, task.jobs)
+
+
+def _surroundings(task: Task, ids: Sequence[str], k: int) -> _Surroundings:
+    with task.engine.indexes.open(task.scope) as view:
+        rows = [view.catalog.rows[id] for id in ids if id in view.catalog.rows]
+        nearest = {
+            view.catalog.ids[row]: {view.catalog.ids[other]: cosine for other, cosine in found}
+            for row, found in zip(rows, view.nearest_earlier(rows, k), strict=True)
+        }
+        preceding = [view.catalog.ids[other] for row in rows for other in view.catalog.preceding(row, _PRECEDING_TURNS)]
+    return _Surroundings(nearest, preceding)
+
+
+def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, float]]) -> None:
+    if not task.engine.settings.link:
+        return
+    pairs = [
+        (id, other, cosine)
+        for id, found in nearest.items()
+        for other, cosine in list(found.items())[:_LOCAL_LINKS]
+        if cosine >= _LOCAL_LINK_COSINE
+    ]
+    graph = Graph(data, chain.from_iterable(pair[:2] for pair in pairs))
+    for id, other, cosine in pairs:
+        graph.link(id, other, cosine, task.engine.settings.max_links)
+    graph.save()
+
+
+def _analyze(task: Task, ids: list[str], around: _Surroundings) -> None:
+    settings = task.engine.settings
+    by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
+    candidates = list(dict.fromkeys(id for id in by_rank if id and id not in ids))[:_MOST_CANDIDATES]
+    if not (settings.link or settings.evolve or settings.supersede):
+        candidates = []
+    with task.engine.db.read(task.scope) as data:
+        new = data.notes.find("seq", id__in=ids)
+        earlier = data.notes.find(id__in={*candidates, *around.preceding} - {*ids})
+    tasks = Tasks(link=settings.link, evolve=settings.evolve, supersede=settings.supersede)
+    # Passages stay out of prompts, so that replacing a document leaves no text derived from the old one.
+    request = Request(new, [note for note in earlier if note.document is None], tasks)
+    try:
+        with task.model_call(request.prompt(settings.prompts.analysis), request.max_tokens, request.schema()) as text:
+            reply = request.read(text)
+            if not reply.analyses:
+                raise LLMError("the model's reply held no usable analysis")
+        failure = LLMError("the model's reply held no usable analysis of this note")
+    except LLMError as error:
+        reply, failure = Reply({}, {}), error
+    with task.commit() as data:
+        rewritten = _apply(task, data, request, reply, around)
+        _link_locally(task, data, {id: found for id, found in around.nearest.items() if id not in reply.analyses})
+        task.finish(data, [job for job in task.jobs if job.target in reply.analyses])
+        task.fail(data, [job for job in task.jobs if job.target not in reply.analyses], failure)
+        # The old vectors serve until the new ones exist, and this job makes sure that they will.
+        queue.enqueue(data, "embed", rewritten, needs_llm=False)
+
+
+def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: _Surroundings) -> list[str]:
+    """Write the reply's findings, and return the ids of the notes whose fields changed."""
+    shown = [note.id for note in request.shown]
+    graph = Graph(data, shown)
+    for id, finding in reply.analyses.items():
+        for other in finding.links:
+            weight = MODEL_LINK_BONUS + max(around.nearest.get(id, {}).get(other, 0.0), 0.0)
+            graph.link(id, other, weight, task.engine.settings.max_links)
+        if finding.replaces:
+            graph.propose_replacement(id, finding.replaces)
+    graph.save()
+    changes: list[tuple[Cause, dict[str, Finding]]] = [("analyzed", reply.analyses), ("evolved", reply.updates)]
+    rewritten: dict[str, None] = {}
+    for cause, findings in changes:
+        for id, finding in findings.items():
+            if (note := graph.get(id)) is None:
+                continue
+            before = replace(note)
+            note.analyzed |= cause == "analyzed"
+            if _rewrite(note, finding, shown):
+                revisions.record(data, before, note, cause, task.engine.settings.max_revisions)
+                rewritten[id] = None
+            data.notes.save([note], *FIELDS, "sources", "revision", "analyzed")
+    return list(rewritten)
+
+
+def _rewrite(note: NoteRow, finding: Finding, shown: list[str]) -> bool:
+    changed = [
+        name
+        for name in FIELDS
+        if name not in note.given and getattr(finding, name) not in ([], "", getattr(note, name))
+    ]
+    if not changed:
+        return False
+    for name in changed:
+        setattr(note, name, getattr(finding, name))
+    # A field that stays keeps the sources it was written from.
+    kept = (Source(fields=[f for f in old["fields"] if f not in changed], notes=old["notes"]) for old in note.sources)
+    note.sources = [*(source for source in kept if source["fields"]), Source(fields=changed, notes=shown)]
+    return True

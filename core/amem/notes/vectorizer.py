@@ -1,0 +1,112 @@
+"""Turns notes and queries into checked unit vectors, and keeps a store to one embedding model."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypedDict
+
+import numpy as np
+
+from amem import validation
+from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
+from amem.ports import Embedder, Floats
+from amem.providers.local_embedder import DEFAULT_MODEL, LocalEmbedder, local_embedder
+from amem.storage.rows import NoteRow
+from amem.text import chunks
+from amem.text.quoting import printable
+
+# The default model silently drops what follows 256 word pieces. This leaves room for the note's fields.
+CHUNK_TOKENS = 150
+_PROBE = "A short sentence by which one embedding model can be told from another."
+_SAME_MODEL_COSINE = 0.98
+_ENGLISH_ONLY_FAMILIES = ("all-", "multi-qa-", "msmarco-")
+
+
+class Identity(TypedDict):
+    name: str
+    #: What to load, if amem can load it by itself.
+    source: str | None
+    probe: list[float]
+
+
+def searchable_fields(note: NoteRow) -> str:
+    if not note.has_written_fields():
+        return ""
+    return " ".join(filter(None, [", ".join(note.keywords), ", ".join(note.tags), note.context]))
+
+
+class Vectorizer:
+    def __init__(self, embedder: Embedder | str | os.PathLike[str] | None) -> None:
+        if embedder is None or isinstance(embedder, str | os.PathLike):
+            embedder = local_embedder(validation.name(str(DEFAULT_MODEL if embedder is None else embedder), "embedder"))
+        if not isinstance(embedder, Embedder):
+            raise InvalidInputError(
+                "embedder must be a model's name or folder, or an object with name and embed(texts)"
+            )
+        self._embedder = embedder
+        self.name = str(embedder.name)
+        self.source = embedder.source if isinstance(embedder, LocalEmbedder) else None
+        self.reads_only_latin = self.source is not None and self.name.startswith(_ENGLISH_ONLY_FAMILIES)
+        self._probe: Floats | None = None
+        # An agent asks again for the same user message before each of its tool calls.
+        self.query = lru_cache(maxsize=64)(self._query)
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        return self._checked(lambda: self._embedder.embed([printable(text) for text in texts]), len(texts))
+
+    def embed_notes(self, notes: Sequence[NoteRow]) -> list[Floats]:
+        """For each note, one vector per chunk of its content, each taken together with the note's fields."""
+        texts = [
+            [f"{chunk} {searchable_fields(note)}".strip() or "." for chunk in chunks.split(note.content, CHUNK_TOKENS)]
+            for note in notes
+        ]
+        vectors = self.embed([text for of_note in texts for text in of_note])
+        return np.split(vectors, np.cumsum([len(of_note) for of_note in texts])[:-1])
+
+    def identity(self) -> Identity:
+        if self._probe is None:
+            self._probe = self.embed([_PROBE])[0]
+        return Identity(name=self.name, source=self.source, probe=self._probe.tolist())
+
+    def check_name(self, stored: Identity | None) -> None:
+        """The part of `check` that needs no model to be loaded."""
+        if stored and stored["name"] != self.name:
+            raise self._mismatch(f"were made by {stored['name']!r}, not by {self.name!r}")
+
+    def check(self, stored: Identity | None) -> None:
+        self.check_name(stored)
+        if stored is None:
+            return
+        probe = self.identity()["probe"]
+        if len(probe) != len(stored["probe"]):
+            raise self._mismatch(f"have {len(stored['probe'])} dimensions, and this embedder gives {len(probe)}")
+        if np.dot(probe, stored["probe"]) < _SAME_MODEL_COSINE * np.dot(probe, probe):
+            raise self._mismatch(f"were made by another model that is also called {self.name!r}")
+
+    def _query(self, text: str) -> Floats:
+        self.identity()  # so that `check`, which runs inside transactions, never calls the model
+        if embed_query := getattr(self._embedder, "embed_query", None):
+            return self._checked(lambda: [embed_query(printable(text))], 1).ravel()
+        return self.embed([text]).ravel()
+
+    def _checked(self, call: Callable[[], Any], expected: int) -> Floats:
+        try:
+            vectors = np.asarray(call(), dtype=np.float32)
+        except Exception as error:
+            if self.source and isinstance(error, EmbedderError):
+                raise
+            # The message of someone else's error may quote the text.
+            raise EmbedderError(f"the embedder {self.name!r} failed: {type(error).__name__}") from None
+        if vectors.ndim != 2 or len(vectors) != expected or not vectors.size or not np.isfinite(vectors).all():
+            raise EmbedderError(f"the embedder {self.name!r} did not return one finite vector per text")
+        if self._probe is not None and vectors.shape[1] != len(self._probe):
+            raise EmbedderError(f"the embedder {self.name!r} returned vectors of differing sizes")
+        unit: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
+        return unit
+
+    @staticmethod
+    def _mismatch(difference: str) -> EmbedderMismatchError:
+        return EmbedderMismatchError(
+            f"this store's vectors {difference}. Use that embedder, or embed every note again with reembed=True "
+            "or `amem reembed`"
+        )

@@ -1,0 +1,35 @@
+"""What amem needs from a language model and an embedding model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Positions: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+LLM: TypeAlias = Callable[[str], str]
+TokenCounter: TypeAlias = Callable[[str], int]
+
+
+@runtime_checkable
+class GuidedLLM(Protocol):
+    """An LLM whose endpoint can also hold the reply to a JSON schema and a length."""
+
+    def __call__(self, prompt: str) -> str: ...
+
+    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str: ...
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    """Turns texts into vectors. A model that treats queries differently may also define `embed_query(text)`."""
+
+    @property
+    def name(self) -> str:
+        """Identifies the model. A store refuses an embedder with another name."""
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        """One vector per text."""

@@ -1,0 +1,1 @@
+"""The embedding models and LLM endpoints that amem can reach by name."""

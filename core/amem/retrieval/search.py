@@ -1,0 +1,137 @@
+"""`search` and `recall`."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from amem.errors import EmbedderError
+from amem.indexes.cache import ScopeView
+from amem.ports import Floats
+from amem.retrieval import packing, rendering
+from amem.retrieval.query import Filters, Query, read_query
+from amem.retrieval.ranking import Ranked, rank
+from amem.settings import Ranking
+from amem.storage.database import read_property
+from amem.storage.rows import NoteRow
+from amem.types import Hit, Recall
+
+if TYPE_CHECKING:
+    from amem.engine import Engine
+
+_TOKENS_PER_CANDIDATE = 10
+_MOST_CANDIDATES = 5000
+
+logger = logging.getLogger("amem")
+
+
+@dataclass
+class _Found:
+    view: ScopeView
+    query: Query
+    vector: Floats | None
+    filters: Filters
+    ranked: Ranked
+
+    def notes(self, places: Sequence[int]) -> list[NoteRow]:
+        """The notes themselves, from SQL, as they stood at `as_of`."""
+        catalog = self.view.catalog
+        ids = [catalog.ids[row] for row in self.ranked.rows[list(places)]]
+        notes = {note.id: note for note in self.view.data.notes.scan(id__in=ids)}
+        for note in notes.values() if self.filters.as_of else ():
+            if note.superseded_by and catalog.moment[catalog.rows[note.superseded_by]] > self._as_of:
+                note.superseded_by = None
+        return [notes[id] for id in ids]
+
+    def hit(self, place: int, note: NoteRow) -> Hit:
+        return Hit(note.as_note(self.view.data.scope.name), float(self.ranked.scores[place]), self.ranked.why(place))
+
+    @property
+    def _as_of(self) -> float:
+        return self.filters.as_of.timestamp() if self.filters.as_of else np.inf
+
+
+@contextmanager
+def _find(
+    engine: "Engine", scope: str, text: str, filters: Filters, wanted: int, ranking: Ranking
+) -> Iterator[_Found | None]:
+    """What is embedded depends on the scope's speakers, and embedding must happen outside the transaction."""
+    speakers = engine.indexes.speakers(scope)
+    while True:
+        query = None if speakers is None else read_query(text, speakers)
+        vector = _embed(engine, query) if query and ranking.meaning else None
+        with engine.indexes.open(scope) as view:
+            allowed = filters.mask(view.catalog, view.data)
+            if not allowed.any():
+                yield None
+                return
+            known, speakers = speakers, list(view.catalog.speakers)
+            current = query if known == speakers else read_query(text, speakers)
+            if query is not None and current is not None and current.spoken == query.spoken:
+                if vector is not None:
+                    engine.vectorizer.check(read_property(view.data.connection, "embedder"))
+                trust = current.readable_share(latin_only=engine.vectorizer.reads_only_latin)
+                ranked = rank(
+                    view,
+                    current,
+                    vector,
+                    trust=trust,
+                    allowed=allowed,
+                    as_of=filters.as_of,
+                    wanted=wanted,
+                    ranking=ranking,
+                )
+                yield _Found(view, current, vector, filters, ranked)
+                return
+
+
+def _embed(engine: "Engine", query: Query) -> Floats | None:
+    try:
+        return engine.vectorizer.query(query.spoken)
+    except EmbedderError as error:
+        logger.warning("searching by words alone: %s", error)
+        return None
+
+
+def search(engine: "Engine", scope: str, text: str, k: int, filters: Filters, ranking: Ranking) -> list[Hit]:
+    with _find(engine, scope, text, filters, k, ranking) as found:
+        if found is None:
+            return []
+        places = range(min(k, len(found.ranked.rows)))
+        return [found.hit(place, note) for place, note in zip(places, found.notes(places), strict=True)]
+
+
+def recall(engine: "Engine", scope: str, text: str, budget: int, filters: Filters, ranking: Ranking) -> Recall:
+    wanted = min(budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)
+    with _find(engine, scope, text, filters, wanted, ranking) as found:
+        if found is None or not found.ranked.matched:
+            return Recall()
+        picks = packing.choose(found.view.catalog, found.ranked, budget, engine.count, ranking)
+        notes = found.notes([pick.place for pick in picks])
+        lines = [_line(engine, found, note, pick.excerpt) for note, pick in zip(notes, picks, strict=True)]
+        hits = [found.hit(pick.place, note) for note, pick in zip(notes, picks, strict=True)]
+    # The plan adds up the parts, and the budget holds for the whole. The picks that were made last go first.
+    for kept in range(len(picks), 0, -1):
+        order = sorted(range(kept), key=lambda index: (notes[index].at, notes[index].seq))
+        rendered = rendering.under_headings((notes[index].at.date(), lines[index]) for index in order)
+        if (tokens := engine.count(rendered)) <= budget:
+            best_first = sorted(hits[:kept], key=lambda hit: -hit.score)
+            return Recall(rendered, [hits[index].note for index in order], tokens, best_first)
+    return Recall()
+
+
+def _line(engine: "Engine", found: _Found, note: NoteRow, excerpt_tokens: int | None) -> str:
+    past = note.superseded_by is not None
+    if excerpt_tokens is None:
+        return rendering.line(note, note.content, past=past)
+    stored = found.view.data.vectors.first(id=note.id)
+    closeness = stored.matrix() @ found.vector if stored and found.vector is not None else None
+    room = excerpt_tokens - engine.count(rendering.line(note, " …"))
+
+    def count(text: str) -> int:
+        return engine.count(rendering.line(note, text)) - engine.count(rendering.line(note, ""))
+
+    return rendering.line(note, packing.excerpt(note.content, found.query, closeness, room, count), past=past)

@@ -1,0 +1,306 @@
+"""Everything that can be done with one scope's memory."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from amem import validation
+from amem.awaitable import awaitable
+from amem.conversation.blocks import Blocks
+from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
+from amem.conversation.meter import Meter
+from amem.conversation.policies import FifoPolicy, PagingPolicy
+from amem.conversation.thread import Thread
+from amem.conversation.tools import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.errors import InvalidInputError
+from amem.forgetting import forget
+from amem.forgetting.selection import Selection
+from amem.notes import documents, enrichment, graph, revisions, writing
+from amem.retrieval import search
+from amem.retrieval.query import Filters
+from amem.storage import queue
+from amem.storage.scoped import PAGE
+from amem.summaries.strategies import Strategy, checked_strategy
+from amem.transfer import archive
+from amem.types import Backlog, Document, Forgotten, Hit, Note, Recall, Revision, Stats
+from amem.validation import When
+
+if TYPE_CHECKING:
+    from amem.memory import AgenticMemory
+
+
+class Scope:
+    """The memory of one user, team or agent. Get one from `AgenticMemory.scope`."""
+
+    def __init__(self, memory: "AgenticMemory", id: str) -> None:
+        self.memory = memory
+        self.id = id
+        self._engine = memory._engine
+
+    def __repr__(self) -> str:
+        return f"Scope(of {self.memory!r})"
+
+    def add(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        role: str | None = None,
+        at: When | None = None,
+        thread: str | None = None,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        keywords: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
+        context: str | None = None,
+    ) -> Note:
+        """Store a note. It is durable and searchable on return; the model analyzes it later.
+
+        `at` is when it was said. Adding a known `key` again changes nothing, or with other text corrects that note.
+        The model leaves alone any `keywords`, `tags` or `context` that are given.
+        """
+        note = writing.draft(
+            text,
+            speaker=speaker,
+            role=role,
+            at=at,
+            thread=thread,
+            key=key,
+            metadata=metadata,
+            keywords=keywords,
+            tags=tags,
+            context=context,
+        )
+        return writing.add(self._engine, self.id, [note])[0].as_note(self.id)
+
+    def add_many(self, items: Iterable[Mapping[str, Any] | str]) -> list[Note]:
+        """Store all of these or none. Each is a text, or a dict of `add`'s arguments."""
+        return [note.as_note(self.id) for note in writing.add(self._engine, self.id, writing.drafts(items))]
+
+    def get(self, id: str) -> Note:
+        with self._engine.db.read(self.id) as data:
+            return graph.require(data, id).as_note(self.id)
+
+    def history(self, id: str) -> list[Revision]:
+        """The note's revisions, oldest first. The last is the note as it stands."""
+        with self._engine.db.read(self.id) as data:
+            return revisions.history(data, graph.require(data, id))
+
+    def notes(self) -> Iterator[Note]:
+        """All notes in the order of storing, read in pages."""
+        after = 0
+        while True:
+            with self._engine.db.read(self.id) as data:
+                page = data.notes.find("seq", PAGE, seq__above=after)
+            yield from (note.as_note(self.id) for note in page)
+            if len(page) < PAGE:
+                return
+            after = page[-1].seq
+
+    def threads(self) -> Iterator[str]:
+        """The ids of all threads, read in pages."""
+        page = [""]
+        while page:
+            with self._engine.db.read(self.id) as data:
+                page = data.thread_names(after=page[-1])
+            yield from page
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        as_of: When | None = None,
+        tags: Iterable[str] | None = None,
+        thread: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> list[Hit]:
+        """The `k` best notes, best first.
+
+        `since` and `until` are inclusive. `as_of` is like `until`, and also shows as current what was replaced only
+        later. A note must have all of `tags`, and all of `where` in its metadata.
+        """
+        return self._search(query, k, Filters.checked(since, until, as_of, tags, thread, where))
+
+    def recall(
+        self,
+        query: str,
+        budget: int = DEFAULT_RECALL_BUDGET,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        as_of: When | None = None,
+        tags: Iterable[str] | None = None,
+        thread: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> Recall:
+        """The notes that best answer `query`, as text within `budget` tokens. Empty if nothing matches."""
+        validation.text(query, "the query", validation.MAX_QUERY)
+        validation.whole_number(budget, "budget")
+        filters = Filters.checked(since, until, as_of, tags, thread, where)
+        return search.recall(self._engine, self.id, query, budget, filters, self._engine.settings.ranking)
+
+    def supersede(self, id: str, *, by: str | None) -> Note:
+        """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""
+        with self._engine.write(self.id) as data:
+            notes, note = graph.Graph(data), graph.require(data, id)
+            notes.set_replacement(note, None if by is None else graph.require(data, by))
+            notes.save()
+        return note.as_note(self.id)
+
+    def reinforce(self, id: str, *, at: When | None = None) -> None:
+        """Strengthen a note, which slows its decay where `Ranking.decay` is on."""
+        when = time.time() if at is None else validation.moment(at, "at").timestamp()
+        with self._engine.write(self.id) as data:
+            graph.reinforce(note := graph.require(data, id), when)
+            data.notes.save([note], "strength", "reinforced_at")
+
+    def enrich(self) -> int:
+        """Queue for the model the notes, gists and summaries that were stored without one. Returns their number."""
+        return enrichment.queue_unanalyzed(self._engine, self.id)
+
+    def forget(
+        self,
+        ids: str | Iterable[str] | None = None,
+        *,
+        phrase: str | None = None,
+        thread: str | None = None,
+        message_id: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        tags: Iterable[str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Remove the notes and messages that match all that is given, and every trace in text derived from them.
+
+        A message takes its turn's replies and tool traffic with it.
+        """
+        selection = Selection.checked(
+            ids=ids,
+            message_id=message_id,
+            phrase=phrase,
+            since=since,
+            until=until,
+            tags=tags,
+            thread=thread,
+            where=where,
+        )
+        return forget.forget(self._engine, self.id, selection, dry_run=dry_run)
+
+    def erase(self, *, dry_run: bool = False) -> Forgotten:
+        """Forget the whole scope, and its id."""
+        return forget.erase(self._engine, self.id, dry_run=dry_run)
+
+    def thread(
+        self,
+        id: str,
+        budget: int | None = 4000,
+        *,
+        system: str | None = None,
+        shares: Shares | None = None,
+        recall_budget: int | None = None,
+        policy: PagingPolicy | None = None,
+        summarizer: Strategy = "refine",
+        tool_schemas: Sequence[Mapping[str, Any]] = (),
+        tool_notes: bool = False,
+        media_tokens: int = 300,
+    ) -> Thread:
+        """A conversation, new or continued.
+
+        Args:
+            budget: The tokens of the whole prompt. With None, nothing is ever evicted.
+            system: A system message that heads every prompt and is not stored.
+            shares: The parts of the budget for the summary and for recalled notes.
+            recall_budget: The most tokens of recalled notes. By default what the rest of the prompt leaves.
+            policy: Chooses the turns that leave the window. By default `FifoPolicy()`.
+            summarizer: How evicted messages are summarized.
+            tool_schemas: The tools that the model is given, so that they are counted. If the memory tools are among
+                them, the model is warned before an eviction.
+            tool_notes: Make notes of tool results too.
+            media_tokens: What an image or another attachment is taken to cost.
+        """
+        if policy is not None and (not callable(policy) or isinstance(policy, type)):
+            raise InvalidInputError("policy must be a function or an object such as FifoPolicy()")
+        if shares is not None and not isinstance(shares, Shares):
+            raise InvalidInputError("shares must be an amem.Shares")
+        options = Options(
+            budget=None if budget is None else validation.whole_number(budget, "budget", minimum=1),
+            system=None if system is None else validation.text(system, "system", blank=True),
+            shares=shares or Shares(),
+            recall_budget=None if recall_budget is None else validation.whole_number(recall_budget, "recall_budget"),
+            policy=policy or FifoPolicy(),
+            summarizer=checked_strategy(summarizer),
+            tool_schemas=validation.batch(tool_schemas, "tool_schemas"),
+            tool_notes=tool_notes,
+            meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
+        )
+        return Thread(self, validation.name(id, "the thread id"), options)
+
+    @property
+    def blocks(self) -> Blocks:
+        """The core blocks, which stand in every prompt of this scope."""
+        return Blocks(self)
+
+    def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
+        """The memory tools, bound to this scope. In a conversation, prefer `Thread.tools`."""
+        return Toolbox(self, None, forget=forget, result_tokens=result_tokens)
+
+    def add_document(
+        self,
+        text: str,
+        *,
+        key: str,
+        title: str | None = None,
+        at: When | None = None,
+        tags: Sequence[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Document:
+        """Store a long text as pages with a gist each. Changed text under a known `key` replaces that document."""
+        return documents.add(self._engine, self.id, text, key=key, title=title, at=at, tags=tags, metadata=metadata)
+
+    def document(self, key: str) -> Document:
+        with self._engine.db.read(self.id) as data:
+            return documents.describe(data, key)
+
+    def documents(self) -> Iterator[Document]:
+        with self._engine.db.read(self.id) as data:
+            return iter([documents.describe(data, document.key) for document in data.documents.find("key")])
+
+    def read_page(self, key: str, number: int) -> str:
+        """The full text of a document's page, counted from 1."""
+        with self._engine.db.read(self.id) as data:
+            return documents.read_page(data, key, number)
+
+    def export(self, file: str | os.PathLike[str] | TextIO) -> None:
+        """Write the whole scope as JSON Lines, to a path or an open text file."""
+        archive.export(self._engine, self.id, file)
+
+    def flush(self, timeout: float | None = None) -> Backlog:
+        """Run or wait for this scope's queued work, and say what remains."""
+        return self._engine.flush(self.id, timeout)
+
+    def stats(self) -> Stats:
+        return queue.stats(self._engine.db, self.id)
+
+    aadd = awaitable(add)
+    aadd_many = awaitable(add_many)
+    aadd_document = awaitable(add_document)
+    aget = awaitable(get)
+    ahistory = awaitable(history)
+    asearch = awaitable(search)
+    arecall = awaitable(recall)
+    aenrich = awaitable(enrich)
+    aforget = awaitable(forget)
+    aerase = awaitable(erase)
+    aexport = awaitable(export)
+    aflush = awaitable(flush)
+    astats = awaitable(stats)
+
+    def _search(self, query: str, k: int, filters: Filters) -> list[Hit]:
+        validation.text(query, "the query", validation.MAX_QUERY)
+        validation.whole_number(k, "k")
+        return search.search(self._engine, self.id, query, k, filters, self._engine.settings.ranking)

@@ -1,0 +1,168 @@
+"""An open store: transactions, and the little that is kept outside any scope."""
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from amem.errors import InvalidInputError, StorageError
+from amem.forking import ForkAware, no_fork
+from amem.storage import schema
+from amem.storage.backends import DATABASE_FILE, SqliteFolder, backend_for
+from amem.storage.migrate import upgrade
+from amem.storage.rows import ScopeRow, digest
+from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
+
+_scopes = schema.scopes.c
+_READ_SCOPE = select(schema.scopes).where(_scopes.digest == bindparam("wanted"))
+# This takes the scope's row lock until commit. Versions therefore commit in order, and no reader can pass one by.
+_LOCK_SCOPE = (
+    update(schema.scopes)
+    .where(_scopes.digest == bindparam("wanted"))
+    .values(version=_scopes.version + 1)
+    .returning(schema.scopes)
+)
+_READ_PROPERTY = select(schema.properties.c.value).where(schema.properties.c.name == bindparam("wanted"))
+
+
+def read_property(connection: Connection, name: str) -> Any:
+    return connection.execute(_READ_PROPERTY, {"wanted": name}).scalar()
+
+
+def settle_property(connection: Connection, name: str, value: object) -> Any:
+    """The store's value for `name`, which becomes `value` if it had none."""
+    if (stored := read_property(connection, name)) is not None:
+        return stored
+    connection.execute(insert_if_absent(connection, schema.properties), {"name": name, "value": value})
+    return read_property(connection, name)
+
+
+def drop_property(connection: Connection, name: str) -> None:
+    connection.execute(delete(schema.properties).where(schema.properties.c.name == name))
+
+
+class Database(ForkAware):
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.closed = False
+        self.label = "the store"
+        with self._explained():
+            self.backend = backend_for(location)
+        self.label = self.backend.label
+        try:
+            with self._explained():
+                upgrade(self.backend)
+            with self.transaction(write=False) as connection:
+                self._salt: str = read_property(connection, "salt")
+        except BaseException:
+            self.close()
+            raise
+        super().__init__()
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Connection]:
+        with self._explained(), self.backend.begin(write=write) as connection:
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def read(self, scope: str) -> Iterator[ScopeData]:
+        with self.transaction(write=False) as connection:
+            found = connection.execute(_READ_SCOPE, {"wanted": digest(scope)}).mappings().first()
+            yield ScopeData(
+                connection, ScopeRow(**found) if found else ScopeRow(pk=0, digest="", name=scope), self._salt
+            )
+
+    @contextmanager
+    def write(self, scope: str) -> Iterator[ScopeData]:
+        """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
+        wanted = {"wanted": digest(scope)}
+        with self.transaction(write=True) as connection:
+            while not (found := connection.execute(_LOCK_SCOPE, wanted).mappings().first()):
+                new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
+                values = {name: getattr(new, name) for name in column_names(ScopeRow)}
+                connection.execute(insert_if_absent(connection, schema.scopes), values)
+            data = ScopeData(connection, ScopeRow(**found), self._salt)
+            yield data
+            if not data.changed:
+                connection.rollback()
+
+    def scope_names(self) -> Iterator[str]:
+        after = ""
+        while True:
+            with self.transaction(write=False) as connection:
+                statement = select(_scopes.digest, _scopes.name).where(_scopes.digest > after)
+                page = connection.execute(statement.order_by(_scopes.digest).limit(PAGE)).all()
+            yield from (name for _, name in page)
+            if len(page) < PAGE:
+                return
+            after = page[-1].digest
+
+    def clear_deleted(self, *, thorough: bool) -> list[str]:
+        with self._explained():
+            return self.backend.clear_deleted(thorough=thorough)
+
+    def copy_to(self, target: "Database") -> None:
+        """Copy one snapshot of everything into an empty store."""
+        with target.transaction(write=False) as connection:
+            if connection.execute(select(_scopes.pk).limit(1)).first():
+                raise InvalidInputError(f"{target.label} already holds a memory; copy to a new folder or database")
+        if isinstance(self.backend, SqliteFolder) and isinstance(target.backend, SqliteFolder):
+            with target._explained():
+                self.backend.copy_to(target.backend)
+        else:
+            with self.transaction(write=False) as source, target.transaction(write=True) as copy:
+                copy.execute(delete(schema.properties))
+                copy.execute(delete(schema.tombstones))
+                for table in schema.tables.sorted_tables:
+                    stream = source.execute(select(table), execution_options={"stream_results": True})
+                    for page in stream.mappings().partitions(PAGE):
+                        copy.execute(insert(table), [dict(row) for row in page])
+        with target.transaction(write=True) as copy:
+            copy.execute(update(schema.scopes).values(lease=None, lease_until=0.0))
+            # The copies now change apart, so they must not share collections on a Chroma server.
+            drop_property(copy, "store_id")
+            settle_property(copy, "store_id", secrets.token_hex(8))
+
+    def problems(self) -> list[str]:
+        """Damage that the database itself can detect."""
+        with self.transaction(write=False) as connection:
+            return self.backend.problems(connection)
+
+    @property
+    def usable(self) -> bool:
+        """False once it is closed, or its folder has been deleted."""
+        return not self.closed and (self.backend.folder is None or (self.backend.folder / DATABASE_FILE).exists())
+
+    def close(self) -> None:
+        self.closed = True
+        self.backend.close()
+
+    def before_fork(self) -> None:
+        self.backend.before_fork()
+
+    def after_fork(self) -> None:
+        self.backend.after_fork()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        if self.closed:
+            raise StorageError("this memory is closed")
+        try:
+            with no_fork():
+                yield
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            if getattr(cause, "sqlite_errorname", "") == "SQLITE_NOTADB":
+                raise StorageError(f"{self.label} is not an amem store: its file is not a database") from None
+            # Later lines, and the chained error, can quote rows.
+            reason = str(cause).partition("\n")[0]
+            if getattr(cause, "sqlite_errorname", "").startswith("SQLITE_IOERR"):
+                reason += " (is the disk full?)"
+            raise StorageError(f"cannot use {self.label}: {reason}") from None
+        except OSError as error:
+            raise StorageError(f"cannot use {self.label}: {error}") from None

@@ -1,0 +1,44 @@
+"""Brings a database to the current format, or refuses it untouched."""
+
+import threading
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect
+
+from amem.errors import StorageError
+from amem.storage import schema
+from amem.storage.backends import Backend
+
+FORMATS = ("1",)
+VERSION_TABLE = "amem_format"
+
+_alembic_is_global = threading.Lock()
+
+
+def upgrade(backend: Backend) -> None:
+    with backend.begin(write=False) as connection:
+        if _stored_format(connection, backend) == FORMATS[-1]:
+            return
+    # Alembic is slow to import, and most openings do not need it.
+    from alembic import command
+    from alembic.config import Config
+
+    with _alembic_is_global, backend.migrating() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        command.upgrade(config, "head")
+        connection.commit()
+
+
+def _stored_format(connection: Connection, backend: Backend) -> str | None:
+    present = set(inspect(connection).get_table_names())
+    if VERSION_TABLE not in present:
+        # A server's database may be shared with other programs, as long as no table name clashes.
+        foreign = present if backend.folder else present & set(schema.tables.tables)
+        if foreign:
+            raise StorageError(f"{backend.label} is not an amem store: it has another program's table {min(foreign)!r}")
+        return None
+    stored: str | None = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    if stored not in FORMATS:
+        raise StorageError(f"{backend.label} was written by a newer version of amem (format {stored}); upgrade amem")
+    return stored

@@ -1,0 +1,175 @@
+"""The durable job queue.
+
+A worker leases a whole scope, not single jobs. So one model call can cover many notes, no two workers evolve the same
+note, and scopes take turns however long their queues are.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, case, exists, func, or_, select, true, update
+
+from amem.storage import schema
+from amem.storage.database import Database
+from amem.storage.rows import JobKind, JobRow, digest
+from amem.storage.scoped import ScopeData, column_names
+from amem.types import Backlog, Job, Stats
+
+LEASE_SECONDS = 15.0
+
+_jobs, _scopes = schema.jobs.c, schema.scopes.c
+_ANY_JOB = select(_jobs.seq).limit(1)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a worker is willing to take. An `eager` one does not wait for new jobs to gather into a batch."""
+
+    with_llm: bool
+    eager: bool = False
+    scope: str | None = None
+
+
+def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm: bool, delay: float = 0.0) -> None:
+    """Queue work, replacing any job for the same target. A worker that holds the old job cannot finish the new one."""
+    now = time.time()
+    data.jobs.delete(kind=kind, target__in=targets)
+    data.jobs.insert(
+        JobRow(kind=kind, target=target, seq=data.next_seq(), needs_llm=needs_llm, queued_at=now, due_at=now + delay)
+        for target in targets
+    )
+
+
+def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
+    due = _jobs.due_at <= time.time()
+    return [
+        _jobs.failed == False,  # noqa: E712  (IS would not use the index)
+        or_(due, _jobs.attempts == 0) if eager else due,
+        true() if claim.with_llm else ~_jobs.needs_llm,
+    ]
+
+
+def _has_work(claim: Claim) -> list[ColumnElement[bool]]:
+    return [
+        exists().where(_jobs.scope == _scopes.pk, *_ready(claim, eager=claim.eager)),
+        true() if claim.scope is None else _scopes.digest == digest(claim.scope),
+    ]
+
+
+def has_work(db: Database, claim: Claim) -> bool:
+    """Whether any job is ready, even in a scope that another worker holds."""
+    with db.transaction(write=False) as connection:
+        return connection.execute(select(_scopes.pk).where(*_has_work(claim)).limit(1)).first() is not None
+
+
+def lease(db: Database, claim: Claim, token: str) -> str | None:
+    """Lease the scope with ready jobs that has waited longest for its turn."""
+    now = time.time()
+    next_up = (
+        select(_scopes.pk, _scopes.name)
+        .where(_scopes.lease_until < now, *_has_work(claim))
+        .order_by(_scopes.served_at)
+        .limit(1)
+    )
+    with db.transaction(write=False) as connection:  # an idle worker should not take SQLite's write lock
+        if connection.execute(_ANY_JOB).first() is None or connection.execute(next_up).first() is None:
+            return None
+    with db.transaction(write=True) as connection:
+        found = connection.execute(next_up.with_for_update(skip_locked=True, of=schema.scopes)).first()
+        if found is None:
+            return None
+        taken = {"lease": token, "lease_until": time.time() + LEASE_SECONDS, "served_at": now}
+        connection.execute(update(schema.scopes).where(_scopes.pk == found.pk).values(taken))
+        return str(found.name)
+
+
+def renew(db: Database, scope: str, token: str) -> None:
+    _change_lease(db, scope, token, {"lease_until": time.time() + LEASE_SECONDS})
+
+
+def release(db: Database, scope: str, token: str) -> None:
+    _change_lease(db, scope, token, {"lease": None, "lease_until": 0.0})
+
+
+def _change_lease(db: Database, scope: str, token: str, values: dict[str, float | None]) -> None:
+    with db.transaction(write=True) as connection:
+        held = update(schema.scopes).where(_scopes.digest == digest(scope), _scopes.lease == token)
+        connection.execute(held.values(values))
+
+
+def count_model_call(db: Database, scope: str, *, tokens: int, failed: bool) -> None:
+    with db.transaction(write=True) as connection:
+        connection.execute(
+            update(schema.scopes)
+            .where(_scopes.digest == digest(scope))
+            .values(
+                llm_calls=_scopes.llm_calls + 1,
+                llm_failures=_scopes.llm_failures + int(failed),
+                llm_tokens=_scopes.llm_tokens + tokens,
+            )
+        )
+
+
+def ready(data: ScopeData, claim: Claim, kind: JobKind, limit: int) -> list[JobRow]:
+    """The oldest ready jobs. Once one is due, the new jobs behind it join its batch."""
+    statement = (
+        select(*(_jobs[name] for name in column_names(JobRow)))
+        .where(_jobs.scope == data.scope.pk, _jobs.kind == kind, *_ready(claim, eager=True))
+        .order_by(_jobs.seq)
+    )
+    return [JobRow(**row) for row in data.connection.execute(statement.limit(limit)).mappings()]
+
+
+def _in_scope(column: ColumnElement[int], scope: str | None) -> ColumnElement[bool]:
+    if scope is None:
+        return true()
+    return column == select(_scopes.pk).where(_scopes.digest == digest(scope)).correlate(None).scalar_subquery()
+
+
+def retry_now(db: Database) -> int:
+    with db.transaction(write=True) as connection:
+        troubled = update(schema.jobs).where(_jobs.error.is_not(None))
+        return connection.execute(troubled.values(failed=False, attempts=0, due_at=time.time(), error=None)).rowcount
+
+
+def troubled_jobs(db: Database) -> list[Job]:
+    statement = (
+        select(_scopes.name.label("scope"), _jobs.kind, _jobs.target, _jobs.attempts, _jobs.failed, _jobs.error)
+        .where(_jobs.scope == _scopes.pk, _jobs.error.is_not(None))
+        .order_by(_jobs.queued_at, _jobs.seq)
+    )
+    with db.transaction(write=False) as connection:
+        return [Job(**row) for row in connection.execute(statement).mappings()]
+
+
+def stats(db: Database, scope: str | None) -> Stats:
+    waiting = ~_jobs.failed
+    queue = select(
+        func.count(case((waiting, 1))),
+        func.count(case((waiting & _jobs.error.is_not(None), 1))),
+        func.count(case((_jobs.failed, 1))),
+        func.min(case((waiting, _jobs.queued_at))),
+    ).where(_in_scope(_jobs.scope, scope))
+    totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in ("llm_calls", "llm_failures", "llm_tokens")]
+    with db.transaction(write=False) as connection:
+        pending, retrying, failed, oldest = connection.execute(queue).one()
+        usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
+        notes = select(func.count()).select_from(schema.notes).where(_in_scope(schema.notes.c.scope, scope))
+        return Stats(
+            scopes=usage[0],
+            notes=connection.execute(notes).scalar_one(),
+            waiting=pending,
+            retrying=retrying,
+            failed=failed,
+            oldest_waiting_seconds=max(time.time() - oldest, 0.0) if oldest else 0.0,
+            llm_calls=int(usage[1]),
+            llm_failures=int(usage[2]),
+            llm_tokens=int(usage[3]),
+        )
+
+
+def backlog(db: Database, scope: str | None) -> Backlog:
+    counts = select(func.count(case((~_jobs.failed, 1))), func.count(case((_jobs.failed, 1))))
+    with db.transaction(write=False) as connection:
+        return Backlog(*connection.execute(counts.where(_in_scope(_jobs.scope, scope))).one())

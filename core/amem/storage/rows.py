@@ -1,0 +1,235 @@
+"""One dataclass per table. `seq` columns give the order of storing within a scope."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from typing_extensions import TypedDict  # pydantic, which checks exports, cannot read typing's on Python 3.11
+
+from amem.messages import Message
+from amem.ports import Floats
+from amem.types import Cause, Note
+
+#: Where a message stands: in the window, evicted and awaiting the summary, in the summary, a system message that a
+#: newer one replaced, set aside by a reset, or an empty placeholder that stops a resent history from reviving it.
+Place: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "forgotten"]
+JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
+
+FIELDS = ("keywords", "tags", "context")
+
+
+def digest(*parts: str) -> str:
+    """A fixed-size stand-in for names of any length, which an index could not hold."""
+    joined = "".join(f"{len(part)}:{part}" for part in parts)
+    return hashlib.sha256(joined.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+class Source(TypedDict):
+    """The notes in the prompt from which the model wrote these fields."""
+
+    fields: list[str]
+    notes: list[str]
+
+
+class Summary(TypedDict):
+    step: int
+    text: str
+
+
+class Excerpt(TypedDict):
+    """A line of the extractive digest, from the message `seq`."""
+
+    seq: int
+    text: str
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class ScopeRow:
+    #: Random, so that a cache can never mistake a new scope for an erased one.
+    pk: int
+    digest: str
+    name: str
+    #: Counts write transactions. Caches catch up from it.
+    version: int = 0
+    #: Changes when caches must start afresh.
+    generation: int = 0
+    #: Changes when text is withdrawn, so that replies to prompts read before then are dropped.
+    epoch: int = 0
+    llm_calls: int = 0
+    llm_failures: int = 0
+    llm_tokens: int = 0
+    lease: str | None = None
+    lease_until: float = 0.0
+    served_at: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class NoteRow:
+    id: str
+    seq: int = 0
+    version: int = 0
+    content: str
+    at: datetime
+    stored_at: datetime
+    key: str | None = None
+    key_digest: str | None = None
+    speaker: str | None = None
+    role: str | None = None
+    thread: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    keywords: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    context: str = ""
+    #: The fields that the caller gave, which the model leaves alone.
+    given: list[str] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    revision: int = 0
+    analyzed: bool = False
+    #: Linked note ids, each with the two notes' similarity.
+    links: dict[str, float] = field(default_factory=dict)
+    #: The first and last day (as ordinals) of each period that the content mentions.
+    periods: list[list[int]] = field(default_factory=list)
+    superseded_by: str | None = None
+    #: The caller set or undid `superseded_by`, so the model may not.
+    supersession_fixed: bool = False
+    strength: float = 1.0
+    reinforced_at: float = 0.0
+    #: The `seq` of the message that this note was made from, and of the user message that opened its turn.
+    message: int | None = None
+    message_id: str | None = None
+    turn: int | None = None
+    document: str | None = None
+    page: int | None = None
+
+    def has_written_fields(self) -> bool:
+        """Whether the fields say more than local analysis, which only repeats words of the content."""
+        return bool(self.given or self.sources)
+
+    def as_note(self, scope: str) -> Note:
+        return Note(
+            id=self.id,
+            scope=scope,
+            key=self.key,
+            content=self.content,
+            at=self.at,
+            stored_at=self.stored_at,
+            speaker=self.speaker,
+            role=self.role,
+            thread=self.thread,
+            message_id=self.message_id,
+            metadata=self.metadata,
+            keywords=self.keywords,
+            tags=self.tags,
+            context=self.context,
+            links=list(self.links),
+            superseded_by=self.superseded_by,
+        )
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class VectorRow:
+    """A note's unit vectors, one per chunk, as little-endian float32."""
+
+    id: str
+    version: int
+    dimensions: int
+    data: bytes
+
+    def matrix(self) -> Floats:
+        return np.frombuffer(self.data, dtype="<f4").reshape(-1, self.dimensions)
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class RemovalRow:
+    version: int
+    id: str
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class RevisionRow:
+    note: str
+    number: int
+    cause: Cause
+    at: datetime
+    content: str
+    keywords: list[str]
+    tags: list[str]
+    context: str
+    sources: list[Source]
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class ThreadRow:
+    digest: str
+    name: str
+    #: The latest few rolling summaries, oldest first. Forgetting falls back on an earlier one.
+    summaries: list[Summary] = field(default_factory=list)
+    excerpts: list[Excerpt] = field(default_factory=list)
+    summarizer: str = "refine"
+    summary_budget: int = 0
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class MessageRow:
+    seq: int
+    thread: str
+    role: str
+    place: Place = "window"
+    id_digest: str | None = None
+    turn: int
+    at: datetime
+    stored_at: datetime
+    body: dict[str, Any] = field(default_factory=dict)
+    #: Fingerprints of each version seen; the last is the one in `body`.
+    versions: list[str] = field(default_factory=list)
+    summary_step: int = 0
+
+    def as_message(self) -> Message:
+        return Message.model_construct(**{**self.body, "role": self.role, "at": self.at})
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class BlockRow:
+    name: str
+    number: int
+    text: str
+    size_limit: int
+    at: datetime
+    current: bool = True
+    by_model: bool = False
+    #: The turn during which the model made this edit.
+    turn: int | None = None
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class DocumentRow:
+    digest: str
+    key: str
+    title: str
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class PageRow:
+    """A page's text is its passages, which are notes."""
+
+    document: str
+    number: int
+    gist: str
+    by_model: bool = False
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class JobRow:
+    """Work on a note, thread or page. It holds no text."""
+
+    kind: JobKind
+    target: str
+    seq: int
+    needs_llm: bool
+    queued_at: float
+    due_at: float
+    attempts: int = 0
+    failed: bool = False
+    error: str | None = None

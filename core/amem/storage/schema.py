@@ -1,0 +1,230 @@
+"""The tables, in types that SQLite and PostgreSQL both run. `rows` says what the columns mean."""
+
+import json
+import re
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+# PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+
+
+def _escape(text: str) -> str:
+    return _UNSTORABLE.sub(lambda match: f"\uffff{ord(match[0]):04x}", text)
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "\uffff" in text else text
+
+
+class AnyText(TypeDecorator[str]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else _escape(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else _unescape(value)
+
+
+class Json(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return _escape(json.dumps(value, ensure_ascii=False))
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return json.loads(_unescape(value))
+
+
+class Time(TypeDecorator[datetime]):
+    """ISO text, because neither database's own timestamps keep the offset."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> str | None:
+        return None if value is None else value.isoformat()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else datetime.fromisoformat(value)
+
+
+# Names carry a prefix so that amem can share a PostgreSQL database with the application.
+tables = MetaData()
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+properties = Table("amem_properties", tables, _key("name", Text), *_required(Json, "value"))
+
+tombstones = Table("amem_tombstones", tables, _key("digest", Text))
+
+scopes = Table(
+    "amem_scopes",
+    tables,
+    _key("pk", BigInteger),
+    *_required(Text, "digest"),
+    *_required(AnyText, "name"),
+    *_required(BigInteger, "version", "generation", "epoch", "llm_calls", "llm_failures", "llm_tokens"),
+    *_optional(Text, "lease"),
+    *_required(Double, "lease_until", "served_at"),
+    Index("amem_scopes_by_digest", "digest", unique=True),
+)
+
+notes = Table(
+    "amem_notes",
+    tables,
+    _key("scope", BigInteger),
+    _key("id", Text),
+    *_required(BigInteger, "seq", "version"),
+    *_required(AnyText, "content", "context"),
+    *_optional(AnyText, "key", "speaker", "role", "thread", "message_id"),
+    *_optional(Text, "key_digest", "superseded_by", "document"),
+    *_required(Time, "at", "stored_at"),
+    *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods"),
+    *_required(Integer, "revision"),
+    *_required(Boolean, "analyzed", "supersession_fixed"),
+    *_required(Double, "strength", "reinforced_at"),
+    *_optional(BigInteger, "message", "turn"),
+    *_optional(Integer, "page"),
+    Index("amem_notes_by_seq", "scope", "seq", unique=True),
+    Index("amem_notes_by_key", "scope", "key_digest", unique=True),
+    Index("amem_notes_by_version", "scope", "version"),
+    Index("amem_notes_by_message", "scope", "message"),
+    Index("amem_notes_by_page", "scope", "document", "page"),
+)
+
+vectors = Table(
+    "amem_vectors",
+    tables,
+    _key("scope", BigInteger),
+    _key("id", Text),
+    *_required(BigInteger, "version"),
+    *_required(Integer, "dimensions"),
+    *_required(LargeBinary, "data"),
+    Index("amem_vectors_by_version", "scope", "version", "id"),
+)
+
+removals = Table(
+    "amem_removals",
+    tables,
+    _key("scope", BigInteger),
+    _key("version", BigInteger),
+    _key("id", Text),
+)
+
+revisions = Table(
+    "amem_revisions",
+    tables,
+    _key("scope", BigInteger),
+    _key("note", Text),
+    _key("number", Integer),
+    *_required(Text, "cause"),
+    *_required(Time, "at"),
+    *_required(AnyText, "content", "context"),
+    *_required(Json, "keywords", "tags", "sources"),
+)
+
+threads = Table(
+    "amem_threads",
+    tables,
+    _key("scope", BigInteger),
+    _key("digest", Text),
+    *_required(AnyText, "name"),
+    *_required(Json, "summaries", "excerpts"),
+    *_required(Text, "summarizer"),
+    *_required(Integer, "summary_budget"),
+)
+
+messages = Table(
+    "amem_messages",
+    tables,
+    _key("scope", BigInteger),
+    _key("seq", BigInteger),
+    *_required(Text, "thread", "role", "place"),
+    *_optional(Text, "id_digest"),
+    *_required(BigInteger, "turn"),
+    *_required(Time, "at", "stored_at"),
+    *_required(Json, "body", "versions"),
+    *_required(Integer, "summary_step"),
+    Index("amem_messages_by_thread", "scope", "thread", "seq"),
+    Index("amem_messages_by_place", "scope", "thread", "place", "seq"),
+    Index("amem_messages_by_id", "scope", "id_digest", unique=True),
+)
+
+blocks = Table(
+    "amem_blocks",
+    tables,
+    _key("scope", BigInteger),
+    _key("name", Text),
+    _key("number", Integer),
+    *_required(AnyText, "text"),
+    *_required(Integer, "size_limit"),
+    *_required(Time, "at"),
+    *_required(Boolean, "current", "by_model"),
+    *_optional(BigInteger, "turn"),
+)
+
+documents = Table(
+    "amem_documents",
+    tables,
+    _key("scope", BigInteger),
+    _key("digest", Text),
+    *_required(AnyText, "key", "title"),
+)
+
+pages = Table(
+    "amem_pages",
+    tables,
+    _key("scope", BigInteger),
+    _key("document", Text),
+    _key("number", Integer),
+    *_required(AnyText, "gist"),
+    *_required(Boolean, "by_model"),
+)
+
+jobs = Table(
+    "amem_jobs",
+    tables,
+    _key("scope", BigInteger),
+    _key("kind", Text),
+    _key("target", Text),
+    *_required(BigInteger, "seq"),
+    *_required(Boolean, "needs_llm", "failed"),
+    *_required(Integer, "attempts"),
+    *_required(Double, "queued_at", "due_at"),
+    *_optional(AnyText, "error"),
+    Index("amem_jobs_by_seq", "scope", "kind", "seq"),
+    Index("amem_jobs_by_due", "scope", "failed", "due_at"),
+)
+
+SCOPED = [table for table in tables.sorted_tables if "scope" in table.c]

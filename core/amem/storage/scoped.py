@@ -1,0 +1,243 @@
+"""Access to one scope's rows within a transaction. Every statement here carries the scope, which makes it a wall."""
+
+import json
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    type_coerce,
+    union,
+    update,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from amem.storage import rows, schema
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+PAGE = 500
+_SEQ_BITS = 24
+_COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
+    "": operator.eq,
+    "in": lambda column, values: column.in_(values),
+    "above": operator.gt,
+    "below": operator.lt,
+    "not": operator.ne,
+}
+
+
+def in_pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while page := list(islice(iterator, size)):
+        yield page
+
+
+def insert_if_absent(connection: Connection, table: Table) -> Executable:
+    dialect_insert = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
+    return dialect_insert(table).on_conflict_do_nothing()
+
+
+def column_names(row_type: Any) -> tuple[str, ...]:
+    return tuple(row_type.__dataclass_fields__)
+
+
+def _conditions(table: Table, names: tuple[str, ...]) -> list[ColumnElement[bool]]:
+    conditions = []
+    for name in ("scope", *names):
+        column, _, comparison = name.partition("__")
+        parameter: Any = bindparam(f"where_{name}", expanding=comparison == "in", type_=table.c[column].type)
+        conditions.append(_COMPARISONS[comparison](table.c[column], parameter))
+    return conditions
+
+
+# Building a statement costs more than running it, so each shape is built once.
+@lru_cache(maxsize=512)
+def _select(table: Table, columns: tuple[str, ...], where: tuple[str, ...], order: str, limited: bool) -> Executable:
+    statement = select(*(table.c[name] for name in columns)).where(*_conditions(table, where))
+    for name in order.split():
+        statement = statement.order_by(table.c[name[1:]].desc() if name.startswith("-") else table.c[name])
+    return statement.limit(bindparam("limit")) if limited else statement
+
+
+@lru_cache(maxsize=512)
+def _update(table: Table, where: tuple[str, ...]) -> Executable:
+    return update(table).where(*_conditions(table, where))
+
+
+@lru_cache(maxsize=512)
+def _delete(table: Table, where: tuple[str, ...]) -> Executable:
+    return delete(table).where(*_conditions(table, where))
+
+
+@cache
+def _insert(table: Table) -> Executable:
+    return insert(table)
+
+
+class Rows(Generic[R]):
+    """One table. Conditions are `column=value`, or `column__in`, `__above`, `__below` and `__not`."""
+
+    def __init__(self, data: "ScopeData", table: Table, row_type: type[R]) -> None:
+        self._data = data
+        self._table = table
+        self._row_type = row_type
+        self._columns = column_names(row_type)
+
+    def find(self, order: str = "", limit: int | None = None, **where: Any) -> list[R]:
+        return list(self.scan(order, limit, **where))
+
+    def first(self, order: str = "", **where: Any) -> R | None:
+        return next(iter(self.find(order, 1, **where)), None)
+
+    def scan(self, order: str = "", limit: int | None = None, **where: Any) -> Iterator[R]:
+        """Rows as they are read. Do not change this table until the scan ends."""
+        for values in self.values(*self._columns, order=order, limit=limit, **where):
+            yield self._row_type(**dict(zip(self._columns, values, strict=True)))
+
+    def values(self, *columns: str, order: str = "", limit: int | None = None, **where: Any) -> Iterator[Any]:
+        statement = _select(self._table, columns, tuple(where), order, limit is not None)
+        streams = limit is None and all(name.endswith("__above") for name in where)
+        for parameters in self._parameters(where):
+            with self._data.connection.execute(
+                statement, {**parameters, "limit": limit}, execution_options={"stream_results": streams}
+            ) as result:
+                for part in result.partitions(PAGE):
+                    yield from part
+
+    def count(self, **where: Any) -> int:
+        statement = select(func.count()).select_from(self._table).where(*_conditions(self._table, tuple(where)))
+        return sum(self._data.connection.execute(statement, each).scalar_one() for each in self._parameters(where))
+
+    def insert(self, new: Iterable[R]) -> None:
+        for page in in_pages(new):
+            scope = {"scope": self._data.scope.pk}
+            self._write(_insert(self._table), [scope | self._stamped(row, self._columns) for row in page])
+
+    def save(self, changed: Iterable[R], *columns: str) -> None:
+        """Write these columns (by default, all) of rows that exist."""
+        keys = tuple(column.name for column in self._table.primary_key if column.name != "scope")
+        columns = columns or tuple(name for name in self._columns if name not in keys)
+        for page in in_pages(changed):
+            parameters = [
+                {"where_scope": self._data.scope.pk}
+                | {f"where_{key}": getattr(row, key) for key in keys}
+                | self._stamped(row, columns)
+                for row in page
+            ]
+            self._write(_update(self._table, keys), parameters)
+
+    def set(self, values: dict[str, Any], **where: Any) -> None:
+        for parameters in self._parameters(where):
+            self._write(_update(self._table, tuple(where)), parameters | values)
+
+    def delete(self, **where: Any) -> None:
+        for parameters in self._parameters(where):
+            self._write(_delete(self._table, tuple(where)), parameters)
+
+    def _stamped(self, row: R, columns: Sequence[str]) -> dict[str, Any]:
+        values = {name: getattr(row, name) for name in columns}
+        if "version" in self._columns:
+            values["version"] = self._data.scope.version
+        return values
+
+    def _write(self, statement: Executable, parameters: Any) -> None:
+        self._data.changed = True
+        self._data.connection.execute(statement, parameters)
+
+    def _parameters(self, where: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """One set per page of the `__in` list, because databases limit the parameters of a statement."""
+        parameters = {f"where_{name}": value for name, value in {**where, "scope": self._data.scope.pk}.items()}
+        listed = next((name for name in parameters if name.endswith("__in")), None)
+        if listed is None:
+            yield parameters
+        else:
+            yield from (parameters | {listed: page} for page in in_pages(parameters[listed]))
+
+
+class ScopeData:
+    """A scope's tables. A scope that does not exist reads as empty."""
+
+    def __init__(self, connection: Connection, scope: rows.ScopeRow, salt: str) -> None:
+        self.connection = connection
+        self.scope = scope
+        self.changed = False
+        self._salt = salt
+        self._issued = 0
+        self.notes = Rows(self, schema.notes, rows.NoteRow)
+        self.vectors = Rows(self, schema.vectors, rows.VectorRow)
+        self.removals = Rows(self, schema.removals, rows.RemovalRow)
+        self.revisions = Rows(self, schema.revisions, rows.RevisionRow)
+        self.threads = Rows(self, schema.threads, rows.ThreadRow)
+        self.messages = Rows(self, schema.messages, rows.MessageRow)
+        self.blocks = Rows(self, schema.blocks, rows.BlockRow)
+        self.documents = Rows(self, schema.documents, rows.DocumentRow)
+        self.pages = Rows(self, schema.pages, rows.PageRow)
+        self.jobs = Rows(self, schema.jobs, rows.JobRow)
+
+    def next_seq(self) -> int:
+        """A number above all that this scope has issued: writers hold the scope's row and each raises its version."""
+        self._issued += 1
+        return (self.scope.version << _SEQ_BITS) + self._issued
+
+    def save_scope(self, *columns: str) -> None:
+        self.changed = True
+        values = {name: getattr(self.scope, name) for name in columns}
+        self.connection.execute(update(schema.scopes).where(schema.scopes.c.pk == self.scope.pk).values(values))
+
+    def withdraw_prompts(self) -> None:
+        """Make every model call now in flight for this scope drop its reply."""
+        self.scope.epoch += 1
+        self.save_scope("epoch")
+
+    def drop_scope(self) -> None:
+        self.changed = True
+        for table in schema.SCOPED:
+            self.connection.execute(delete(table).where(table.c.scope == self.scope.pk))
+        self.connection.execute(delete(schema.scopes).where(schema.scopes.c.pk == self.scope.pk))
+
+    def message_digest(self, thread: str, message_id: str) -> str:
+        """All that remains of a forgotten message."""
+        return rows.digest(self._salt, self.scope.name, thread, message_id)
+
+    def bury(self, digests: Iterable[str]) -> None:
+        for page in in_pages(digests):
+            self.changed = True
+            self.connection.execute(insert_if_absent(self.connection, schema.tombstones), [{"digest": d} for d in page])
+
+    def buried(self, digests: Iterable[str]) -> set[str]:
+        column = schema.tombstones.c.digest
+        found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(digests))
+        return {digest for page in found for digest in page}
+
+    def thread_names(self, after: str) -> list[str]:
+        """A page of the threads that have messages or notes."""
+        notes, threads = schema.notes.c, schema.threads.c
+        names = union(
+            select(notes.thread.label("name")).where(notes.scope == self.scope.pk, notes.thread > after),
+            select(threads.name).where(threads.scope == self.scope.pk, threads.name > after),
+        )
+        return list(self.connection.scalars(names.order_by("name").limit(PAGE)))
+
+    def notes_where(self, wanted: dict[str, Any]) -> list[str]:
+        """The ids of the notes whose metadata has all these values."""
+        notes = schema.notes.c
+        statement = select(notes.id, notes.metadata).where(notes.scope == self.scope.pk)
+        for key, value in wanted.items():
+            # Only a prefilter, on what has a single spelling in JSON.
+            spelled = json.dumps({key: value} if isinstance(value, str) else key, ensure_ascii=False).strip("{}")
+            statement = statement.where(type_coerce(notes.metadata, schema.AnyText).contains(spelled, autoescape=True))
+        found = self.connection.execute(statement)
+        return [id for id, metadata in found if all(k in metadata and metadata[k] == v for k, v in wanted.items())]

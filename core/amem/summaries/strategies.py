@@ -1,0 +1,89 @@
+"""Map-reduce, refine and cluster. Each reads all of the text, and keeps to the budget whatever the model does."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from string import Template
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from amem.errors import InvalidInputError, LLMError
+from amem.ports import Floats, TokenCounter
+from amem.settings import Prompts
+from amem.text import chunks
+from amem.text.quoting import inert
+from amem.text.tokens import clip, count_tokens
+
+Strategy: TypeAlias = Literal["map-reduce", "refine", "cluster"]
+
+PIECE_TOKENS = 1500
+_PASSAGE_TOKENS = 150
+_WORDS_PER_TOKEN = 0.65
+_ECHOED_TAGS = re.compile(r"</?(?:summary|text)>")
+_REFUSAL = re.compile(r"(?i)(?:(?:i'm|i am) sorry|sorry)?[, ]*(?:but )?(?:i (?:can't|cannot|can not|won't)|as an ai)\b")
+
+
+def checked_strategy(name: str) -> Strategy:
+    for strategy in get_args(Strategy):
+        if name == strategy:
+            return strategy  # type: ignore[no-any-return]
+    raise InvalidInputError(f"the summary strategy must be one of {', '.join(get_args(Strategy))}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summarizer:
+    #: Takes a prompt and the most tokens worth generating.
+    ask: Callable[[str, int], str]
+    embed: Callable[[Sequence[str]], Floats]
+    count: TokenCounter
+    prompts: Prompts
+    parallel: int
+    piece_tokens: int = PIECE_TOKENS
+
+    def summarize(self, text: str, budget: int, strategy: Strategy, earlier: str = "") -> str:
+        """A summary of `text`, and of the `earlier` summary of what came before it."""
+        if strategy == "refine" or count_tokens(text) <= self.piece_tokens:
+            for piece in chunks.split(text, self.piece_tokens):
+                earlier = self._fold(piece, budget, earlier)
+            return earlier
+        groups = self._topics(text) if strategy == "cluster" else chunks.split(text, self.piece_tokens)
+        # At most a third of a piece each, so that every round shrinks the text however long the model runs.
+        part_budget = min(max(budget, 100), self.piece_tokens // 3)
+        while True:
+            with ThreadPoolExecutor(self.parallel) as pool:
+                parts = pool.map(lambda group: self._write(self.prompts.summary, group, part_budget), groups)
+                joined = "\n\n".join(clip(part, part_budget) for part in parts)
+            groups = chunks.split(joined, self.piece_tokens)
+            if len(groups) == 1:
+                return self._fold(joined, budget, earlier)
+
+    def gist(self, text: str, budget: int) -> str:
+        return self._write(self.prompts.gist, text, budget)
+
+    def _fold(self, text: str, budget: int, earlier: str) -> str:
+        return self._write(self.prompts.update if earlier else self.prompts.summary, text, budget, earlier)
+
+    def _write(self, template: str, text: str, budget: int, earlier: str = "") -> str:
+        words = max(int(budget * _WORDS_PER_TOKEN), 1)
+        prompt = Template(template).substitute(text=inert(text), summary=inert(earlier), words=words)
+        reply = _ECHOED_TAGS.sub("", self.ask(prompt, budget * 2 + 50)).strip()
+        if _REFUSAL.match(reply.replace("’", "'")) or not any(map(str.isalpha, reply)):
+            raise LLMError("the model's reply was not a summary")
+        if not (summary := clip(reply, budget, self.count)):
+            raise LLMError("no part of the model's summary fits the budget")
+        return summary
+
+    def _topics(self, text: str) -> list[str]:
+        """Passages grouped by meaning. Groups, and the passages in each, keep the order of the text."""
+        from sklearn.cluster import KMeans  # comes with sentence-transformers
+
+        passages = chunks.split(text, min(_PASSAGE_TOKENS, self.piece_tokens))
+        vectors = self.embed(passages)
+        wanted = min(math.ceil(1.5 * count_tokens(text) / self.piece_tokens), len(np.unique(vectors, axis=0)))
+        topics: dict[int, list[str]] = {}
+        for passage, topic in zip(passages, KMeans(wanted, n_init=1, random_state=0).fit_predict(vectors), strict=True):
+            topics.setdefault(topic, []).append(passage.strip())
+        return [piece for topic in topics.values() for piece in chunks.split("\n".join(topic), self.piece_tokens)]

@@ -1,0 +1,96 @@
+"""A scripted model and a hashing embedder: quick, offline stand-ins for tests."""
+
+import json
+import re
+import threading
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from amem.notes.local import keywords
+from amem.ports import Floats
+from amem.text.words import terms
+
+__all__ = ["AnalysisPrompt", "HashingEmbedder", "ScriptedLLM"]
+
+_LISTED_NOTE = re.compile(r'^\[(\d+)\] [^\n]*?("(?:[^"\\\n]|\\.)*")(?: \(context: "[^\n]*"\))?$', re.MULTILINE)
+_MATERIAL = re.compile(r"<(summary|text)>\n(.*?)\n</\1>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class HashingEmbedder:
+    """Hashes words into dimensions, so texts are close when they share words. Other names give other vectors."""
+
+    dimensions: int = 256
+    name: str = "hashing"
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        vectors = np.zeros((len(texts), self.dimensions), np.float32)
+        for vector, text in zip(vectors, texts, strict=True):
+            for term in terms(text) or [text]:
+                hashed = zlib.crc32(f"{self.name}:{term}".encode(errors="replace"))
+                vector[(hashed >> 8) % self.dimensions] += 1 if hashed & 1 else -1
+        return vectors
+
+
+@dataclass(frozen=True)
+class AnalysisPrompt:
+    """The notes that the default analysis prompt shows, by their numbers, and a way to answer it."""
+
+    new: dict[int, str]
+    earlier: dict[int, str]
+
+    @classmethod
+    def read(cls, prompt: str) -> "AnalysisPrompt | None":
+        """None if `prompt` is another one, such as a summary's."""
+        earlier, found, new = prompt.partition("\nNew notes:\n")
+        if not found or not prompt.startswith("You index notes"):
+            return None
+        return cls(*({int(n): json.loads(text) for n, text in _LISTED_NOTE.findall(part)} for part in (new, earlier)))
+
+    def number(self, text: str) -> int | None:
+        """The number of the first shown note that contains `text`."""
+        return next((number for number, shown in (self.new | self.earlier).items() if text in shown), None)
+
+    def reply(
+        self,
+        notes: Mapping[int | None, Mapping[str, Any]] | None = None,
+        updates: Mapping[int | None, Mapping[str, Any]] | None = None,
+    ) -> str:
+        """A valid reply. `notes` overrides new notes' fields, `links` and `replaces`; `updates` evolves others."""
+        reply: dict[str, Any] = {
+            str(number): {"keywords": keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
+            | dict((notes or {}).get(number, {}))
+            for number, text in self.new.items()
+        }
+        reply["updates"] = [{"n": number, **fields} for number, fields in (updates or {}).items() if number]
+        return json.dumps(reply)
+
+
+class ScriptedLLM:
+    """Gives `replies` in order, and then repeats the last. Each is a text, an exception or a function of the prompt.
+
+    With no replies it gives a plain valid analysis, and for a summary repeats its material. `prompts` has the calls.
+    """
+
+    def __init__(self, *replies: str | Exception | Callable[[str], str]) -> None:
+        self.prompts: list[str] = []
+        self._replies = replies or (_plain_reply,)
+        self._lock = threading.Lock()
+
+    def __call__(self, prompt: str) -> str:
+        with self._lock:
+            reply = self._replies[min(len(self.prompts), len(self._replies) - 1)]
+            self.prompts.append(prompt)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply if isinstance(reply, str) else reply(prompt)
+
+
+def _plain_reply(prompt: str) -> str:
+    if analysis := AnalysisPrompt.read(prompt):
+        return analysis.reply()
+    return " ".join(text for _, text in _MATERIAL.findall(prompt)) or "Noted."

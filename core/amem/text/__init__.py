@@ -1,0 +1,1 @@
+"""Tokens, words, dates and safe rendering: pure functions on text."""

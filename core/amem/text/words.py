@@ -1,0 +1,81 @@
+"""Words as the index sees them: folded, stemmed, and in character pairs where a script has no spaces."""
+
+import threading
+import unicodedata
+from functools import lru_cache
+
+import regex
+import Stemmer
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
+_RUNS = regex.compile(rf"([{UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+)", regex.VERSION1)
+_ASCII_WORDS = regex.compile(r"[a-z0-9]+")
+_ACCENTS = regex.compile(r"[\u0300-\u036f]")
+_UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+
+STOP_WORDS = frozenset(
+    regex.findall(
+        r"\w+",
+        """a about after again all also am an and any are as at be because been before being both but by can could d
+        did didn do does doesn doing don during each for from had has have having he her here hers herself him himself
+        his how i if in into is isn it its itself just ll m me more most my myself no nor not now of off on once only
+        or other our ours out over own re s same she should so some such t than that the their theirs them then there
+        these they this those through to too under until up us ve very was wasn we were what when where which while who
+        whom why will with would you your yours yourself""",
+    )
+)
+
+FIRST_PERSON = regex.compile(r"(?i)\b(?:i|me|my|we|our)\b|我")
+_WORD_SIZED_CHARACTER = regex.compile(r"[\p{Han}\p{Hangul}]")
+# Stop words that change nothing when one statement is compared with another. Negations and tenses do.
+_FILLERS = frozenset({"a", "an", "the", "really", "very", "just", "so", "also", "too", "still", "again", "oh", "well"})
+
+_per_thread = threading.local()
+
+
+def fold(text: str) -> str:
+    """`text` without case, accents or width variants."""
+    if text.isascii():
+        return text.lower()
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_UNDECOMPOSED)
+
+
+def words(text: str) -> list[str]:
+    """The folded words of `text`, in order."""
+    folded = fold(text)
+    if folded.isascii():
+        return _ASCII_WORDS.findall(folded)
+    found: list[str] = []
+    for unspaced, spaced in _RUNS.findall(folded):
+        if len(unspaced) > 1:
+            found += [unspaced[index : index + 2] for index in range(len(unspaced) - 1)]
+        else:
+            found.append(unspaced or spaced)
+    return found
+
+
+@lru_cache(maxsize=50_000)
+def stem(word: str) -> str:
+    if not hasattr(_per_thread, "stemmer"):  # a Snowball stemmer is not thread-safe
+        _per_thread.stemmer = Stemmer.Stemmer("english", 0)
+    stemmed: str = _per_thread.stemmer.stemWord(word)
+    return stemmed
+
+
+def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning."""
+    return [stem(word) for word in words(text) if word not in STOP_WORDS]
+
+
+def index_terms(text: str) -> list[str]:
+    """`terms`, and single Chinese and Korean characters, many of which are words by themselves."""
+    found = terms(text)
+    if not text.isascii():
+        found += _WORD_SIZED_CHARACTER.findall(fold(text))
+    return found
+
+
+def statement(text: str) -> tuple[str, ...]:
+    """Equal for texts that differ only in case, punctuation and filler words."""
+    return tuple(word for word in words(text) if word not in _FILLERS) or (text,)

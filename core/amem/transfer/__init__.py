@@ -1,0 +1,1 @@
+"""Getting a scope's contents in and out of files."""

@@ -1,0 +1,233 @@
+"""amem's export format: a header, one JSON record per stored row, and an end mark that shows the file is whole.
+
+Vectors are left out, so that an export can be read into a store with any embedder.
+"""
+
+import json
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TextIO
+
+from pydantic import TypeAdapter, ValidationError
+
+from amem import validation
+from amem.conversation.blocks import checked_name
+from amem.errors import InvalidInputError, StorageError
+from amem.messages import Message
+from amem.notes import vectors, writing
+from amem.storage import queue, rows
+from amem.storage.scoped import PAGE, ScopeData, column_names, in_pages
+from amem.types import Imported
+
+if TYPE_CHECKING:
+    from amem.engine import Engine
+
+FORMAT, VERSION = "amem-export", 1
+
+# In the order in which they are written, which puts each record after those that it refers to.
+_KINDS: dict[str, tuple[type, str, str]] = {
+    "thread": (rows.ThreadRow, "threads", "digest"),
+    "message": (rows.MessageRow, "messages", "seq"),
+    "block": (rows.BlockRow, "blocks", "name number"),
+    "document": (rows.DocumentRow, "documents", "digest"),
+    "page": (rows.PageRow, "pages", "document number"),
+    "note": (rows.NoteRow, "notes", "seq"),
+    "revision": (rows.RevisionRow, "revisions", "note number"),
+    "job": (rows.JobRow, "jobs", "seq"),
+}
+_PARTICULAR_TO_THE_STORE = ("version", "key_digest", "id_digest")
+# Valid in JSON as they are, but unencodable, or taken for line ends and terminal escapes.
+_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def export(engine: "Engine", scope: str, file: str | os.PathLike[str] | TextIO) -> None:
+    if not isinstance(file, str | os.PathLike):
+        _write_records(engine, scope, file.write)
+        return
+    try:
+        with open(file, "w", encoding="utf-8", newline="\n", opener=partial(os.open, mode=0o600)) as opened:
+            _write_records(engine, scope, opened.write)
+    except OSError as error:
+        raise StorageError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _write_records(engine: "Engine", scope: str, write: Callable[[str], object]) -> None:
+    def emit(record: dict[str, Any]) -> None:
+        line = json.dumps(record, ensure_ascii=False, default=datetime.isoformat)
+        write(_ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n")
+
+    with engine.db.read(scope) as data:
+        emit({"type": FORMAT, "version": VERSION})
+        records = 0
+        for kind, (row_type, table, order) in _KINDS.items():
+            names = [name for name in column_names(row_type) if name not in _PARTICULAR_TO_THE_STORE]
+            for values in getattr(data, table).values(*names, order=order):
+                emit({"type": kind, **dict(zip(names, values, strict=True))})
+                records += 1
+        emit({"type": "end", "records": records})
+
+
+def is_header(record: object) -> bool:
+    return isinstance(record, dict) and record.get("type") == FORMAT
+
+
+def restore(engine: "Engine", scope: str, records: Iterable[tuple[int, Any]]) -> Imported:
+    """Read an export, given as (line number, record), in one transaction. What the scope already has is kept."""
+    with engine.write(scope) as data:
+        restorer = _Restorer(engine, data)
+        for line, kind, row in _checked(iter(records)):
+            try:
+                getattr(restorer, kind)(row)
+            except (InvalidInputError, KeyError) as error:
+                cause = (
+                    error if isinstance(error, InvalidInputError) else "it refers to a record that is not in the file"
+                )
+                raise InvalidInputError(f"line {line}: {cause}") from None
+        restorer.finish()
+    for ids in in_pages(restorer.notes):
+        with engine.db.read(scope) as data:
+            notes = data.notes.find(id__in=ids)
+        vectors.embed_or_queue(engine, scope, notes)
+    return Imported(notes=len(restorer.notes), messages=restorer.messages)
+
+
+@cache
+def _reader(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KINDS[kind][0])
+
+
+def _checked(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, str, Any]]:
+    line, header = next(records)
+    if header.get("version") != VERSION:
+        raise InvalidInputError(f"line {line}: this export was written by a newer version of amem; upgrade amem")
+    for read, (line, record) in enumerate(records):
+        kind = record.get("type") if isinstance(record, dict) else None
+        if kind == "end":
+            if record.get("records") != read or next(records, None):
+                raise InvalidInputError(f"line {line}: the export has lost or gained lines since it was written")
+            return
+        if not isinstance(kind, str) or kind not in _KINDS:
+            raise InvalidInputError(f"line {line}: this is not a record of an export")
+        try:
+            row = _reader(kind).validate_python(record)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InvalidInputError(f"line {line}: the {kind}'s {fault['loc'][0]} is invalid: {fault['msg']}") from None
+        for name in {"at", "stored_at"}.intersection(column_names(type(row))):
+            setattr(row, name, validation.moment(getattr(row, name), name))
+        yield line, kind, row
+    raise InvalidInputError(f"line {line}: the export is cut off here, before its end mark")
+
+
+class _Restorer:
+    """Rows keep their ids. Their `seq` numbers are issued anew, and references to them follow."""
+
+    def __init__(self, engine: "Engine", data: ScopeData) -> None:
+        self._engine = engine
+        self._data = data
+        self.notes: dict[str, None] = {}
+        self.messages = 0
+        self._pending: dict[str, list[Any]] = defaultdict(list)
+        self._seqs: dict[int, int] = {}
+        self._thread_names: dict[str, str] = {}
+        self._new_threads: dict[str, rows.ThreadRow] = {}
+        self._new_documents: set[str] = set()
+        self._old_blocks = {name for (name,) in data.blocks.values("name")}
+        self._old_notes = {name for names in data.notes.values("id", "key_digest") for name in names if name}
+        # A message without an id is known by when it was stored.
+        self._old_messages: dict[object, deque[int]] = defaultdict(deque)
+        for seq, id_digest, *when in data.messages.values(
+            "seq", "id_digest", "thread", "stored_at", "role", order="seq"
+        ):
+            self._old_messages[id_digest or tuple(when)].append(seq)
+
+    def thread(self, row: rows.ThreadRow) -> None:
+        if row.digest != rows.digest(row.name):
+            raise InvalidInputError("a thread's name was changed")
+        self._thread_names[row.digest] = row.name
+        if self._data.threads.first(digest=row.digest) is None:
+            self._new_threads[row.digest] = row
+
+    def message(self, row: rows.MessageRow) -> None:
+        name, message = self._thread_names[row.thread], Message(**{**row.body, "role": row.role})
+        row.id_digest = self._data.message_digest(name, message.id) if message.id else None
+        if known := self._old_messages.get(row.id_digest or (row.thread, row.stored_at, row.role)):
+            self._seqs[row.seq] = known.popleft()
+        elif row.place != "forgotten" or row.thread in self._new_threads:
+            self._seqs[row.seq] = self._data.next_seq()
+            row.seq, row.turn = self._seqs[row.seq], self._seqs.get(row.turn, self._seqs[row.seq])
+            if row.place == "summarized" and row.thread not in self._new_threads:
+                row.place = "evicted"  # the summary that stays is this scope's own, which has not seen it
+            self.messages += row.place != "forgotten"
+            self._insert("messages", row)
+
+    def block(self, row: rows.BlockRow) -> None:
+        if checked_name(row.name) not in self._old_blocks:
+            row.turn = self._seqs.get(row.turn or 0)
+            self._insert("blocks", row)
+
+    def document(self, row: rows.DocumentRow) -> None:
+        if self._data.documents.first(digest=row.digest) is None:
+            self._new_documents.add(row.digest)
+            self._insert("documents", row)
+
+    def page(self, row: rows.PageRow) -> None:
+        if row.document in self._new_documents:
+            self._insert("pages", row)
+
+    def note(self, row: rows.NoteRow) -> None:
+        validation.text(row.content, "a note's content")
+        if not (row.id.isascii() and row.id.isalnum()) or any(len(period) != 2 for period in row.periods):
+            raise InvalidInputError("a note's id or periods were changed")
+        row.key_digest = None if row.key is None else rows.digest(row.key)
+        is_known = row.id in self._old_notes or row.key_digest in self._old_notes
+        if not is_known and row.document in (None, *self._new_documents):
+            row.seq = self._data.next_seq()
+            row.message, row.turn = self._seqs.get(row.message or 0), self._seqs.get(row.turn or 0)
+            self.notes[row.id] = None
+            self._insert("notes", row)
+
+    def revision(self, row: rows.RevisionRow) -> None:
+        if row.note in self.notes:
+            self._insert("revisions", row)
+
+    def job(self, row: rows.JobRow) -> None:
+        target = row.target.partition(":")[0]
+        is_new = target in self.notes or target in self._new_threads or target in self._new_documents
+        if is_new and row.kind != "embed":
+            needs_llm = row.needs_llm and self._engine.model is not None
+            queue.enqueue(self._data, row.kind, [row.target], needs_llm=needs_llm)
+
+    def finish(self) -> None:
+        for thread in self._new_threads.values():
+            thread.excerpts = [rows.Excerpt(seq=self._seqs.get(e["seq"], 0), text=e["text"]) for e in thread.excerpts]
+            self._insert("threads", thread)
+        for table, pending in self._pending.items():
+            getattr(self._data, table).insert(pending)
+        if self.notes:
+            delay = len(self.notes) * writing.EMBED_SECONDS_PER_NOTE
+            queue.enqueue(self._data, "embed", list(self.notes), needs_llm=False, delay=delay)
+            self._mend_references()
+
+    def _insert(self, table: str, row: object) -> None:
+        self._pending[table].append(row)
+        if len(self._pending[table]) == PAGE:
+            getattr(self._data, table).insert(self._pending.pop(table))
+
+    def _mend_references(self) -> None:
+        """Where the scope had its own version of a note, references to the exported one lead nowhere."""
+        stored = {id: rest for id, *rest in self._data.notes.values("id", "links", "superseded_by")}
+        for id in self.notes:
+            links, successor = stored[id]
+            mutual = {other: weight for other, weight in links.items() if other in stored and id in stored[other][0]}
+            seen, current = {id}, successor
+            while current in stored and current not in seen:
+                seen.add(current)
+                current = stored[current][1]
+            if mutual != links or current is not None:
+                stored[id] = [mutual, successor if current is None else None]
+                self._data.notes.set({"links": mutual, "superseded_by": stored[id][1]}, id=id)

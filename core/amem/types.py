@@ -1,0 +1,145 @@
+"""The values that amem returns. Their reprs leave out users' text, since reprs end up in logs."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+Cause: TypeAlias = Literal["added", "corrected", "analyzed", "evolved"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """One thing that was said or stored, with the fields that help to find it again."""
+
+    id: str
+    scope: str = field(repr=False)
+    key: str | None = field(repr=False)
+    content: str = field(repr=False)
+    at: datetime
+    stored_at: datetime = field(repr=False)
+    speaker: str | None = field(repr=False)
+    role: str | None
+    thread: str | None = field(repr=False)
+    message_id: str | None = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    keywords: list[str] = field(repr=False)
+    tags: list[str] = field(repr=False)
+    context: str = field(repr=False)
+    links: list[str]
+    superseded_by: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revision:
+    """A note as it stood after one change. `sources` are the notes that the model saw when it wrote these fields."""
+
+    number: int
+    cause: Cause
+    at: datetime
+    content: str = field(repr=False)
+    keywords: list[str] = field(repr=False)
+    tags: list[str] = field(repr=False)
+    context: str = field(repr=False)
+    sources: list[str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A note that matches a query. `why` gives each signal's share; the shares add up to `score`."""
+
+    note: Note
+    score: float
+    why: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Notes rendered for a prompt. `notes` are in the order of the text, `hits` best first."""
+
+    text: str = field(default="", repr=False)
+    notes: list[Note] = field(default_factory=list)
+    tokens: int = 0
+    hits: list[Hit] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The jobs that remain: `waiting` will run or be retried, `failed` have used up their attempts."""
+
+    waiting: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """Sizes, queue health and model use. `llm_tokens` counts prompts and replies with amem's token counter."""
+
+    scopes: int
+    notes: int
+    waiting: int
+    retrying: int
+    failed: int
+    oldest_waiting_seconds: float
+    llm_calls: int
+    llm_failures: int
+    llm_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Background work that has gone wrong at least once."""
+
+    scope: str = field(repr=False)
+    kind: str
+    target: str
+    attempts: int
+    failed: bool
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """A version of a named core block: text that stands in every prompt of the scope. `limit` is in characters."""
+
+    name: str
+    text: str = field(repr=False)
+    limit: int
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """A long text kept as pages. `gists[0]` sums up page 1."""
+
+    key: str = field(repr=False)
+    title: str = field(repr=False)
+    gists: list[str] = field(repr=False)
+
+    @property
+    def pages(self) -> int:
+        return len(self.gists)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forgotten:
+    """What `forget` or `erase` removed, or in a dry run would remove."""
+
+    notes: list[Note]
+    messages: int
+    #: Ids of other notes whose model-written fields fell back to an earlier state.
+    reset: list[str]
+    #: Names of the core blocks that lost text.
+    blocks: list[str] = field(repr=False)
+    #: Notes that remain and repeat a passage or a rare word of the forgotten text.
+    quoted_by: list[Note]
+    #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
+    pending: list[str]
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import added. What the scope already held is not counted."""
+
+    notes: int
+    messages: int
