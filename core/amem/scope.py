@@ -22,8 +22,9 @@ from amem.retrieval.query import Filters
 from amem.storage import queue
 from amem.storage.scoped import PAGE
 from amem.summaries.strategies import Strategy, checked_strategy
-from amem.transfer import archive
-from amem.types import Backlog, Document, Forgotten, Hit, Note, Recall, Revision, Stats
+from amem.transfer import archive, importing
+from amem.transfer.times import DateOrder
+from amem.types import Backlog, Document, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
 from amem.validation import When
 
 if TYPE_CHECKING:
@@ -279,6 +280,30 @@ class Scope:
         """Write the whole scope as JSON Lines, to a path or an open text file."""
         archive.export(self._engine, self.id, file)
 
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: importing.Format | None = None,
+        thread: str | None = None,
+        date_order: DateOrder | None = None,
+        conversation: str | None = None,
+        key: str | None = None,
+    ) -> Imported:
+        """Store all of an export, notes, a chat log, a LoCoMo file or a document, or none. Repeating it adds nothing.
+
+        Args:
+            format: By default it is told from the content and the suffix.
+            thread: For notes and messages that name none. A chat log's default is the file's name without its suffix.
+            date_order: How to read a date such as 01/02/2024, which is otherwise refused.
+            conversation: The one conversation to take from a LoCoMo file. By default, all of them.
+            key: A document's key. By default, the file's name.
+        """
+        choices = importing.Choices(
+            format=format, thread=thread, date_order=date_order, conversation=conversation, key=key
+        )
+        return importing.import_file(self._engine, self.id, path, choices)
+
     def flush(self, timeout: float | None = None) -> Backlog:
         """Run or wait for this scope's queued work, and say what remains."""
         return self._engine.flush(self.id, timeout)
@@ -297,6 +322,7 @@ class Scope:
     aforget = awaitable(forget)
     aerase = awaitable(erase)
     aexport = awaitable(export)
+    aimport_file = awaitable(import_file)
     aflush = awaitable(flush)
     astats = awaitable(stats)
 

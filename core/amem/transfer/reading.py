@@ -1,0 +1,151 @@
+"""A file's lines and JSON values, each with the line that an error should name."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+from amem import validation
+from amem.errors import InvalidInputError
+
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')
+_SPACE = re.compile(r"\s*")
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where in the input an error arose."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{where}: {error}") from None
+
+
+def opened(path: str | os.PathLike[str]) -> BinaryIO:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InvalidInputError("path must be the path of a file")
+    try:
+        return Path(path).expanduser().open("rb")
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def decoded(file: Any) -> TextIO:
+    """The text of a buffered binary file."""
+    return io.TextIOWrapper(file, encoding=json.detect_encoding(file.peek(4)[:4]))
+
+
+def numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    for number in count(1):
+        try:
+            line = text.readline(validation.MAX_LINE + 1)
+        except UnicodeDecodeError as error:
+            # The decoder reads ahead, so the fault may lie some lines on.
+            number += error.object[: error.start].count(b"\n")
+            raise InvalidInputError(f"line {number}: this is not UTF-8 text; save the file as UTF-8") from None
+        if not line:
+            return
+        if len(line) > validation.MAX_LINE and not line.endswith("\n"):
+            raise InvalidInputError(f"line {number}: it is longer than the limit of {validation.MAX_LINE:,} characters")
+        yield number, line
+
+
+def whole_text(lines: Iterable[tuple[int, str]]) -> str:
+    text = io.StringIO()
+    for number, line in lines:
+        if "\0" in line:
+            raise InvalidInputError(f"line {number}: this is binary data, not text")
+        text.write(line)
+        if text.tell() > validation.MAX_DOCUMENT:
+            raise InvalidInputError(f"the text is longer than the limit of {validation.MAX_DOCUMENT:,} characters")
+    return validation.text(text.getvalue(), "the text", validation.MAX_DOCUMENT)
+
+
+@dataclass(frozen=True, repr=False)
+class Entry:
+    """A JSON value and its place in the file."""
+
+    value: Any
+    line: int
+    #: Its position in a list, where the line alone would not find it.
+    position: int | None = None
+    #: The first line of each object within, by the object's id().
+    starts: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def where(self) -> str:
+        return f"line {self.line}" + (f", entry {self.position}" if self.position else "")
+
+    def each(self, values: list[Any]) -> Iterator["Entry"]:
+        """The entries of a list within this value."""
+        for position, value in enumerate(values, 1):
+            line = self.starts.get(id(value), self.line)
+            yield Entry(value, line, position if line == self.line else None, self.starts)
+
+
+def json_entries(lines: Iterator[tuple[int, str]], *, one_per_line: bool) -> Iterator[Entry]:
+    """The top-level values. JSON Lines stream; values that span lines are read at once."""
+    is_first = True
+    for number, line in lines:
+        if not line.strip():
+            continue
+        try:
+            with _explained(number):
+                value = json.loads(line.rstrip().lstrip("\ufeff"))  # joining files leaves their marks inside
+        except InvalidInputError:
+            if not is_first or (one_per_line and line.strip() not in ("{", "[")):
+                raise
+            yield from _spanning("".join(chain([line], (later for _, later in lines))).rstrip(), number)
+            return
+        is_first = False
+        yield Entry(value, number)
+
+
+@contextmanager
+def _explained(first_line: int) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise InvalidInputError(
+            f"line {first_line + error.lineno - 1}: this is not valid JSON at column {error.colno} "
+            f"({error.msg.removesuffix(' at').removesuffix(' starting')})"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InvalidInputError(f"line {first_line}: the JSON is nested too deeply or has too long a number") from None
+
+
+def _spanning(text: str, first_line: int) -> Iterator[Entry]:
+    starts: dict[int, int] = {}
+    object_lines = _object_lines(text, first_line)
+
+    def remember(value: dict[str, Any]) -> dict[str, Any]:
+        starts[id(value)] = next(object_lines)
+        return value
+
+    decoder, position, line = json.JSONDecoder(object_hook=remember), 0, first_line
+    end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        line += text.count("\n", position, space.end())
+        position = space.end()
+        with _explained(first_line):
+            value, end = decoder.raw_decode(text, position)
+        yield Entry(value, line, None, starts)
+
+
+def _object_lines(text: str, line: int) -> Iterator[int]:
+    """The first line of each object, in the order in which they close, which is how the decoder reports them."""
+    unclosed = []
+    for token in _TOKEN.finditer(text):
+        match text[token.start()]:
+            case "\n":
+                line += 1
+            case "{":
+                unclosed.append(line)
+            case "}":
+                yield unclosed.pop()
