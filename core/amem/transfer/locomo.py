@@ -1,15 +1,19 @@
 """Reads LoCoMo's file format: conversations in dated sittings, with questions about them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from amem import validation
 from amem.errors import InvalidInputError
 
-CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop", 5: "adversarial"}
+T = TypeVar("T")
+
+ADVERSARIAL = "adversarial"
+_CATEGORIES = {"1": "multi-hop", "2": "temporal", "3": "open-domain", "4": "single-hop", "5": ADVERSARIAL}
 _SITTING = re.compile(r"session_([0-9]{1,9})")
 _TIME_FORMAT = "%I:%M %p on %d %B, %Y"
 
@@ -51,61 +55,65 @@ def is_locomo(parsed: object) -> bool:
 
 def conversations(parsed: object) -> list[Conversation]:
     """The conversations of one sample or of a list of them."""
-    found: dict[str, Conversation] = {}
-    for number, sample in enumerate(parsed if isinstance(parsed, list) else [parsed], 1):
-        try:
-            conversation = _conversation(sample, f"conversation-{number}")
-            if found.setdefault(conversation.name, conversation) is not conversation:
-                raise InvalidInputError("an earlier sample has the same sample_id")
-        except InvalidInputError as error:
-            raise InvalidInputError(f"sample {number}: {error}") from None
+    found = each_checked(parsed if isinstance(parsed, list) else [parsed], "sample", _conversation)
     if not found:
         raise InvalidInputError("the list of samples is empty")
-    return list(found.values())
+    if len({conversation.name for conversation in found}) < len(found):
+        raise InvalidInputError("two samples have the same sample_id")
+    return found
 
 
-def objects(value: object, what: str) -> list[dict[str, Any]]:
-    entries = validation.batch(value, what)
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise InvalidInputError(f"{what} must be a list of objects")
-    return entries
-
-
-def _conversation(sample: object, default_name: str) -> Conversation:
-    if not isinstance(sample, dict) or not is_locomo(sample):
-        raise InvalidInputError('it must be an object with a "conversation" object')
-    items = list(_items(sample["conversation"]))
-    keys = {item["key"] for item in items}
-    if not items:
-        raise InvalidInputError("it has no turns under session_1, session_2 and so on")
-    if len(keys) < len(items):
-        raise InvalidInputError("two turns have the same dia_id")
-    questions = []
-    for number, entry in enumerate(objects(sample.get("qa") or [], "qa"), 1):
+def each_checked(entries: object, what: str, read: Callable[[dict[str, Any], int], T]) -> list[T]:
+    """Reads a list of objects, numbered from 1. An error says which one is at fault."""
+    found = []
+    for number, entry in enumerate(validation.batch(entries, f"the {what}s"), 1):
         try:
-            questions.append(_question(entry, keys))
+            if not isinstance(entry, dict):
+                raise InvalidInputError(f"it must be an object, not {type(entry).__name__}")
+            found.append(read(entry, number))
         except InvalidInputError as error:
-            raise InvalidInputError(f"question {number}: {error}") from None
-    name = sample.get("sample_id")
-    name = default_name if name is None else validation.name(str(name), "sample_id")
-    return Conversation(name=name, items=items, questions=questions)
+            raise InvalidInputError(f"{what} {number}: {error}") from None
+    return found
+
+
+def unique_keys(items: list[dict[str, Any]]) -> set[str]:
+    """A repeated key would correct the earlier turn instead of adding one."""
+    counts = Counter(item["key"] for item in items)
+    if not counts:
+        raise InvalidInputError("it has no turns")
+    if repeated := [key for key, count in counts.items() if count > 1]:
+        raise InvalidInputError(f"two turns have the id {repeated[0]!r}")
+    return set(counts)
+
+
+def _conversation(sample: dict[str, Any], number: int) -> Conversation:
+    if not is_locomo(sample):
+        raise InvalidInputError('it must have a "conversation" object')
+    items = list(_items(sample["conversation"]))
+    keys = unique_keys(items)
+    return Conversation(
+        name=validation.name(str(sample.get("sample_id") or f"conversation-{number}"), "sample_id"),
+        items=items,
+        questions=each_checked(sample.get("qa") or [], "question", lambda entry, _: _question(entry, keys)),
+    )
 
 
 def _items(conversation: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     # Going by the sittings skips the dates of those that are absent.
     for _, sitting in sorted((int(match[1]), match[0]) for match in map(_SITTING.fullmatch, conversation) if match):
-        for number, turn in enumerate(objects(conversation[sitting], sitting), 1):
-            where = f"turn {number} of {sitting}"
-            text = validation.text(turn.get("text", ""), f"the text of {where}", blank=True)
-            if caption := turn.get("blip_caption"):
-                text = f"{text} [image: {validation.text(caption, f'the caption of {where}')}]".lstrip()
-            yield {
-                "text": validation.text(text, f"the text of {where}"),
-                "speaker": validation.name(turn.get("speaker"), f"the speaker of {where}"),
-                "at": _time(conversation, f"{sitting}_date_time"),
-                "thread": sitting,
-                "key": validation.name(turn.get("dia_id"), f"the dia_id of {where}"),
-            }
+        for item in each_checked(conversation[sitting], f"{sitting} turn", lambda turn, _: _item(turn)):
+            yield item | {"at": _time(conversation, f"{sitting}_date_time"), "thread": sitting}
+
+
+def _item(turn: Mapping[str, Any]) -> dict[str, Any]:
+    text = validation.text(turn.get("text", ""), "text", blank=True)
+    if caption := turn.get("blip_caption"):
+        text = f"{text} [image: {validation.text(caption, 'blip_caption')}]".lstrip()
+    return {
+        "text": validation.text(text, "text"),
+        "speaker": validation.name(turn.get("speaker"), "speaker"),
+        "key": validation.name(turn.get("dia_id"), "dia_id"),
+    }
 
 
 def _time(conversation: Mapping[str, Any], key: str) -> datetime:
@@ -120,7 +128,7 @@ def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
     category = str(entry.get("category", "uncategorized"))
     return Question.checked(
         entry,
-        category={str(number): name for number, name in CATEGORIES.items()}.get(category, category),
+        category=_CATEGORIES.get(category, category),
         evidence=(key for ids in cited for key in ([ids] if ids in keys else re.split(r"[;,\s]+", ids))),
         keys=keys,
     )

@@ -1,0 +1,93 @@
+"""`amem eval`."""
+
+import json
+from contextlib import nullcontext
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from amem.cli.common import EmbedderOption, JsonOption, progress, report
+from amem.conversation.context import DEFAULT_RECALL_BUDGET
+from amem.errors import InvalidInputError, LLMError
+
+
+class Comparison(StrEnum):
+    baselines = "baselines"
+    ablation = "ablation"
+    signals = "signals"
+    control = "control"
+    all = "all"
+
+
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="JSON in LoCoMo's format, or {name, turns, questions}.")],
+    budget: Annotated[
+        list[int] | None, typer.Option(min=1, help="Tokens to recall; 1200 by default. May be repeated.")
+    ] = None,
+    k: Annotated[
+        list[int] | None, typer.Option("--k", "-k", min=1, help="Measure the k best notes. May be repeated.")
+    ] = None,
+    compare: Annotated[
+        list[Comparison] | None,
+        typer.Option(
+            help="Add rows: other kinds of memory, amem without evolution and links, each ranking signal switched, "
+            "or a model that returns random links and tags. May be repeated."
+        ),
+    ] = None,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Also measure amem and any baselines over a range of budgets and k.")
+    ] = False,
+    conversation: Annotated[str | None, typer.Option(help="Measure only the conversation with this name.")] = None,
+    notes: Annotated[
+        Path | None, typer.Option(help="JSON with keywords, tags and context by turn key, for one conversation.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Ask only this many questions, a fixed sample.")] = None,
+    # Not read from AMEM_LLM, since a run can make thousands of paid calls.
+    llm: Annotated[
+        str | None, typer.Option(help="openai:MODEL analyzes the notes and answers, scored by F1 and BLEU-1.")
+    ] = None,
+    embedder: EmbedderOption = None,
+    work: Annotated[
+        Path | None, typer.Option(help="Keep stores and results in this folder, and resume from what it holds.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the results to this PNG file.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how much of each question's evidence is recalled."""
+    from amem.evaluation import datasets, figures, harness, tables
+    from amem.evaluation.systems import Size
+
+    if plot:
+        from amem.evaluation import plot as plotting
+
+        plotting.check_target(plot)
+    conversations = datasets.read(file, conversation)
+    if notes:
+        if len(conversations) > 1:
+            raise InvalidInputError("--notes are for one conversation; name it with --conversation")
+        conversations = [datasets.with_notes(conversations[0], notes)]
+    listed, usable = (
+        sum(len(each.questions) for each in some) for some in (conversations, datasets.scorable(conversations, None))
+    )
+    sizes = [*(Size(budget=each) for each in budget or ()), *(Size(k=each) for each in k or ())]
+    plan = harness.Plan(
+        conversations=datasets.scorable(conversations, limit),
+        sizes=sizes or [Size(budget=DEFAULT_RECALL_BUDGET)],
+        sweep=sweep,
+        groups=compare or (),
+        llm=llm,
+        embedder=embedder,
+    )
+    if llm and not work:
+        report("Without --work FOLDER, an interrupted run cannot resume.")
+    with nullcontext(work) if work else TemporaryDirectory(prefix="amem-eval-") as folder:
+        results = harness.run(plan, Path(folder), progress, report)
+    summary = figures.report(results, left_out=listed - usable)
+    print(json.dumps(summary, indent=2) if as_json else tables.text(summary))
+    if plot:
+        plotting.draw(summary, plot)
+    if failed := next((row for row in results.rows if row.failure), None):
+        raise LLMError(f"some answers are missing, first for {failed.system.name}: {failed.failure}")

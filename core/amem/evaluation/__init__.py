@@ -1,0 +1,1 @@
+"""`amem eval`: measures recall on conversations with questions, through the code that users run."""

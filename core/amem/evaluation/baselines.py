@@ -1,0 +1,117 @@
+"""Other ways to fill the same budget. None of them uses amem's ranking or packing."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from amem.conversation import sections
+from amem.evaluation import systems
+from amem.evaluation.model import Model, Written
+from amem.evaluation.systems import Size
+from amem.evaluation.transcript import Transcript
+from amem.notes.vectorizer import Vectorizer
+from amem.ports import Floats
+from amem.summaries.extractive import most_informative
+from amem.text.quoting import inert
+from amem.text.tokens import count_tokens
+from amem.text.words import terms
+from amem.types import Note, Recall
+
+_SATURATION, _LENGTH_PENALTY = 1.2, 0.75  # BM25's usual k1 and b
+
+
+class Baselines:
+    def __init__(self, transcript: Transcript, vectorizer: Vectorizer, model: Model | None) -> None:
+        self._transcript, self._vectorizer, self._model = transcript, vectorizer, model
+        self._notes = transcript.notes
+        self._newest_first = range(len(self._notes) - 1, -1, -1)
+        self._buffers: dict[int, tuple[Recall, Written | None]] = {}
+
+    def recall(self, name: str, query: str, size: Size) -> Recall:
+        if name == systems.WHOLE:
+            return self._whole
+        if name == systems.SUMMARY:
+            return self.summary_buffer(size.budget or 0)[0]
+        best_first = list(self._ranked(name, query)[: size.k])
+        if name == systems.PAPER:
+            best_first = [each for hit in best_first for each in (hit, *self._links[hit])]
+        if size.budget is None:
+            return self._transcript.show(best_first)
+        fitting = self._transcript.fitting(best_first, size.budget, skip=name != systems.LATEST)
+        return self._transcript.show_within(fitting, size.budget)
+
+    def summary_buffer(self, budget: int) -> tuple[Recall, Written | None]:
+        """The latest turns in half the budget and a summary of the others in the rest, and what the summary cost."""
+        if budget not in self._buffers:
+            self._buffers[budget] = (self._whole, None) if self._whole.tokens <= budget else self._buffer(budget)
+        return self._buffers[budget]
+
+    def _buffer(self, budget: int) -> tuple[Recall, Written | None]:
+        transcript = self._transcript
+        latest = transcript.fitting(self._newest_first, budget // 2, skip=False)
+        older = range(len(self._notes) - len(latest))
+        room = budget - transcript.show(latest).tokens
+        if self._model is None:
+            picked = most_informative([transcript.lines[each].strip() for each in older], room, count_tokens)
+            return transcript.show_within(transcript.fitting([*latest, *reversed(picked)], budget), budget), None
+        room -= count_tokens(sections.summary("."))
+        if room < 1:
+            return transcript.show_within(latest, budget), None
+        summary = self._model.summary(transcript.show(older).text, room)
+        return transcript.show_within(latest, budget, sections.summary(inert(summary["text"])) + "\n"), summary
+
+    def _ranked(self, name: str, query: str) -> Sequence[int]:
+        if name == systems.LATEST:
+            return self._newest_first
+        if name == systems.BM25:
+            scores = self._bm25(query)
+        else:
+            vectors = self._turn_vectors if name == systems.VECTORS else self._note_vectors
+            scores = np.einsum("nd,d->n", vectors, self._vectorizer.query(query))
+        order: list[int] = np.argsort(-scores, kind="stable").tolist()
+        return order
+
+    def _bm25(self, query: str) -> Floats:
+        scores = np.zeros(len(self._notes), np.float32)
+        for term in dict.fromkeys(terms(query)):
+            if weights := self._postings.get(term):
+                rarity = math.log1p((len(scores) - len(weights) + 0.5) / (len(weights) + 0.5))
+                scores[list(weights)] += rarity * np.array(list(weights.values()))
+        return scores
+
+    @cached_property
+    def _postings(self) -> dict[str, dict[int, float]]:
+        counted = [Counter(terms(_said(note))) for note in self._notes]
+        mean_length = sum(counts.total() for counts in counted) / len(counted) or 1
+        postings: dict[str, dict[int, float]] = defaultdict(dict)
+        for position, counts in enumerate(counted):
+            damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * counts.total() / mean_length)
+            for term, count in counts.items():
+                postings[term][position] = count * (_SATURATION + 1) / (count + damping)
+        return postings
+
+    @cached_property
+    def _whole(self) -> Recall:
+        return self._transcript.show(self._newest_first)
+
+    @cached_property
+    def _turn_vectors(self) -> Floats:
+        return self._vectorizer.embed([_said(note) for note in self._notes])
+
+    @cached_property
+    def _note_vectors(self) -> Floats:
+        return self._vectorizer.embed(
+            [" ".join([_said(note), ", ".join(note.keywords + note.tags), note.context]) for note in self._notes]
+        )
+
+    @cached_property
+    def _links(self) -> list[list[int]]:
+        return [[self._transcript.positions[id] for id in note.links] for note in self._notes]
+
+
+def _said(note: Note) -> str:
+    who = note.speaker or note.role
+    return f"{who}: {note.content}" if who else note.content

@@ -1,0 +1,153 @@
+"""Puts every question to every system, and keeps each outcome."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+from amem.errors import LLMError
+from amem.evaluation import scoring, systems
+from amem.evaluation.baselines import Baselines
+from amem.evaluation.ledger import Ledger, code_digest
+from amem.evaluation.model import Model
+from amem.evaluation.stores import SCOPE, Builder, Progress, Recipe, Store
+from amem.evaluation.systems import Size, System
+from amem.evaluation.transcript import Transcript
+from amem.storage.rows import FIELDS
+from amem.transfer.locomo import Conversation, Question
+from amem.types import Recall
+
+#: One question's figures, by the name of the measure.
+Outcome = dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    conversations: list[Conversation]
+    sizes: list[Size]
+    sweep: bool
+    groups: Collection[str]
+    llm: str | None
+    embedder: str | None
+
+
+@dataclass
+class Row:
+    system: System
+    size: Size
+    #: One for each question, in the same order in every row.
+    outcomes: list[Outcome] = field(default_factory=list)
+    #: What the LLM was asked before any question.
+    setup_calls: int = 0
+    setup_tokens: int = 0
+    unanalyzed_notes: int = 0
+    #: Why the row has no answers, as when the whole transcript is too long for the model.
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Results:
+    plan: Plan
+    embedder: str
+    rows: list[Row]
+
+
+def run(plan: Plan, work: Path, progress: Progress, say: Callable[[str], None]) -> Results:
+    unlabelled = any(not item.keys() >= set(FIELDS) for each in plan.conversations for item in each.items)
+    chosen = systems.chosen(plan.groups, has_llm=bool(plan.llm), llm_analyzes=bool(plan.llm) and unlabelled)
+    rows = {system: [Row(system, size) for size in system.sizes(plan.sizes, sweep=plan.sweep)] for system in chosen}
+    measured = [system for system in chosen if system.measured and rows[system]]
+    with closing(Ledger(work)) as ledger:
+        model = None if plan.llm is None else Model(plan.llm, ledger)
+        builder = Builder(work, plan.embedder, model, progress)
+        for number, conversation in enumerate(plan.conversations, 1):
+            heading = f"{conversation.name} ({number} of {len(plan.conversations)})"
+            say(f"{heading}: storing {len(conversation.items):,} turns")
+            trial = _Trial(conversation, builder, ledger, model, progress)
+            for system in measured:
+                say(f"{heading}: measuring {system.name}")
+                trial.measure(system, rows[system])
+    return Results(plan, builder.vectorizer.name, [row for of_system in rows.values() for row in of_system])
+
+
+class _Trial:
+    """The work on one conversation."""
+
+    def __init__(
+        self, conversation: Conversation, builder: Builder, ledger: Ledger, model: Model | None, progress: Progress
+    ) -> None:
+        self._conversation, self._builder, self._ledger = conversation, builder, ledger
+        self._model, self._progress = model, progress
+        self._stores = {Recipe(): builder.build(conversation, Recipe())}
+        self._baselines = Baselines(Transcript(self._stores[Recipe()].notes), builder.vectorizer, model)
+
+    def measure(self, system: System, rows: list[Row]) -> None:
+        if system.recipe not in self._stores:
+            self._stores[system.recipe] = self._builder.build(self._conversation, system.recipe)
+        store = self._stores[system.recipe]
+        for row in rows:
+            self._charge_setup(row, store)
+        if system.group == "baselines":
+            self._ask_all(rows, store, partial(self._baselines.recall, system.name))
+            return
+        transcript = Transcript(store.notes)
+        with store.open(system.ranking) as memory:
+            scope = memory.scope(SCOPE)
+
+            def recall(query: str, size: Size) -> Recall:
+                if size.k:
+                    return transcript.show(transcript.positions[hit.note.id] for hit in scope.search(query, size.k))
+                return scope.recall(query, size.budget or 0)
+
+            self._ask_all(rows, store, recall)
+
+    def _charge_setup(self, row: Row, store: Store) -> None:
+        system = row.system
+        if system.name == systems.SUMMARY:
+            if summary := self._model and self._baselines.summary_buffer(row.size.budget or 0)[1]:
+                row.setup_calls += summary["calls"]
+                row.setup_tokens += summary["tokens"]
+        elif system.group != "baselines" or system.name in (systems.PAPER, systems.PAPER_UNLINKED):
+            row.unanalyzed_notes += store.stats.failed
+            if not system.recipe.random_model:
+                row.setup_calls += store.stats.llm_calls
+                row.setup_tokens += store.stats.llm_tokens
+
+    def _ask_all(self, rows: list[Row], store: Store, recall: Callable[[str, Size], Recall]) -> None:
+        questions, model = self._conversation.questions, self._model
+        setting = (code_digest("cli", "viewer"), store.digest, rows[0].system.name, model and model.identity)
+        with self._progress("Asking") as update:
+            # With the sizes innermost, a question is embedded once for all of them.
+            for done, question in enumerate(questions):
+                update(done, len(questions))
+                for row in rows:
+                    key = (setting, asdict(row.size), asdict(question))
+                    row.outcomes.append(self._outcome(row, key, question, partial(recall, question.text, row.size)))
+
+    def _outcome(self, row: Row, key: object, question: Question, recall: Callable[[], Recall]) -> Outcome:
+        outcome = self._ledger.once(("evidence", key), lambda: _evidence(question, recall()))
+        if (model := self._model) is None or (reference := question.answer) is None or row.failure:
+            return outcome
+
+        def answer() -> Outcome:
+            written = model.answer(question.text, recall().text)
+            return {
+                "f1": scoring.f1(written["text"], reference),
+                "bleu1": scoring.bleu1(written["text"], reference),
+                "llm_tokens": written["tokens"],
+                "llm_calls": written["calls"],
+            }
+
+        try:
+            return outcome | self._ledger.once(("scores", key), answer)
+        except LLMError as error:
+            if error.permanent:
+                raise
+            row.failure = str(error)
+            return outcome
+
+
+def _evidence(question: Question, recalled: Recall) -> Outcome:
+    found = scoring.standing_whole([note for note in recalled.notes if note.key in question.evidence], recalled.text)
+    return {"evidence_recall": len(found) / len(question.evidence), "recalled_tokens": recalled.tokens}

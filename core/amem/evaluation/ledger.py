@@ -1,0 +1,59 @@
+"""What a run has already worked out, kept under digests of everything that went into it."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from amem.errors import StorageError
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+@cache
+def code_digest(*without: str) -> str:
+    """Of amem's source, less some subpackages. A version number would miss a weight that is being tuned."""
+    sources = sorted(path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] not in without)
+    return digest([path.read_text(encoding="utf-8") for path in sources])
+
+
+class Ledger:
+    """Each value is committed as it is made, so a run can be killed at any point."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "results.sqlite"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        except (OSError, sqlite3.Error) as error:
+            raise StorageError(f"cannot use {folder} as the work folder: {error}") from None
+        self._execute("PRAGMA journal_mode = WAL")
+        self._execute("PRAGMA synchronous = NORMAL")
+        self._execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
+
+    def once(self, key: object, make: Callable[[], T]) -> T:
+        """The value kept under `key`, made if there is none. It must survive a trip through JSON."""
+        if row := self._execute("SELECT value FROM results WHERE key = ?", digest(key)):
+            kept: T = json.loads(row[0])
+            return kept
+        value = make()
+        self._execute("INSERT OR REPLACE INTO results VALUES (?, ?)", digest(key), json.dumps(value))
+        return value
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _execute(self, statement: str, *values: str) -> Any:
+        try:
+            return self._connection.execute(statement, values).fetchone()
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot use {self._path}: {error}") from None

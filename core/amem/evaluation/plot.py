@@ -1,0 +1,100 @@
+"""The report as a picture: recall against budget and k, and each system's difference from amem."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from amem.errors import InvalidInputError, MissingExtraError
+from amem.evaluation import tables
+from amem.evaluation.figures import Report
+from amem.evaluation.systems import DEFAULT
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+except ImportError:
+    raise MissingExtraError.naming("viz", "amem eval --plot") from None
+
+_AXES = {"budget": "Budget (tokens)", "k": "k (notes)"}
+_MARKERS = "osD^vPX"
+_PANEL_INCHES = 5.2
+
+
+def check_target(path: Path) -> None:
+    """So that a long run does not end in a picture that cannot be saved."""
+    if path.suffix.lower() != ".png":
+        raise InvalidInputError("--plot must name a .png file")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInputError(f"cannot write {path}: it must be a file in a folder that exists")
+
+
+def draw(report: Report, path: Path) -> None:
+    rows = [row for row in report["rows"] if row["overall"]]
+    first = rows[0]
+    curves = [row for row in rows if row["group"] in ("default", "baselines")]
+    swept = [axis for axis in _AXES if len({row[axis] for row in rows} - {None}) > 1]
+    panels: list[Callable[[Axes], None]] = [partial(_curves, curves, axis) for axis in swept]
+    # The baselines are far behind, and on the same scale would hide the small differences.
+    peers = [row for row in rows[1:] if tables.size_of(row) == tables.size_of(first)]
+    for of_baselines in (False,) if swept else (True, False):
+        if compared := [row for row in peers if (row["group"] == "baselines") == of_baselines]:
+            panels.append(partial(_differences, compared))
+    panels = panels or [partial(_categories, first)]
+    figure = Figure(figsize=(max(_PANEL_INCHES * len(panels), 8), _PANEL_INCHES), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        panel(axes)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    if swept:
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.suptitle(f"{tables.heading(report)}; 95% intervals", parse_math=False)
+    try:
+        figure.savefig(path, dpi=130)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _curves(rows: list[dict[str, Any]], axis: str, axes: Axes) -> None:
+    names = dict.fromkeys(row["system"] for row in rows if row["budget"] or row["k"])
+    for number, name in enumerate(names):
+        points = sorted((row for row in rows if row["system"] == name and row[axis]), key=lambda row: row[axis])
+        if not points:
+            continue
+        sizes = [row[axis] for row in points]
+        mean, low, high = ([row["overall"]["evidence_recall"][n] for row in points] for n in ("mean", "low", "high"))
+        width = 2.5 if name == DEFAULT.name else 1.2
+        marker = _MARKERS[number % len(_MARKERS)]
+        axes.plot(sizes, mean, color=f"C{number}", marker=marker, markersize=5, linewidth=width, label=name)
+        axes.fill_between(sizes, low, high, color=f"C{number}", alpha=0.12, linewidth=0)
+    for row in rows:
+        if not row["budget"] and not row["k"]:
+            label = f"{row['system']} ({row['overall']['recalled_tokens']:,.0f} tokens)"
+            axes.axhline(row["overall"]["evidence_recall"]["mean"], color="gray", linestyle=":", label=label)
+    if axis == "budget":
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    ticks = sorted({row[axis] for row in rows} - {None})
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.set(xlabel=_AXES[axis], ylabel="Evidence recall", ylim=(0, 1.03))
+
+
+def _differences(rows: list[dict[str, Any]], axes: Axes) -> None:
+    _intervals(axes, {row["system"]: row["overall"]["evidence_recall_difference"] for row in rows})
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_xlabel(f"Evidence recall less amem's, {tables.size_of(rows[0])}")
+
+
+def _categories(row: dict[str, Any], axes: Axes) -> None:
+    parts = {"all questions": row["overall"], **row["categories"]}
+    _intervals(axes, {name: figures["evidence_recall"] for name, figures in parts.items()})
+    axes.set(xlabel=f"Evidence recall, {tables.size_of(row)}", xlim=(0, 1.03))
+
+
+def _intervals(axes: Axes, figures: dict[str, dict[str, float]]) -> None:
+    places = range(len(figures))
+    mean, low, high = ([figure[name] for figure in figures.values()] for name in ("mean", "low", "high"))
+    axes.hlines(places, low, high)
+    axes.plot(mean, places, "o")
+    axes.set_yticks(places, list(figures), parse_math=False)
+    axes.set_ylim(len(figures) - 0.5, -0.5)
