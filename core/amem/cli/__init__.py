@@ -1,20 +1,91 @@
 """The `amem` command."""
 
+import io
 import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
+from amem.cli import output, reading, removing, stores, summarize, work, writing
 from amem.cli.common import report
+from amem.cli.evaluate import evaluate
+from amem.cli.view import view
 from amem.errors import AmemError
 
-app = typer.Typer(
-    help="Long-term memory for LLM agents.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Write": {"add": writing.add, "import": writing.import_file, "supersede": writing.supersede},
+    "Read": {
+        "search": reading.search,
+        "recall": reading.recall,
+        "show": reading.show,
+        "scopes": reading.scopes,
+        "stats": reading.stats,
+        "export": reading.export,
+        "view": view,
+    },
+    "Forget": {"forget": removing.forget, "erase": removing.erase, "compact": removing.compact},
+    "Operate": {
+        "worker": work.worker,
+        "jobs": work.jobs,
+        "enrich": work.enrich,
+        "reembed": work.reembed,
+        "doctor": stores.doctor,
+        "backup": stores.backup,
+        "migrate": stores.migrate,
+    },
+    "Without a store": {"summarize": summarize.summarize, "eval": evaluate},
+}
+for _panel, _commands in _COMMANDS.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_panel)(_command)
 
 
-def main() -> None:
+def _print_version(asked: bool) -> None:
+    if asked:
+        output.say(f"amem {version('amem')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _amem(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Long-term memory for LLM agents."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    with output.warnings_held() as warnings:
+        status, error = _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    # An error stands alone: the warnings that led up to it would only repeat it.
+    for line in [error] if error else warnings:
+        report(f"amem: {line}")
+    if status:
+        sys.exit(status)
+
+
+def _run(arguments: list[str]) -> tuple[int, str | None]:
     try:
-        app()
+        status = app(arguments, prog_name="amem", standalone_mode=False)
+        output.flush()
     except AmemError as error:
-        report(f"amem: {error}")
-        sys.exit(1)
+        return 1, str(error)
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "amem")
+        return error.exit_code, f"{error.format_message()} (see `{command} --help`)"
+    except typer.Exit as end:
+        return end.exit_code, None
+    except typer.Abort:
+        return 1, "canceled; nothing was changed"
+    except OSError as error:
+        return 1, str(error)
+    except Exception as error:  # its message could quote stored text
+        return 1, f"unexpected {type(error).__name__}, which is a bug in amem"
+    return status or 0, None

@@ -50,6 +50,12 @@ class _AbsentEmbedder:
         raise EmbedderError("only the application has this embedder")
 
 
+def require_store(location: str) -> None:
+    """Opening creates a store, which would hide a mistyped folder. A database must exist to be opened at all."""
+    if "://" not in location and not (Path(location).expanduser() / DATABASE_FILE).is_file():
+        raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
+
+
 def open_memory(
     location: str,
     *,
@@ -66,8 +72,8 @@ def open_memory(
 
     Without `needs_vectors`, it opens even if its embedder is a Python object that only the application has.
     """
-    if not create and "://" not in location and not (Path(location).expanduser() / DATABASE_FILE).is_file():
-        raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
+    if not create:
+        require_store(location)
     if embedder is None and not needs_vectors:
         with closing(Database(location)) as db, db.transaction(write=False) as connection:
             stored = read_property(connection, "embedder")

@@ -202,7 +202,7 @@ def _is_locomo(value: object) -> bool:
 
 def _may_continue(data: ScopeData, thread: str, messages: list[Message | None], *, has_own_ids: bool) -> bool:
     """Whether the thread is new or holds this conversation, and not another one from a file of the same name."""
-    stored = {id: versions for id, versions in data.messages.values("id_digest", "versions", thread=digest(thread))}
+    stored: dict[str, list[str]] = dict(data.messages.values("id_digest", "versions", thread=digest(thread)))
     given = {data.message_digest(thread, message.id): message for message in messages if message and message.id}
     shared = stored.keys() & given.keys()
     # A forgotten message has no versions left to differ from.

@@ -1,0 +1,46 @@
+"""The filters and the file arguments that several commands take."""
+
+import json
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, Any, BinaryIO
+
+import typer
+
+from amem.errors import InvalidInputError
+from amem.transfer import reading
+
+STDIN = "-"
+
+SinceOption = Annotated[str | None, typer.Option(help="Only what was said from this ISO date or time on.")]
+UntilOption = Annotated[str | None, typer.Option(help="Only what was said up to and including this ISO date or time.")]
+AsOfOption = Annotated[str | None, typer.Option(help="Like --until, and what was replaced later counts as current.")]
+TagOption = Annotated[list[str] | None, typer.Option("--tag", help="Only notes with this tag. May be repeated.")]
+ThreadOption = Annotated[str | None, typer.Option(help="Only this thread.")]
+WhereOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only notes with this metadata. May be repeated.")
+]
+WaitOption = Annotated[bool, typer.Option(help="Finish the queued work before exiting, or leave it to a worker.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
+
+
+def pairs(given: list[str] | None, option: str) -> dict[str, Any] | None:
+    """NAME=VALUE arguments. A value is read as JSON if it is JSON, and as text otherwise."""
+    found: dict[str, Any] = {}
+    for name, equals, value in (pair.partition("=") for pair in given or ()):
+        if not equals or not name or name in found:
+            raise InvalidInputError(f"{option} takes NAME=VALUE, and each name once")
+        try:
+            found[name] = json.loads(value, parse_constant=str)
+        except ValueError:
+            found[name] = value
+    return found or None
+
+
+def input_file(path: str) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdin.buffer) if path == STDIN else reading.opened(path)
+
+
+def input_text(path: str) -> str:
+    with input_file(path) as file, reading.located("standard input" if path == STDIN else path):
+        return reading.whole_text(reading.numbered_lines(reading.decoded(file)))

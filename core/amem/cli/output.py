@@ -1,0 +1,130 @@
+"""What commands print. Stored text never reaches the terminal as markup or as an escape."""
+
+import dataclasses
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import typer
+
+from amem.errors import StorageError
+from amem.text.quoting import printable
+from amem.types import Note
+
+_CLOSED_PIPE_STATUS = 141  # as a shell reports SIGPIPE
+_EXCERPT = 100
+
+logger = logging.getLogger("amem")
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Python flushes once more at exit, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(_CLOSED_PIPE_STATUS) from None
+        raise StorageError(f"cannot write the output: {error.strerror}") from None
+
+
+def write(text: str) -> None:
+    with _writing():
+        sys.stdout.write(text)
+
+
+def flush() -> None:
+    with _writing():
+        sys.stdout.flush()
+
+
+def say(text: str = "") -> None:
+    write(f"{printable(text)}\n")
+
+
+def say_json(value: object) -> None:
+    encoded = json.dumps(value, ensure_ascii=False, indent=2, default=_plain)
+    harmful = {ord(each): f"\\u{ord(each):04x}" for each in set(encoded) if printable(each) != each}
+    write(f"{encoded.translate(harmful)}\n")
+
+
+def _plain(value: Any) -> object:
+    return value.isoformat() if isinstance(value, datetime) else dataclasses.asdict(value)
+
+
+def say_fields(fields: Mapping[str, object]) -> None:
+    """A line for each field that has a value, in two columns."""
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        if value not in (None, ""):
+            say(f"{name:<{width}}{indented(str(value), width).lstrip()}")
+
+
+def indented(text: str, columns: int = 4) -> str:
+    """Keeps a text's later lines from passing for the command's own."""
+    return "\n".join(" " * columns + line for line in printable(text).split("\n"))
+
+
+def flat(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def headline(note: Note) -> str:
+    parts = [note.id, f"{note.at:%Y-%m-%d %H:%M}", flat(note.speaker or note.role or "")]
+    if note.superseded_by:
+        parts.append(f"(replaced by {note.superseded_by})")
+    return "  ".join(filter(None, parts))
+
+
+def excerpt(note: Note) -> str:
+    text = flat(note.content[: 4 * _EXCERPT])
+    return f"{headline(note)}  {text[:_EXCERPT]}{'…' * (len(text) > _EXCERPT)}"
+
+
+class _Held(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: dict[str, None] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines[f"warning: {record.getMessage()}"] = None
+
+
+@contextmanager
+def warnings_held() -> Iterator[dict[str, None]]:
+    """Collects each distinct warning, to be printed once and not through a progress bar."""
+    logger.addHandler(held := _Held())
+    try:
+        yield held.lines
+    finally:
+        logger.removeHandler(held)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return flat(super().format(record))
+
+
+@contextmanager
+def logging_live() -> Iterator[None]:
+    """For a command that runs on: log to stderr as things happen, and hold nothing back."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
+    handlers, level = logger.handlers, logger.level
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+        logger.setLevel(level)

@@ -1,0 +1,179 @@
+"""`amem search`, `recall`, `show`, `scopes`, `stats` and `export`."""
+
+import json
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Annotated, TextIO, cast
+
+import typer
+
+from amem.cli import output
+from amem.cli.common import (
+    AnyScopeOption,
+    EmbedderOption,
+    IndexOption,
+    JsonOption,
+    MemoryOption,
+    ScopeOption,
+    open_memory,
+    progress,
+    report,
+)
+from amem.cli.options import AsOfOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
+from amem.cli.output import excerpt, flat, headline, indented, say, say_fields, say_json
+from amem.conversation.context import DEFAULT_RECALL_BUDGET
+from amem.memory import AgenticMemory
+from amem.scope import Scope
+
+QueryArgument = Annotated[str, typer.Argument(help="A question, or words to look for.")]
+
+
+def existing_scope(memory: AgenticMemory, id: str) -> Scope:
+    """An empty result could hide a mistyped id, so this warns."""
+    scope = memory.scope(id)
+    if not scope.stats().scopes:
+        output.logger.warning("the store holds nothing in this scope; `amem scopes` lists those that it has")
+    return scope
+
+
+def search(
+    query: QueryArgument,
+    memory: MemoryOption,
+    scope: ScopeOption,
+    k: Annotated[int, typer.Option("--k", "-k", help="The most notes to list.")] = 10,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    as_of: AsOfOption = None,
+    tags: TagOption = None,
+    thread: ThreadOption = None,
+    where: WhereOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """List the notes that match best, with their scores."""
+    with open_memory(memory, embedder=embedder, index=index) as opened:
+        hits = existing_scope(opened, scope).search(
+            query, k, since=since, until=until, as_of=as_of, tags=tags, thread=thread, where=pairs(where, "--where")
+        )
+    if as_json:
+        say_json(hits)
+        return
+    for hit in hits:
+        say(f"{hit.score:.2f}  {headline(hit.note)}\n{indented(hit.note.content)}")
+    if not hits:
+        report("No notes match.")
+
+
+def recall(
+    query: QueryArgument,
+    memory: MemoryOption,
+    scope: ScopeOption,
+    budget: Annotated[int, typer.Option(help="The most tokens to print.")] = DEFAULT_RECALL_BUDGET,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    as_of: AsOfOption = None,
+    tags: TagOption = None,
+    thread: ThreadOption = None,
+    where: WhereOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Print the notes that answer a question, as text for a prompt."""
+    wanted = pairs(where, "--where")
+    with open_memory(memory, embedder=embedder, index=index) as opened:
+        recalled = existing_scope(opened, scope).recall(
+            query, budget, since=since, until=until, as_of=as_of, tags=tags, thread=thread, where=wanted
+        )
+    if as_json:
+        hits = [{"id": hit.note.id, "score": hit.score, "why": hit.why} for hit in recalled.hits]
+        say_json({"text": recalled.text, "tokens": recalled.tokens, "notes": recalled.notes, "hits": hits})
+    elif recalled.text:
+        say(recalled.text)
+    else:
+        report("No notes match.")
+
+
+def show(
+    id: Annotated[str, typer.Argument(help="The note's id, as `amem search` prints it.")],
+    memory: MemoryOption,
+    scope: ScopeOption,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a note with its links and its history."""
+    with open_memory(memory, needs_vectors=False) as opened:
+        owner = opened.scope(scope)
+        note, history = owner.get(id), owner.history(id)
+        linked = [owner.get(other) for other in note.links]
+    if as_json:
+        say_json(asdict(note) | {"linked": linked, "history": history})
+        return
+    say_fields(
+        {
+            "id": note.id,
+            "content": note.content,
+            "at": note.at.isoformat(" ", "seconds"),
+            "speaker": note.speaker,
+            "role": note.role,
+            "thread": note.thread,
+            "message id": note.message_id,
+            "key": note.key,
+            "keywords": ", ".join(note.keywords),
+            "tags": ", ".join(note.tags),
+            "context": note.context,
+            "metadata": json.dumps(note.metadata, ensure_ascii=False) if note.metadata else None,
+            "replaced by": note.superseded_by,
+            "links": "\n".join(map(excerpt, linked)),
+        }
+    )
+    say("\nhistory")
+    before: dict[str, str] = {}
+    for revision in history:
+        say(f"  {revision.number}  {revision.at:%Y-%m-%d %H:%M}  {revision.cause}")
+        fields = {
+            "content": revision.content,
+            "keywords": ", ".join(revision.keywords),
+            "tags": ", ".join(revision.tags),
+            "context": revision.context,
+        }
+        for name, value in fields.items():
+            if value != before.get(name, ""):
+                say(f"       {name}: {flat(value)}")
+        before = fields
+
+
+def scopes(memory: MemoryOption, as_json: JsonOption = False) -> None:
+    """List the ids of the scopes that hold anything."""
+    with open_memory(memory, needs_vectors=False) as opened:
+        ids = sorted(opened.scopes())
+    if as_json:
+        say_json(ids)
+        return
+    for id in ids:
+        say(flat(id))
+
+
+def stats(memory: MemoryOption, scope: AnyScopeOption = None, as_json: JsonOption = False) -> None:
+    """Print sizes, the state of the queue and the use of the model."""
+    with open_memory(memory, needs_vectors=False) as opened:
+        counts = (opened if scope is None else existing_scope(opened, scope)).stats()
+    if as_json:
+        say_json(counts)
+    else:
+        say_fields({name.replace("_", " "): f"{value:,.0f}" for name, value in asdict(counts).items()})
+
+
+def export(
+    memory: MemoryOption,
+    scope: ScopeOption,
+    path: Annotated[str | None, typer.Option("--output", help="A file to write. By default, standard output.")] = None,
+) -> None:
+    """Write a whole scope as JSON Lines, which `amem import` reads."""
+    with open_memory(memory, needs_vectors=False) as opened:
+        exported = existing_scope(opened, scope)
+        if path in (None, "-"):
+            exported.export(cast(TextIO, SimpleNamespace(write=output.write)))
+            return
+        with progress("Exporting"):
+            exported.export(str(path))

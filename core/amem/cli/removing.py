@@ -1,0 +1,107 @@
+"""`amem forget`, `erase` and `compact`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from amem.cli.common import EmbedderOption, IndexOption, JsonOption, MemoryOption, ScopeOption, open_memory, progress
+from amem.cli.options import DryRunOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
+from amem.cli.output import counted, excerpt, flat, say, say_json
+from amem.cli.reading import existing_scope
+from amem.errors import InvalidInputError, StorageError
+from amem.types import Forgotten
+
+
+def forget(
+    memory: MemoryOption,
+    scope: ScopeOption,
+    ids: Annotated[list[str] | None, typer.Argument(help="Ids of notes.")] = None,
+    phrase: Annotated[str | None, typer.Option(help="Only what contains these words.")] = None,
+    thread: ThreadOption = None,
+    message_id: Annotated[str | None, typer.Option(help="A message of --thread, with its turn's replies.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    tags: TagOption = None,
+    where: WhereOption = None,
+    dry_run: DryRunOption = False,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Remove what matches all that is given, and every trace of it."""
+    if not ids and all(given is None for given in (phrase, thread, message_id, since, until, tags, where)):
+        raise InvalidInputError("say what to forget: ids, --phrase, --thread or a filter; `amem erase` takes a scope")
+    with open_memory(memory, embedder=embedder, index=index, needs_vectors=False) as opened, progress("Forgetting"):
+        forgotten = existing_scope(opened, scope).forget(
+            ids or None,
+            phrase=phrase,
+            thread=thread,
+            message_id=message_id,
+            since=since,
+            until=until,
+            tags=tags,
+            where=pairs(where, "--where"),
+            dry_run=dry_run,
+        )
+    if as_json:
+        say_json(forgotten)
+        return
+    say(f"{'Would forget' if dry_run else 'Forgot'} {_extent(forgotten)}.")
+    for note in forgotten.notes:
+        # Text that is gone should not live on in a terminal or a log.
+        say(f"  {excerpt(note) if dry_run else note.id}")
+    if forgotten.reset:
+        say(f"Notes whose model-written fields fall back to an earlier state: {', '.join(forgotten.reset)}")
+    if forgotten.blocks:
+        say(f"Core blocks that lose text: {', '.join(map(flat, forgotten.blocks))}")
+    if forgotten.quoted_by:
+        say("Notes that remain and quote it:")
+        for note in forgotten.quoted_by:
+            say(f"  {excerpt(note)}")
+    _say_pending(forgotten)
+
+
+def erase(
+    memory: MemoryOption,
+    scope: ScopeOption,
+    dry_run: DryRunOption = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Forget a whole scope, and its id."""
+    with open_memory(memory, index=index, needs_vectors=False) as opened:
+        doomed = existing_scope(opened, scope)
+        if not (yes or dry_run):
+            if not sys.stdin.isatty():
+                raise InvalidInputError("erasing cannot be undone; confirm with --yes, or look first with --dry-run")
+            typer.confirm(f"Erase {flat(scope)}, with {_extent(doomed.erase(dry_run=True))}?", abort=True, err=True)
+        with progress("Erasing"):
+            erased = doomed.erase(dry_run=dry_run)
+    if as_json:
+        say_json(erased)
+        return
+    say(f"{'Would erase' if dry_run else 'Erased'} {_extent(erased)}.")
+    _say_pending(erased)
+
+
+def compact(memory: MemoryOption, index: IndexOption = "exact", as_json: JsonOption = False) -> None:
+    """Clear the bytes that forgetting had to leave on disk."""
+    with open_memory(memory, index=index, needs_vectors=False) as opened, progress("Compacting"):
+        pending = opened.compact()
+    if as_json:
+        say_json({"pending": pending})
+    if pending:
+        raise StorageError(f"some deleted bytes remain: {'; '.join(pending)}")
+    if not as_json:
+        say("Compacted.")
+
+
+def _extent(forgotten: Forgotten) -> str:
+    return f"{counted(len(forgotten.notes), 'note')} and {counted(forgotten.messages, 'message')}"
+
+
+def _say_pending(forgotten: Forgotten) -> None:
+    if forgotten.pending:
+        say(f"Some bytes remain until `amem compact`: {'; '.join(forgotten.pending)}.")

@@ -1,0 +1,148 @@
+"""`amem add`, `import` and `supersede`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from amem import validation
+from amem.cli import backlog
+from amem.cli.common import (
+    EmbedderOption,
+    IndexOption,
+    JsonOption,
+    LLMOption,
+    MemoryOption,
+    ScopeOption,
+    open_memory,
+    progress,
+    report,
+)
+from amem.cli.options import STDIN, WaitOption, input_file, input_text, pairs
+from amem.cli.output import counted, excerpt, flat, say, say_json
+from amem.errors import InvalidInputError
+from amem.notes import writing
+from amem.transfer.importing import Choices, Format, Import, Outcome
+from amem.transfer.times import DateOrder
+
+_MOST_NAMES_LISTED = 5
+
+
+def add(
+    text: Annotated[str, typer.Argument(help="What to remember, or - for standard input.")],
+    memory: MemoryOption,
+    scope: ScopeOption,
+    speaker: Annotated[str | None, typer.Option(help="Who said it.")] = None,
+    role: Annotated[str | None, typer.Option(help="Their role, such as user.")] = None,
+    at: Annotated[str | None, typer.Option(help="When it was said, as an ISO date or time. By default, now.")] = None,
+    thread: Annotated[str | None, typer.Option(help="The conversation that it belongs to.")] = None,
+    key: Annotated[str | None, typer.Option(help="Your own id for it. Other text under a known key corrects.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="A tag. May be repeated.")] = None,
+    keyword: Annotated[list[str] | None, typer.Option(help="A keyword. May be repeated.")] = None,
+    context: Annotated[str | None, typer.Option(help="One sentence on what it is about.")] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An entry of its metadata. May be repeated.")
+    ] = None,
+    wait: WaitOption = True,
+    llm: LLMOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Store a note and print its id."""
+    # Checked first, so that a wrong call creates no store.
+    validation.name(scope, "the scope id")
+    draft = writing.draft(
+        input_text(STDIN).strip() if text == STDIN else text,
+        speaker=speaker,
+        role=role,
+        at=at,
+        thread=thread,
+        key=key,
+        metadata=pairs(metadata, "--metadata"),
+        keywords=keyword or None,
+        tags=tag or None,
+        context=context,
+    )
+    with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
+        (stored,) = writing.add(opened._engine, scope, [draft])
+        left = backlog.finish(opened, scope, wait=wait)
+        note = opened.scope(scope).get(stored.id)
+    if as_json:
+        say_json(asdict(note) | asdict(left))
+        return
+    say(note.id)
+    if remaining := backlog.remaining(left):
+        report(remaining)
+
+
+def import_file(
+    file: Annotated[str, typer.Argument(help="The file, or - for standard input.")],
+    memory: MemoryOption,
+    scope: ScopeOption,
+    format: Annotated[Format | None, typer.Option(help="By default, told from the content and the suffix.")] = None,
+    thread: Annotated[
+        str | None, typer.Option(help="For notes and messages that name none. A chat log's default is the file's name.")
+    ] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/2024.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Only this conversation of a LoCoMo file.")] = None,
+    key: Annotated[str | None, typer.Option(help="A document's key. By default, the file's name.")] = None,
+    wait: WaitOption = True,
+    llm: LLMOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Store a file: notes, a chat log, text or Markdown, LoCoMo, or an export."""
+    validation.name(scope, "the scope id")
+    choices = Choices(format=format, thread=thread, date_order=date_order, conversation=conversation, key=key)
+    with input_file(file) as source:
+        with progress("Reading") as update:
+            read = Import(source, None if file == STDIN else file, choices, update)
+        with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
+            with progress("Storing and embedding") as update:
+                outcome = read.store(opened._engine, scope, update)
+            left = backlog.finish(opened, scope, wait=wait)
+    if as_json:
+        say_json({"format": read.format, **asdict(outcome), "conversations": read.conversations, **asdict(left)})
+    else:
+        say("\n".join(filter(None, [*_described(read, outcome), backlog.remaining(left)])))
+
+
+def _described(read: Import, outcome: Outcome) -> list[str]:
+    if not (outcome.notes or outcome.messages or outcome.replaced):
+        return ["Nothing new to import."]
+    messages = f" and {counted(outcome.messages, 'message')}" if outcome.messages else ""
+    threads = f" into {counted(len(outcome.threads), 'thread')}: {_listed(outcome.threads)}" if outcome.threads else ""
+    lines = [f"Imported {counted(outcome.notes, 'note')}{messages}{threads}."]
+    if outcome.replaced:
+        lines.append(f"Replaced {counted(outcome.replaced, 'note')} that had the same key or id and other text.")
+    if len(read.conversations) > 1:
+        lines.append(
+            f"The file holds {len(read.conversations):,} conversations ({_listed(read.conversations)}), each now under "
+            "its own keys and threads. To give one a scope to itself, import it with --conversation NAME."
+        )
+    return lines
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(flat, names[:_MOST_NAMES_LISTED])) + ", …" * (len(names) > _MOST_NAMES_LISTED)
+
+
+def supersede(
+    id: Annotated[str, typer.Argument(help="The note that no longer holds.")],
+    memory: MemoryOption,
+    scope: ScopeOption,
+    by: Annotated[str | None, typer.Option(help="The later note that replaces it.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Mark it as current again.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Mark a note as replaced by a later one, or as current again."""
+    if undo == (by is not None):
+        raise InvalidInputError("give either --by ID or --undo")
+    with open_memory(memory, needs_vectors=False) as opened:
+        note = opened.scope(scope).supersede(id, by=by)
+    if as_json:
+        say_json(note)
+    else:
+        say(excerpt(note))

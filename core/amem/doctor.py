@@ -1,0 +1,134 @@
+"""The checks behind `amem doctor`. They change no note, and one that fails does not stop the others."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from amem.errors import AmemError, InvalidInputError
+from amem.indexes import chroma_client
+from amem.notes.vectorizer import Vectorizer
+from amem.providers.language_model import LanguageModel
+from amem.storage import queue
+from amem.storage.database import Database, read_property
+
+_PROBE_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+
+
+def examine(open_store: Callable[[], Database], *, llm: str | None, embedder: str | None, index: str) -> list[Finding]:
+    try:
+        db = open_store()
+    except AmemError as error:
+        return [Finding("store", False, str(error)), _run("llm", partial(_llm, llm))]
+    checks = {
+        "store": partial(_store, db),
+        "vectors": partial(_vectors, db),
+        "links": partial(_links, db),
+        "jobs": partial(_jobs, db),
+        "embedder": partial(_embedder, db, embedder),
+        "index": partial(_index, db, index),
+        "llm": partial(_llm, llm),
+    }
+    with closing(db):
+        return [_run(name, check) for name, check in checks.items()]
+
+
+def _run(name: str, check: Callable[[], str]) -> Finding:
+    """A check returns what it saw, or raises what is wrong."""
+    try:
+        return Finding(name, True, check())
+    except AmemError as error:
+        return Finding(name, False, str(error))
+
+
+def _store(db: Database) -> str:
+    if problems := db.problems():
+        raise AmemError(f"{db.label} is damaged ({problems[0]}); restore it from a backup")
+    counts = queue.stats(db, None)
+    return f"{db.label} has {counts.notes:,} note(s) in {counts.scopes:,} scope(s)"
+
+
+def _vectors(db: Database) -> str:
+    queued = stranded = 0
+    for scope in db.scope_names():
+        with db.read(scope) as data:
+            missing = {id for (id,) in data.notes.values("id")} - {id for (id,) in data.vectors.values("id")}
+            jobs = list(data.jobs.values("kind", "target", "attempts", target__in=missing))
+        # A note that has only its untried analysis queued is being embedded by its writer right now.
+        waiting = {target for kind, target, attempts in jobs if kind == "embed" or attempts}
+        queued += len(waiting)
+        stranded += len(missing - {target for _, target, _ in jobs})
+    if stranded:
+        raise AmemError(f"{stranded:,} note(s) have no vector and no job to make one; export and import their scopes")
+    if queued:
+        raise AmemError(f"{queued:,} note(s) have no vector yet; `amem worker --drain` embeds them")
+    return "no note lacks one"
+
+
+def _links(db: Database) -> str:
+    total = one_way = 0
+    for scope in db.scope_names():
+        with db.read(scope) as data:
+            links = {id: tuple(linked) for id, linked in data.notes.values("id", "links")}
+        total += sum(map(len, links.values()))
+        one_way += sum(id not in links.get(other, ()) for id, linked in links.items() for other in linked)
+    if one_way:
+        raise AmemError(f"{one_way:,} link(s) run one way or lead to no note; export and import their scopes")
+    return f"{total // 2:,}, all two-way"
+
+
+def _jobs(db: Database) -> str:
+    counts = queue.stats(db, None)
+    if errors := Counter(job.error for job in queue.troubled_jobs(db)):
+        raise AmemError(
+            f"{counts.failed:,} failed and {counts.retrying:,} await a retry, most with: "
+            f"{errors.most_common(1)[0][0]}; see `amem jobs`"
+        )
+    age = f", the oldest for {counts.oldest_waiting_seconds:,.0f} s" if counts.waiting else ""
+    return f"none failed, {counts.waiting:,} waiting{age}"
+
+
+def _embedder(db: Database, embedder: str | None) -> str:
+    with db.transaction(write=False) as connection:
+        stored = read_property(connection, "embedder")
+    if embedder is None and stored and not stored["source"]:
+        return f"not checked: {stored['name']!r} is an object that only the application has"
+    vectorizer = Vectorizer(embedder or (stored["source"] if stored else None))
+    vectorizer.check(stored)
+    return f"{vectorizer.name} gives {len(vectorizer.identity()['probe'])} dimensions"
+
+
+def _index(db: Database, index: str) -> str:
+    if index == "exact":
+        return "exact"
+    if index != "chroma" and not index.startswith(("http://", "https://")):
+        raise InvalidInputError("the index must be exact, chroma or the URL of a Chroma server")
+    folder = db.backend.folder
+    with closing(chroma_client.Chroma(index, folder)) as chroma:
+        if not chroma.url:
+            if folder is None:
+                raise InvalidInputError("embedded Chroma needs a store in a folder; give a server's URL")
+            if not (folder / chroma_client.FOLDER).exists():
+                return "embedded Chroma is installed, and no scope has needed it yet"
+        try:
+            with chroma.client() as client:
+                return f"Chroma answers, and has {client.count_collections():,} collection(s)"
+        except chroma_client.ChromaUnavailableError as error:
+            if "another process" in str(error):  # the application, as it should be
+                return f"not checked: {error}"
+            raise
+
+
+def _llm(llm: str | None) -> str:
+    if llm is None:
+        return "none given; analysis is local"
+    LanguageModel(llm, concurrency=1).ask("Reply with the word OK.", max_tokens=_PROBE_TOKENS)
+    return f"{llm} answers"
