@@ -1,0 +1,331 @@
+"""`amem eval`, as a command, on the real embedder. The LLM is a local server that speaks OpenAI's protocol."""
+
+import json
+import math
+import threading
+from dataclasses import fields
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from amem import AgenticMemory, AmemError, InvalidInputError, LLMError, Ranking, Scope, Settings
+from amem.cli import app
+from amem.evaluation import figures, harness, model, scoring, stores
+from amem.testing import AnalysisPrompt
+from amem.transfer import locomo
+
+SITTINGS = Path(__file__).parent / "eval_samples" / "sittings.json"
+PLAIN = SITTINGS.with_name("plain.json")
+HARBOR = (SITTINGS, "--conversation", "harbor")
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["eval", *map(str, arguments)], catch_exceptions=False)
+
+
+def measure(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def by_system(report):
+    return {row["system"]: row for row in report["rows"]}
+
+
+def recall_of(row):
+    return row["overall"]["evidence_recall"]["mean"]
+
+
+def saved(path, value):
+    path.write_text(json.dumps(value))
+    return path
+
+
+def plain(texts, question, evidence):
+    turns = [{"key": n, "text": text, "at": f"2025-01-01T10:{n:02}:00"} for n, text in enumerate(texts)]
+    return {"turns": turns, "questions": [{"question": question, "evidence": evidence}]}
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    """Analyzes plainly and answers "Biscuit.", or with the status that `refuse(prompt)` gives."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+            server.prompts.append(prompt)
+            analysis = AnalysisPrompt.read(prompt)
+            message = {"role": "assistant", "content": analysis.reply() if analysis else "Biscuit."}
+            self.send_response(server.refuse(prompt) or 200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.prompts, server.refuse = [], lambda prompt: None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setattr(model, "_RETRY_SECONDS", (0,))
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def recalls(monkeypatch):
+    """The queries that reach `Scope.recall`."""
+    queries, recall = [], Scope.recall
+    monkeypatch.setattr(Scope, "recall", lambda self, query, size: queries.append(query) or recall(self, query, size))
+    return queries
+
+
+def test_the_reader_survives_the_formats_flaws():
+    samples = json.loads(SITTINGS.read_text())
+    harbor, orchard = locomo.conversations(samples)
+    assert harbor.items[0] == {
+        "text": "I adopted a greyhound called Biscuit. [image: a thin dog asleep on a sofa]",
+        "speaker": "Ines",
+        "at": datetime(2024, 3, 9, 16, 5, tzinfo=UTC),
+        "thread": "session_1",
+        "key": "D1:1",
+    }
+    assert list(dict.fromkeys(item["thread"] for item in harbor.items)) == ["session_1", "session_2", "session_10"]
+    assert [question.evidence for question in harbor.questions[1:3]] == [("D1:3", "D2:2"), ("D1:4",)]
+    assert harbor.questions[2].answer == "640"
+    assert locomo.conversations(samples[1]) == [orchard]
+    assert [locomo.is_locomo(each) for each in (samples, samples[0], [], {"turns": []}, 3)] == [True] * 2 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"session_1_date_time": "soon"}, "session_1_date_time must be a time"),
+        ({"session_1": "hello"}, "must be a list"),
+        ({"session_1": []}, "no turns"),
+        ({"session_1": [{"speaker": "Wen", "dia_id": "D1:1"}]}, "session_1 turn 1: text is empty"),
+        ({"session_1": [{"speaker": "Wen", "dia_id": "D1:1", "text": "Hi"}] * 2}, "two turns have the id"),
+    ],
+)
+def test_the_reader_names_what_is_broken(change, cause):
+    samples = json.loads(SITTINGS.read_text())
+    samples[1]["conversation"] |= change
+    with pytest.raises(InvalidInputError, match=f"sample 2: .*{cause}"):
+        locomo.conversations(samples)
+
+
+def test_with_no_flags_it_reports_evidence_recall_at_1200_tokens(monkeypatch):
+    monkeypatch.setenv("AMEM_LLM", "openai:costly")
+    result = run(SITTINGS)
+    assert "4 questions on 12 turns" in result.stdout and "no LLM" in result.stdout
+    assert "| amem   | 1,200 tokens | 1.000 [1.000, 1.000] |" in result.stdout
+    assert "single-hop (2)" in result.stdout and "without evidence: 2 questions" in result.stdout
+    assert "orchard (2 of 2)" in result.stderr and "2 of 2" not in result.stdout
+
+
+def test_recall_is_the_mean_share_of_each_questions_evidence():
+    (row,) = measure(*HARBOR, "--k", 1)["rows"]
+    assert row["categories"]["multi-hop"]["evidence_recall"]["mean"] == 0.5
+    assert recall_of(row) == pytest.approx(2.5 / 3, abs=1e-4)
+
+
+def test_an_excerpt_does_not_count(tmp_path):
+    long = "The lighthouse key hangs behind the clock. " + " ".join(f"Crate {n} holds rope." for n in range(80))
+    file = saved(tmp_path / "long.json", plain([long, "Lunch is at noon."], "Where is the lighthouse key?", [0]))
+    excerpt, whole = measure(file, "--budget", 100, "--budget", 1000)["rows"]
+    assert (recall_of(excerpt), recall_of(whole)) == (0, 1)
+    assert excerpt["overall"]["recalled_tokens"] > 40
+
+
+def test_the_plain_format_in_chinese_saved_with_a_byte_order_mark(tmp_path):
+    (file := tmp_path / "phone.json").write_text(PLAIN.read_text(encoding="utf-8"), encoding="utf-8-sig")
+    rows = by_system(measure(file, "--k", 1, "--compare", "baselines"))
+    assert [recall_of(rows[name]) for name in ("amem", "BM25", "latest transcript")] == [1, 1, 1]
+    assert list(rows["amem"]["categories"]) == ["事实"]
+
+
+def test_baselines_keep_to_the_budget_and_render_as_recall_does(open_memory):
+    rows = by_system(measure(*HARBOR, "--budget", 60, "--compare", "baselines"))
+    whole = rows.pop("whole transcript")
+    assert len(rows) == 7 and all(30 < row["overall"]["recalled_tokens"] <= 60 for row in rows.values())
+    assert [recall_of(row) for row in (whole, rows["BM25"], rows["latest transcript"])] == [1, 1, 0]
+    assert recall_of(rows["vector RAG"]) > 0.8
+    assert rows["latest transcript"]["overall"]["evidence_recall_difference"]["mean"] == -recall_of(rows["amem"])
+
+    scope = open_memory(settings=Settings(ranking=Ranking(floor=0))).scope("all")
+    scope.add_many(locomo.conversations(json.loads(SITTINGS.read_text()))[0].items)
+    everything = scope.recall("Ines", 5000)
+    assert (len(everything.notes), everything.tokens) == (10, whole["overall"]["recalled_tokens"])
+
+
+def test_the_papers_retrieval_follows_links(tmp_path):
+    texts = ["My sister Alba keeps bees in Girona.", "Alba's bees made forty jars of honey.", "The bus was late."]
+    file = saved(tmp_path / "bees.json", plain(texts, "How many jars of honey?", [0, 1]))
+    rows = by_system(measure(file, "--k", 1, "--compare", "baselines"))
+    assert recall_of(rows["A-MEM paper's retrieval"]) == 1
+    assert recall_of(rows["A-MEM paper's, links unused"]) == 0.5
+
+
+def test_each_signal_is_switched_in_turn(tmp_path):
+    file = saved(
+        tmp_path / "odd.json", plain(["Lunch is at noon.", "The bus was late."], "Quantum chromodynamics?", [0])
+    )
+    rows = by_system(measure(file, "--compare", "signals"))
+    signals = {field.name for field in fields(Ranking)} - {"half_life_days", "decay"}
+    assert rows.keys() == {"amem", "decay on", *(f"{name} off" for name in signals)}
+    assert (recall_of(rows["amem"]), recall_of(rows["floor off"])) == (0, 1)
+
+
+def test_without_an_llm_the_ablation_says_what_cannot_differ_and_the_control_is_seeded(tmp_path):
+    def contents(work):
+        found = []
+        for folder in (work / "stores").iterdir():
+            with AgenticMemory(folder, worker=False) as memory:
+                notes = list(memory.scope(stores.SCOPE).notes())
+            keys = {note.id: note.key for note in notes}
+            found.append([(note.tags, sorted(keys[id] for id in note.links)) for note in notes])
+        return sorted(found)
+
+    rows = by_system(measure(*HARBOR, "--compare", "ablation", "--compare", "control", "--work", tmp_path / "a"))
+    assert rows["without evolution"]["overall"] == {}
+    assert "cannot differ" in rows["without evolution"]["remarks"][0]
+    unlinked, local, random = contents(tmp_path / "a")
+    assert not any(links for _, links in unlinked) and any(links for _, links in local)
+    assert all(tags and links for tags, links in random)
+    measure(*HARBOR, "--compare", "control", "--work", tmp_path / "b")
+    assert contents(tmp_path / "b") == [local, random]
+
+
+def test_notes_reach_the_store_and_results_without_them_are_not_reused(tmp_path):
+    texts = ["It was the green one.", "Lunch is at noon.", "I like long train journeys.", "The bus was late."]
+    file = saved(tmp_path / "data.json", plain(texts, "Which train ticket did Alba lose?", [0]))
+    notes = saved(tmp_path / "notes.json", {"0": {"context": "Alba lost a train ticket.", "keywords": ["ticket"]}})
+    arguments = (file, "--k", 1, "--work", tmp_path / "work")
+    assert recall_of(measure(*arguments)["rows"][0]) == 0
+    assert recall_of(measure(*arguments, "--notes", notes)["rows"][0]) == 1
+
+
+def test_a_run_resumes_and_reuses_only_what_still_holds(tmp_path, recalls, monkeypatch):
+    def asked(*arguments):
+        recalls.clear()
+        measure(*arguments, "--work", tmp_path / "work")
+        return len(recalls)
+
+    assert [asked(*HARBOR, "--limit", 2), asked(*HARBOR), asked(*HARBOR)] == [2, 1, 0]
+    assert asked(*HARBOR, "--budget", 50) == 3
+    harbor = json.loads(SITTINGS.read_text())[0]
+    harbor["qa"][0]["evidence"] = ["D1:2"]
+    assert asked(saved(tmp_path / "edited.json", harbor)) == 1
+    harbor["conversation"]["session_2"][0]["text"] = "The tomatoes froze."
+    assert asked(saved(tmp_path / "edited.json", harbor)) == 3
+    monkeypatch.setattr(harness, "code_digest", lambda *without: "after tuning a weight")
+    assert asked(*HARBOR) == 3
+
+
+def test_an_llm_analyzes_and_answers(endpoint):
+    rows = by_system(measure(*HARBOR, "--llm", "openai:any", "--compare", "ablation"))
+    amem = rows["amem"]
+    assert amem["categories"]["single-hop"]["f1"]["mean"] == 0.5
+    assert amem["categories"]["single-hop"]["bleu1"]["mean"] == 0.25
+    assert amem["overall"]["llm_calls"] == 1 and amem["overall"]["llm_tokens"] > amem["overall"]["recalled_tokens"]
+    analyses = [prompt for prompt in endpoint.prompts if AnalysisPrompt.read(prompt)]
+    assert amem["setup_llm_calls"] == 2
+    tasks = [('"links"' in prompt, '"updates"' in prompt) for prompt in analyses[::2]]
+    assert tasks == [(True, True), (True, False), (False, False)]
+    assert recall_of(rows["without evolution"]) == 1
+
+
+def test_no_answer_is_paid_for_twice_or_taken_from_another_model(endpoint, tmp_path):
+    arguments = (*HARBOR, "--work", tmp_path, "--llm")
+    endpoint.refuse = lambda prompt: "Question: How many" in prompt and 401
+    with pytest.raises(LLMError, match="401"):
+        run(*arguments, "openai:first")
+    endpoint.refuse, endpoint.prompts = lambda prompt: None, []
+    assert "| BLEU-1 " in run(*arguments, "openai:first").stdout
+    assert len(endpoint.prompts) == 1
+    run(*arguments, "openai:second")
+    assert sum("Question:" in prompt for prompt in endpoint.prompts) == 4
+
+
+def test_a_transcript_too_long_for_the_model_spoils_only_its_own_row(endpoint, capsys):
+    from amem.cli.evaluate import Comparison, evaluate
+
+    endpoint.refuse = lambda prompt: "Question:" in prompt and len(prompt) > 800 and 413
+    with pytest.raises(LLMError, match="whole transcript"):
+        evaluate(SITTINGS, [60], compare=[Comparison.baselines], conversation="harbor", llm="openai:any", as_json=True)
+    rows = by_system(json.loads(capsys.readouterr().out))
+    assert [name for name, row in rows.items() if "f1" not in row["overall"]] == ["whole transcript"]
+    assert "HTTP 413" in rows["whole transcript"]["remarks"][-1]
+    assert (rows["summary buffer"]["setup_llm_calls"], rows["BM25"]["setup_llm_calls"]) == (1, 0)
+    assert any("Earlier:\nBiscuit." in prompt for prompt in endpoint.prompts)
+
+
+def test_a_model_that_is_down_is_an_error_at_once(endpoint):
+    endpoint.refuse = lambda prompt: 503
+    with pytest.raises(LLMError, match="503"):
+        run(*HARBOR, "--llm", "openai:any")
+
+
+def test_a_sweep_with_its_plot(tmp_path):
+    from matplotlib.image import imread
+
+    report = measure(*HARBOR, "--sweep", "--compare", "baselines", "--plot", tmp_path / "sweep.png")
+    rows = [row for row in report["rows"] if row["system"] == "BM25"]
+    assert {row["budget"] for row in rows} == {None, 300, 600, 1200, 2500, 5000}
+    assert {row["k"] for row in rows} == {None, 5, 10, 20, 30, 40, 50}
+    measure(*HARBOR, "--plot", tmp_path / "plain.png")
+    assert imread(tmp_path / "sweep.png").shape[1] > imread(tmp_path / "plain.png").shape[1]
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference", "f1", "bleu1"),
+    [
+        ("Cello and pottery.", "cello, pottery", 0.8, 0.5),
+        ("the the the", "the cat", 2 / 3, 1 / 3),
+        ("May", "21 May 2024", 0.5, math.exp(-2)),
+        ("Ines's dog", "Ines", 0, 1 / 3),
+        ("图书馆", "图书馆门口", 0.75, math.exp(1 - 5 / 3)),
+        ("", "anything", 0, 0),
+    ],
+)
+def test_answer_scores(answer, reference, f1, bleu1):
+    assert (scoring.f1(answer, reference), scoring.bleu1(answer, reference)) == pytest.approx((f1, bleu1))
+
+
+def test_the_interval_agrees_with_the_normal_approximation():
+    margin = 1.96 * math.sqrt(0.8 * 0.2 / 500)
+    expected = {"mean": 0.8, "low": 0.8 - margin, "high": 0.8 + margin}
+    assert figures.estimate([1] * 400 + [0] * 100) == pytest.approx(expected, abs=0.004)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        (None, [], "cannot read"),
+        (b"\xff{", [], "is not JSON"),
+        ([], [], "expected LoCoMo's format"),
+        ({"turns": [{"key": "a", "text": "Hi", "at": "Monday"}]}, [], "turn 1: at is not an ISO date"),
+        (plain(["Hi"], "Who?", ["absent"]), [], "nothing to measure"),
+        (SITTINGS, ["--conversation", "pier"], "it has harbor, orchard"),
+        (SITTINGS, ["--notes", PLAIN], "name it with --conversation"),
+        (PLAIN, ["--notes", PLAIN], "has no turn 'name'"),
+        (PLAIN, ["--plot", "absent/plot.png"], "folder that exists"),
+        (PLAIN, ["--llm", "gpt"], "openai:MODEL"),
+        (PLAIN, ["--work", PLAIN], "as the work folder"),
+    ],
+)
+def test_bad_input_names_its_cause(tmp_path, content, options, cause):
+    file = content if isinstance(content, Path) else tmp_path / "data.json"
+    if isinstance(content, bytes):
+        file.write_bytes(content)
+    elif isinstance(content, list | dict):
+        saved(file, content)
+    with pytest.raises(AmemError, match=cause):
+        run(file, *options)
