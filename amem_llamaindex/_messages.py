@@ -1,0 +1,157 @@
+"""LlamaIndex's messages as amem stores them, and back."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBlock, ToolCallBlock
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from amem import InvalidInputError, Message, tool_specs
+from amem_llamaindex._prompts import is_injected, text_block
+
+_BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
+_BYTES = "$bytes"
+_REASONING = "react_reasoning"
+_MEMORY_TOOLS = "|".join(spec.name for spec in tool_specs(forget=True))
+_MEMORY_OBSERVATION = re.compile(
+    rf"(\nAction: (?:{_MEMORY_TOOLS})\nAction Input: [^\n]*\nObservation: ).*?(?=\nThought: )", re.DOTALL
+)
+# Where providers put the id, name and arguments of a call that is only in `additional_kwargs`.
+_CALL_FIELDS = {
+    "id": ("id", "tool_id", "toolUseId"),
+    "name": ("name", "tool_name"),
+    "args": ("arguments", "args", "input", "tool_kwargs"),
+}
+
+
+def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
+    """Leaves out the text that a memory put into these messages, so that it is not stored again."""
+    converted = []
+    tool_names: dict[str | None, str] = {}
+    for message in messages:
+        if not isinstance(message, ChatMessage):
+            raise InvalidInputError(f"a message must be a ChatMessage, not {type(message).__name__}")
+        blocks = list(message.blocks)
+        while len(blocks) > {"system": 0, "user": 1}.get(message.role.value, len(blocks)) and is_injected(blocks[0]):
+            del blocks[0]
+        if blocks or message.role != "system":
+            converted.append(_stored(message, blocks, tool_names))
+            tool_names.update((call["id"], call["name"]) for call in converted[-1].tool_calls)
+    return converted
+
+
+def from_amem(message: Message) -> ChatMessage:
+    extras = message.model_extra or {}
+    kwargs = _restored(extras.get("additional_kwargs", {}))
+    if message.tool_call_id:
+        kwargs["tool_call_id"] = message.tool_call_id
+    blocks = _blocks(message.content)
+    for call in message.tool_calls:
+        if (position := call.get("position", len(blocks))) is not None:
+            id = None if call.get("anonymous") else call["id"]
+            blocks.insert(position, ToolCallBlock(tool_call_id=id, tool_name=call["name"], tool_kwargs=call["args"]))
+    return ChatMessage(role=extras.get("llamaindex_role", message.role), blocks=blocks, additional_kwargs=kwargs)
+
+
+def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mapping[str | None, str]) -> Message:
+    given = message.role.value
+    role = Message(role="assistant" if given == "chatbot" else given).role
+    # ChatMessage has already copied legacy `images` into its blocks, and would do so again.
+    kwargs = _json({name: value for name, value in message.additional_kwargs.items() if name != "images"})
+    answered = kwargs.pop("tool_call_id", None) if role == "tool" else None
+    content = [_block(block) for block in blocks if not isinstance(block, ToolCallBlock)]
+    text = content[0]["text"] if [block["type"] for block in content] == ["text"] else None
+    calls = [
+        _call(block.tool_call_id, block.tool_name, _json(block.tool_kwargs), position)
+        for position, block in enumerate(blocks)
+        if isinstance(block, ToolCallBlock)
+    ]
+    extras = {"additional_kwargs": kwargs, "llamaindex_role": given != role and given}
+    return Message(
+        role=role,
+        content=content if text is None else _without_reasoning(text) if role == "assistant" else text,
+        name=tool_names.get(answered) or kwargs.get("name"),
+        tool_calls=calls or _provider_calls(kwargs.get("tool_calls")),
+        tool_call_id=answered,
+        **{name: value for name, value in extras.items() if value},
+    )
+
+
+def _block(block: ContentBlock) -> dict[str, Any]:
+    fields = _json(block.model_dump(exclude_none=True))
+    return {"type": fields.pop("block_type"), **fields}
+
+
+def _blocks(content: str | list[str | dict[str, Any]]) -> list[ContentBlock]:
+    blocks: list[ContentBlock] = []
+    reasoning = ""
+    for part in filter(None, [content]) if isinstance(content, str) else content:
+        fields = {"type": "text", "text": part} if isinstance(part, str) else part
+        if (kind := fields.get("type", "text")) == _REASONING:
+            reasoning = fields["steps"]
+        elif kind == "text":
+            blocks.append(text_block(reasoning + fields["text"]))
+        else:
+            try:
+                blocks.append(_BLOCK.validate_python({**_restored(fields), "block_type": kind}))
+            except ValidationError:  # its file is gone, or another framework wrote it
+                blocks.append(TextBlock(text=f"[{kind} not available]"))
+    return blocks
+
+
+def _without_reasoning(text: str) -> str | list[dict[str, Any]]:
+    """ReActAgent saves its steps and its answer as one text. Only the answer is speech, and fit to be a note."""
+    start = text.find("\nAnswer: ", text.rfind("\nThought: ") + 1) if text.startswith("Thought: ") else -1
+    if start < 0:
+        return text
+    start += len("\nAnswer: ")
+    # A copy of recalled notes would outlive their being forgotten.
+    steps = _MEMORY_OBSERVATION.sub(r"\1[not kept]", text[:start])
+    return [{"type": _REASONING, "steps": steps}, {"type": "text", "text": text[start:]}]
+
+
+def _call(id: str | None, name: str, args: object, position: int | None) -> dict[str, Any]:
+    """Providers that give a call no id answer it by the tool's name. Without a position, it had no block."""
+    return {"id": id or name, "name": name, "args": args, "position": position} | ({} if id else {"anonymous": True})
+
+
+def _provider_calls(calls: object) -> list[dict[str, Any]]:
+    """The window keeps a call and its results together, so it must know of these calls too."""
+    neutral = []
+    for call in calls if isinstance(calls, list) else ():
+        flat = {**call, **(call.get("function") or {})} if isinstance(call, dict) else {}
+        found = {part: next((flat[key] for key in keys if flat.get(key)), None) for part, keys in _CALL_FIELDS.items()}
+        if name := found["name"]:
+            neutral.append(_call(found["id"], name, found["args"] or {}, None))
+    return neutral
+
+
+def _json(value: Any) -> Any:
+    """Providers' objects become dicts, as in LlamaIndex's own chat store. Bytes, such as signatures, stay exact."""
+    if isinstance(value, BaseModel):
+        return _json(value.model_dump())
+    if isinstance(value, bytes):
+        return {_BYTES: base64.b64encode(value).decode()}
+    if isinstance(value, Mapping):
+        return {str(key): _json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json(item) for item in value]
+    return to_jsonable_python(value, fallback=_public_attributes)
+
+
+def _public_attributes(value: object) -> object:
+    attributes = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+    if not attributes:
+        raise InvalidInputError(f"a message holds a value of type {type(value).__name__}, which has no JSON form")
+    return attributes
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {_BYTES}:
+            return base64.b64decode(value[_BYTES])
+        return {key: _restored(item) for key, item in value.items()}
+    return [_restored(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,35 @@
+"""The memory tools as LlamaIndex tools."""
+
+from typing import Any
+
+from llama_index.core.tools import FunctionTool, ToolMetadata
+
+from amem import Toolbox, ToolSpec
+from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
+
+
+def memory_tools(
+    location: Location,
+    *,
+    scope: str,
+    llm: AnyLLM = None,
+    embedder: AnyEmbedder = None,
+    forget: bool = False,
+    **options: Any,
+) -> list[FunctionTool]:
+    """Tools with which an agent searches and edits one scope's memory. Beside an `AMemMemory`, use its `tools()`.
+
+    The tool that forgets is included only with `forget=True`. `options` are those of `AgenticMemory`.
+    """
+    return function_tools(open_engine(location, llm, embedder, options).get().scope(scope).tools(forget=forget))
+
+
+def function_tools(toolbox: Toolbox) -> list[FunctionTool]:
+    return [_function_tool(toolbox, spec) for spec in toolbox.specs]
+
+
+def _function_tool(toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
+    def run(**arguments: Any) -> str:
+        return toolbox.run(spec.name, arguments)
+
+    return FunctionTool(run, ToolMetadata(name=spec.name, description=spec.description, fn_schema=spec.arguments))

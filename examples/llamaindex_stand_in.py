@@ -1,0 +1,44 @@
+"""The model of the LlamaIndex examples.
+
+With OPENAI_BASE_URL or OPENAI_API_KEY set, it is that endpoint's AMEM_EXAMPLE_MODEL, which needs
+`pip install llama-index-llms-openai-like`. Otherwise it is a stand-in that quotes the notes in its prompt.
+"""
+
+import os
+import re
+from typing import Any
+
+from llama_index.core.llms import LLM, CompletionResponse, CompletionResponseGen, CustomLLM, LLMMetadata
+
+
+class StandIn(CustomLLM):
+    @property
+    def metadata(self) -> LLMMetadata:
+        return LLMMetadata(context_window=8000)
+
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
+        notes = re.findall(r"^(?: user: |speaker: user\n(?:.+\n)*\n)(.+)", prompt, re.MULTILINE)
+        reply = f"You told me: {' '.join(notes)}" if notes else "I have no notes on that."
+        if "Action Input" in prompt:  # a ReAct agent is asking
+            reply = f"Thought: I can answer.\nAnswer: {reply}"
+        return CompletionResponse(text=reply, delta=reply)
+
+    def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseGen:
+        yield self.complete(prompt)
+
+
+def example_models() -> tuple[LLM, LLM | None]:
+    """The model that chats, and the one that writes notes. Without an endpoint, amem analyzes notes locally."""
+    if not (os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")):
+        return StandIn(), None
+    from llama_index.llms.openai_like import OpenAILike
+
+    llm = OpenAILike(
+        model=os.environ.get("AMEM_EXAMPLE_MODEL", "gpt-4o-mini"),
+        api_base=os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
+        api_key=os.environ.get("OPENAI_API_KEY", "none"),
+        is_chat_model=True,
+        context_window=8000,
+        max_tokens=400,
+    )
+    return llm, llm
