@@ -1,0 +1,151 @@
+"""LangChain's messages as amem's, and back."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, convert_to_messages
+from pydantic import PrivateAttr
+from pydantic_core import PydanticSerializationError, to_json
+
+from amem import InvalidInputError, Message
+
+#: In `additional_kwargs`, marks a message that middleware wrote and nobody said.
+SOURCE = "lc_source"
+_UNSPOKEN = ("summarization", "amem")
+_ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
+
+
+class _Placed(Message):
+    """Knows its place in the history, as does the copy that the core makes when it cuts a message."""
+
+    _place: int = PrivateAttr(0)
+
+
+class History:
+    """A framework's messages, and the same as the core takes them.
+
+    Args:
+        messages: Message objects, or the dicts, tuples and strings that stand for them.
+        state: The graph's own messages, if `messages` is a request that other middleware may have changed. What is
+            not among them is shown and never stored.
+        repeatable: Give every message without an id one that is the same whenever this history is given.
+    """
+
+    def __init__(self, messages: Any, *, state: Iterable[BaseMessage] | None = None, repeatable: bool = False) -> None:
+        self._originals = _normalized(messages)
+        kept = None if state is None else {message.id: message for message in state}
+        self.messages: list[Message] = []
+        for place, original in enumerate(self._originals):
+            in_state = kept is None or (own := kept.get(original.id)) is original or own == original
+            self.messages.append(_placed(original, place, transient=not in_state))
+        # The core recognizes a resent history by its turns, and one turn is too little to go by.
+        if repeatable or sum(message.role == "user" for message in self.messages) < 2:
+            self.messages = _with_ids(self.messages)
+
+    def shown(self, window: Iterable[Message]) -> list[BaseMessage]:
+        """The framework's own objects for the system messages and `window`, with copies only for what was cut."""
+        staying = {message._place: message for message in window if isinstance(message, _Placed)}
+        shown = []
+        for place, (original, given) in enumerate(zip(self._originals, self.messages, strict=True)):
+            if given.role == "system" or staying.get(place) is given:
+                shown.append(original)
+            elif place in staying:
+                shown.append(_shortened(original, staying[place]))
+        return shown
+
+
+def as_langchain(message: Message) -> BaseMessage:
+    """For messages that were read from the store."""
+    fields = {"role": message.role, "content": message.content, "id": message.id, "name": message.name}
+    if message.role == "tool":
+        fields["tool_call_id"] = message.tool_call_id or ""
+    calls = [{key: call[key] for key in ("id", "name", "args")} for call in message.tool_calls]
+    (converted,) = convert_to_messages([fields])
+    if isinstance(converted, AIMessage):
+        return AIMessage(
+            content=converted.content,
+            id=converted.id,
+            name=converted.name,
+            tool_calls=[call for call in calls if isinstance(call["args"], dict)],
+            invalid_tool_calls=[call for call in calls if isinstance(call["args"], str)],
+        )
+    return converted
+
+
+def as_text(value: object, what: str) -> str:
+    """A chain's input or a step's result as text. Structured values become JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, BaseMessage):
+        return str(value.text)
+    if isinstance(value, Document):
+        return value.page_content
+    try:
+        return json.dumps(json.loads(to_json(value)), ensure_ascii=False)
+    except PydanticSerializationError:
+        raise InvalidInputError(f"{what} must be text or JSON, not {type(value).__name__}") from None
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _normalized(messages: Any) -> list[BaseMessage]:
+    if not isinstance(messages, Sequence) or isinstance(messages, str):
+        raise InvalidInputError(f"the messages must be a list, not {type(messages).__name__}")
+    try:
+        return convert_to_messages(messages)
+    except (ValueError, NotImplementedError, KeyError, TypeError):  # LangChain's error quotes the message
+        raise InvalidInputError(
+            "each message must be a LangChain message, a (role, text) pair, or a dict with role and content"
+        ) from None
+
+
+def _placed(message: BaseMessage, place: int, *, transient: bool) -> _Placed:
+    role, name = message.role if isinstance(message, ChatMessage) else message.type, message.name
+    role = role.removesuffix("MessageChunk").lower()
+    if role not in _ROLES and isinstance(message, ChatMessage):
+        role, name = "user", name or message.role
+    # A call with broken arguments gets a result too, and the two must stay together.
+    calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
+    placed = _Placed(
+        role=role,
+        content=message.content,
+        id=message.id,
+        name=name,
+        at=message.additional_kwargs.get("at"),
+        metadata=message.additional_kwargs.get("metadata") or {},
+        tool_calls=[{"id": call["id"], "name": call["name"] or "", "args": call["args"]} for call in calls],
+        tool_call_id=getattr(message, "tool_call_id", None),
+        transient=transient or message.additional_kwargs.get(SOURCE) in _UNSPOKEN,
+    )
+    placed._place = place
+    return placed
+
+
+def _with_ids(messages: Sequence[Message]) -> list[Message]:
+    """Each missing id stands for the message and all that was said before it."""
+    if all(message.id for message in messages):
+        return list(messages)
+    identified, so_far = [], ""
+    for message in messages:
+        if message.role != "system":  # a system message may change from one request to the next
+            so_far = digest(so_far, repr(dict(message) | {"id": None}))
+            message = message if message.id else message.model_copy(update={"id": so_far})
+        identified.append(message)
+    return identified
+
+
+def _shortened(original: BaseMessage, cut: Message) -> BaseMessage:
+    changes: dict[str, Any] = {"content": cut.content}
+    if isinstance(original, AIMessage):
+        calls = zip(original.tool_calls, cut.tool_calls, strict=False)
+        changes["tool_calls"] = [{**call, "args": shorter["args"]} for call, shorter in calls]
+    return original.model_copy(update=changes)

@@ -1,0 +1,131 @@
+"""Memory for `create_agent`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, Unpack, cast
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.runtime import Runtime
+
+from amem import BudgetError, Context, InvalidInputError
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions
+from amem_langchain._engine import Location
+from amem_langchain._messages import SOURCE, History, paragraphs
+from amem_langchain._tools import bound_tools
+
+# The rest is for the reply, and for tokenizers that count more than amem's does.
+_SHARE_OF_CONTEXT_LIMIT = 0.85
+
+
+class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
+    """Records an agent's conversations, and shows the model what it remembers. The graph's state is never changed.
+
+    Args:
+        location: Where the memory is, or an open `AgenticMemory`.
+        scope: Whose memory. By default the value of `scope_key` in the run's context or `configurable`.
+        budget: The tokens of the whole prompt. By default 85% of the limit in the model's profile, if it has one.
+        recall_budget: The most tokens of recalled notes.
+        recall_in: Where recalled notes go: in a message of their own before the latest user message, which keeps
+            providers' prompt caches valid, or in the system message, for models that insist on alternating roles.
+        tools: Give the model the memory tools.
+        forget: Give it `memory_forget` too.
+        name: Must differ between two instances on one agent.
+        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `policy`, `shares`,
+            `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        *,
+        scope: str | None = None,
+        scope_key: str = "user_id",
+        budget: int | None = None,
+        recall_budget: int = RECALL_BUDGET,
+        recall_in: Literal["message", "system"] = "message",
+        tools: bool = False,
+        forget: bool = False,
+        name: str = "AMemMiddleware",
+        **options: Unpack[ConversationOptions],
+    ) -> None:
+        if recall_in not in ("message", "system"):
+            raise InvalidInputError('recall_in must be "message" or "system"')
+        if forget and not tools:
+            raise InvalidInputError("forget=True adds one of the memory tools, so it needs tools=True")
+        self._binding = Binding(location, scope, scope_key, options, budget=budget, recall_budget=recall_budget)
+        self._recall_in = recall_in
+        self._name = name
+        self.memory = self._binding.memory
+        self.tools = bound_tools(self._binding, forget=forget) if tools else []
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def before_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        """Stores the user's words before a model can fail or a summary can replace them."""
+        self._record(state)
+
+    def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        self._record(state)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return handler(self._with_memory(request))
+
+    async def abefore_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await asyncio.to_thread(self._record, state)
+
+    async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await asyncio.to_thread(self._record, state)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        return await handler(await asyncio.to_thread(self._with_memory, request))
+
+    def _record(self, state: AgentState[Any]) -> None:
+        self._binding.thread().record(History(state["messages"]).messages)
+
+    def _with_memory(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        history = History(request.messages, state=request.state["messages"])
+        context = self._context(request, history)
+        system, messages, preamble = request.system_message, history.shown(context.window), context.preamble
+        if self._recall_in == "system":
+            preamble = paragraphs(preamble, context.recalled)
+        elif context.recalled:
+            asked = (place for place, message in enumerate(messages) if isinstance(message, HumanMessage))
+            recalled = HumanMessage(context.recalled, additional_kwargs={SOURCE: "amem"})
+            messages.insert(max(asked, default=len(messages)), recalled)
+        if preamble:
+            if system is None and messages and isinstance(messages[0], SystemMessage):
+                system, messages = messages[0], messages[1:]  # many models take only one
+            system = _extended(system, preamble)
+        return request.override(system_message=system, messages=cast(list[AnyMessage], messages))
+
+    def _context(self, request: ModelRequest[Any], history: History) -> Context:
+        chosen = self._binding.budget
+        limit = (getattr(request.model, "profile", None) or {}).get("max_input_tokens")
+        if budget := chosen or (limit and int(limit * _SHARE_OF_CONTEXT_LIMIT)):
+            system = str(request.system_message.text) if request.system_message else None
+            schemas = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
+            thread = self._binding.thread(budget=budget, system=system, tool_schemas=schemas)
+            try:
+                return thread.context(history.messages)
+            except BudgetError:
+                if chosen:
+                    raise
+                # The budget was only amem's estimate, and the agent may well have worked without it.
+                return self._binding.thread(recall_budget=0).context(history.messages)
+        return self._binding.thread().context(history.messages)
+
+
+def _extended(system: SystemMessage | None, text: str) -> SystemMessage:
+    if system is None:
+        return SystemMessage(text)
+    if isinstance(system.content, str):
+        return system.model_copy(update={"content": paragraphs(system.content, text)})
+    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})

@@ -1,0 +1,115 @@
+"""Memory as a step of a LangGraph workflow."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from typing_extensions import TypedDict
+
+from amem import InvalidInputError, Thread
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, lookup, thread_id
+from amem_langchain._engine import Location
+from amem_langchain._messages import History, as_text, digest, paragraphs
+
+
+class Window(TypedDict):
+    """What a node with a budget returns beside the recalled text."""
+
+    #: Of the messages that no longer fit, as text for a system message. Empty while all of them do.
+    summary: str
+    messages: list[BaseMessage]
+
+
+class AMemNode(Runnable[Any, dict[str, Any]]):
+    """Stores what is new in a graph's state, and returns recalled text. Running it again is harmless.
+
+    Args:
+        location: Where the memory is, or an open `AgenticMemory`.
+        scope: Whose memory. By default the value of `scope_key` in the run's context, `configurable` or state.
+        messages_key: The conversation in the state, if it has one. With None, messages are not read.
+        record: Other keys of the state to store. A list gives a note for each item.
+        query_key: The key whose value to recall for. By default the latest user message is used.
+        output_key: Gets the core blocks and recalled notes as one string. With None, the node only stores.
+        recall_budget: The most tokens of recalled notes.
+        budget: The tokens of the recalled text, summary and window together. Turns on `window_key`.
+        window_key: Gets a `Window`.
+        flush: Finish analysis, linking and evolution before recalling: True, or the most seconds to wait.
+        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `policy`, `shares`,
+            `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        *,
+        scope: str | None = None,
+        scope_key: str = "user_id",
+        messages_key: str | None = "messages",
+        record: str | Sequence[str] = (),
+        query_key: str | None = None,
+        output_key: str | None = "memories",
+        recall_budget: int = RECALL_BUDGET,
+        budget: int | None = None,
+        window_key: str = "window",
+        flush: bool | float = False,
+        **options: Unpack[ConversationOptions],
+    ) -> None:
+        self._recorded = [record] if isinstance(record, str) else list(record)
+        written = {output_key, window_key if budget else None} - {None}
+        if both := written.intersection([messages_key, *self._recorded]):
+            raise InvalidInputError(f"the node would store what it recalls, as it both writes and reads {both.pop()!r}")
+        if not isinstance(flush, int | float) or flush < 0:
+            raise InvalidInputError("flush must be True, False or a number of seconds")
+        recall_budget = recall_budget if output_key else 0
+        self._binding = Binding(location, scope, scope_key, options, budget=budget, recall_budget=recall_budget)
+        self._messages_key = messages_key
+        self._query_key = query_key
+        self._output_key = output_key
+        self._window_key = window_key
+        self._flush = flush
+        self.memory = self._binding.memory
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
+        """The update to the state. The inherited `ainvoke` runs this in a thread."""
+        thread = self._binding.thread(self._binding.scope(config, input), thread_id(config))
+        messages = lookup(input, self._messages_key) if self._messages_key else None
+        query = lookup(input, self._query_key) if self._query_key else None
+        if messages is None and query is None and (self._query_key or not self._recorded):
+            raise InvalidInputError(
+                f"the state has no {self._query_key or self._messages_key or 'query'!r}; "
+                "name the keys that the node reads with messages_key, query_key or record"
+            )
+        history = History([] if messages is None else messages)
+        query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
+        if notes := list(self._notes(input, thread)):
+            thread.scope.add_many(notes)
+        bounded = self._binding.budget is not None
+        if self._flush:
+            # With a budget this evicts too, so that the flush also writes the summary.
+            (thread.context if bounded else thread.record)(history.messages)
+            thread.scope.flush(None if self._flush is True else self._flush)
+        # Without a window, nothing says that later steps show the model the state's earlier messages.
+        context = thread.context(history.messages, query=query, repeat=not bounded)
+
+        blocks, opening, summary = context.preamble.partition("<summary>\n")
+        update: dict[str, Any] = {}
+        if self._output_key:
+            update[self._output_key] = paragraphs(blocks.strip(), context.recalled)
+        if bounded:
+            # In a dict, since LangGraph streams to the user any message that it finds directly under a key.
+            update[self._window_key] = Window(summary=opening + summary, messages=history.shown(context.window))
+        return update
+
+    def _notes(self, state: object, thread: Thread) -> Iterator[dict[str, Any]]:
+        for key in self._recorded:
+            value = lookup(state, key)
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if item not in (None, {}) and (text := as_text(item, f"the state's {key!r}")).strip():
+                    yield {
+                        "text": text,
+                        "speaker": key,
+                        "thread": thread.id,
+                        "key": f"state:{digest(thread.id, key, text)}",
+                        "metadata": {"state_key": key},
+                    }

@@ -1,0 +1,90 @@
+"""Notes as LangChain documents."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableConfig
+from pydantic import Field, PrivateAttr, SkipValidation
+
+from amem import AgenticMemory, Hit, InvalidInputError, Scope
+from amem_langchain._binding import Binding
+from amem_langchain._engine import EngineOptions, Location
+
+_FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
+_NOTE_FIELDS = ("id", "speaker", "role", "thread", "keywords", "tags", "context", "links", "superseded_by")
+
+
+class AMemRetriever(BaseRetriever):
+    """Searches a scope's notes. `invoke` and `ainvoke` also take `k` and `filter`, for one call.
+
+    Args:
+        location: Where the memory is, or an open `AgenticMemory`.
+        scope: Whose memory. By default the value of `scope_key` in the run's context or `configurable`.
+        k: The most documents to return, counting those that links bring in.
+        filter: Any of `since`, `until`, `as_of`, `tags`, `thread` and `where`, as for `Scope.search`.
+        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`.
+    """
+
+    k: SkipValidation[int] = 4
+    filter: dict[str, Any] = Field(default_factory=dict, repr=False)
+    _binding: Binding = PrivateAttr()
+
+    def __init__(
+        self,
+        location: Location,
+        *,
+        scope: str | None = None,
+        scope_key: str = "user_id",
+        k: int = 4,
+        filter: Mapping[str, Any] | None = None,
+        **options: Unpack[EngineOptions],
+    ) -> None:
+        if "tags" in options:  # on other retrievers it labels traces, and here it would be taken for a filter
+            raise InvalidInputError(
+                "filter notes with filter={'tags': ...}, and tag traces with .with_config(tags=...)"
+            )
+        super().__init__()
+        self.k, self.filter = k, _checked(filter)
+        self._binding = Binding(location, scope, scope_key, options)
+
+    @property
+    def memory(self) -> AgenticMemory:
+        return self._binding.memory
+
+    # BaseRetriever does not hand the config on, and the user may be named there.
+    def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
+        return super().invoke(input, config, **kwargs, _scope=self._binding.scope(config))
+
+    async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
+        return await super().ainvoke(input, config, **kwargs, _scope=self._binding.scope(config))
+
+    def _get_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
+        return self._search(query, **arguments)
+
+    async def _aget_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
+        return await asyncio.to_thread(self._search, query, **arguments)
+
+    def _search(
+        self, query: str, _scope: Scope, k: int | None = None, filter: object = None, **others: Any
+    ) -> list[Document]:
+        if unknown := sorted(others.keys() - {"verbose"}):
+            raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
+        hits = _scope.search(query, self.k if k is None else k, **self.filter | _checked(filter))
+        return [_document(hit) for hit in hits]
+
+
+def _checked(filter: object) -> dict[str, Any]:
+    if filter is None:
+        return {}
+    if not isinstance(filter, Mapping) or not filter.keys() <= set(_FILTERS):
+        raise InvalidInputError(f"filter must be a dict with any of {', '.join(_FILTERS)}; metadata goes under where")
+    return dict(filter)
+
+
+def _document(hit: Hit) -> Document:
+    note = hit.note
+    own = {name: getattr(note, name) for name in _NOTE_FIELDS} | {"at": note.at.isoformat(), "score": hit.score}
+    return Document(note.content, id=note.id, metadata=note.metadata | own)

@@ -1,0 +1,42 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def printed(name, folder):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("AMEM_LLM", "OPENAI_"))}
+    command = [sys.executable, EXAMPLES / name]
+    result = subprocess.run(command, cwd=folder, env=environment | {"COLUMNS": "200"}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert list(folder.iterdir()) == []
+    return result.stdout
+
+
+def test_the_support_agent_tells_each_customer_their_own_router(tmp_path):
+    *_, ada, _, bo = printed("langchain_support_agent.py", tmp_path).splitlines()
+    assert "Falcon X2" in ada
+    assert "Wren Mini" in bo
+
+
+def test_an_imported_fact_is_recalled_after_it_has_left_the_window(tmp_path):
+    output = printed("langchain_summary_buffer.py", tmp_path)
+    assert "7194" in output.partition("<memory>")[2].partition("</memory>")[0]
+    assert "Human: My locker code" not in output
+
+
+def test_a_later_step_sees_a_note_only_when_an_earlier_step_evolved_it(tmp_path):
+    off, on = re.findall(r"<memory>.*?</memory>", printed("langgraph_evolution.py", tmp_path), re.DOTALL)
+    assert "Priya's desk" not in off
+    assert "Priya's desk" in on
+
+
+def test_the_demo_recalls_the_evidence_in_a_new_process(tmp_path):
+    output = printed("demo.py", tmp_path)
+    assert len(set(re.findall(r"Process (\d+)", output))) == 2
+    shown = re.split(r"\d+ tokens, \d+% of the transcript's", output)[:-1]
+    evidence = ["allergic to cashews", "signed the lease", "meniscus", "Monday noon"]
+    assert [fact for fact, notes in zip(evidence, shown, strict=True) if fact not in notes] == []
