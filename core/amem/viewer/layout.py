@@ -7,7 +7,8 @@ from typing import TypeAlias
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.manifold import TSNE
+from sklearn.manifold import TSNE, smacof
+from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import normalize
 
 from amem.ports import Floats
@@ -18,22 +19,27 @@ _SEED = 0
 _FEWEST_FOR_TSNE, _TSNE_DIMENSIONS, _PERPLEXITY = 8, 50, 30
 # Both of networkx's layouts take time in the square of the notes, and Kamada-Kawai much more of it.
 _MOST_FOR_KAMADA_KAWAI, _MOST_IN_CLUSTER = 100, 400
-_GRAPH_ASPECT, _CLUSTER_GAP = 2.6, 1.2
+_GRAPH_ASPECT, _CLUSTER_GAP = 2.6, 0.9
 
 
 def embedding_map(vectors: Sequence[Floats]) -> Points:
-    """t-SNE, or the first two principal components where there are too few notes for it."""
+    """t-SNE, or multidimensional scaling where there are too few notes for it."""
     if not vectors:
         return np.zeros((0, 2))
     # Notes that repeat each other would crowd out everyone's true neighbors.
     distinct, of_note = np.unique(normalize(np.array(vectors, np.float64)).round(5), axis=0, return_inverse=True)
-    left, strengths, _ = np.linalg.svd(distinct - distinct.mean(axis=0), full_matrices=False)
-    components = np.pad(left * strengths, ((0, 0), (0, 2)))[:, :_TSNE_DIMENSIONS]
-    if len(distinct) < _FEWEST_FOR_TSNE:
-        points = components[:, :2]
+    if len(distinct) == 1:
+        points = np.zeros((1, 2))
+    elif len(distinct) < _FEWEST_FOR_TSNE:
+        points, _ = smacof(euclidean_distances(distinct), n_init=4, random_state=_SEED)
     else:
+        left, strengths, _ = np.linalg.svd(distinct - distinct.mean(axis=0), full_matrices=False)
+        components = (left * strengths)[:, :_TSNE_DIMENSIONS]
         perplexity = min(_PERPLEXITY, max(len(distinct) / 5, 3))
-        points = TSNE(perplexity=perplexity, max_iter=500, random_state=_SEED).fit_transform(components)
+        # scikit-learn's own rate is never below 50, which throws the notes of a small memory out of their clusters.
+        rate = len(distinct) / 12 if len(distinct) < 600 else "auto"
+        tsne = TSNE(perplexity=perplexity, learning_rate=rate, max_iter=500, random_state=_SEED)
+        points = tsne.fit_transform(components)
     placed: Points = (points - points.mean(axis=0))[of_note.ravel()] / (np.ptp(points, axis=0).max() or 1)
     repeated = np.bincount(of_note.ravel())[of_note.ravel()] > 1
     placed[repeated] += np.random.default_rng(_SEED).normal(0, 0.008, (repeated.sum(), 2))  # so each can be chosen
@@ -81,9 +87,11 @@ def _shape(cluster: nx.Graph, members: list[int]) -> Points:
         return np.array([[place, 0.0] for place in range(len(members))])
     if len(members) <= _MOST_FOR_KAMADA_KAWAI:
         places = nx.kamada_kawai_layout(cluster)
+        scale = 1 / np.mean([math.dist(places[first], places[second]) for first, second in cluster.edges])
     else:
         places = nx.spring_layout(cluster, seed=_SEED)
+        scale = 0.6 * math.sqrt(len(members))
     points = np.array([places[member] for member in members])
     points -= points.mean(axis=0)
     lying_flat: Points = points @ np.linalg.svd(points, full_matrices=False).Vh.T
-    return lying_flat * 0.6 * math.sqrt(len(members))
+    return lying_flat * float(scale)
