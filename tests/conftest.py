@@ -2,10 +2,11 @@
 
 import os
 import uuid
+from dataclasses import replace
 
 import pytest
 
-from amem import AgenticMemory
+from amem import AgenticMemory, Settings
 from amem.testing import HashingEmbedder
 
 
@@ -52,3 +53,22 @@ def open_memory(folder):
     yield open_
     for memory in opened:
         memory.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, folder):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else folder
+
+
+@pytest.fixture(params=["sqlite", "postgres", "embedded-chroma", "chroma-server"])
+def reopen(request, open_memory, folder):
+    """Opens the same store each time, on each backend in turn. The behavior suites use this."""
+    place = request.getfixturevalue("postgres_url") if request.param == "postgres" else folder
+    index = {"embedded-chroma": "chroma"}.get(request.param, "exact")
+    if request.param == "chroma-server":
+        index = request.getfixturevalue("chroma_url")
+
+    def open_(settings=None, **options):
+        return open_memory(place, index=index, settings=replace(settings or Settings(), chroma_min_notes=0), **options)
+
+    return open_

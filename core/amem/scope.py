@@ -75,9 +75,13 @@ class Scope:
         )
         return writing.add(self._engine, self.id, [note])[0].as_note(self.id)
 
-    def add_many(self, items: Iterable[Mapping[str, Any] | str]) -> list[Note]:
-        """Store all of these or none. Each is a text, or a dict of `add`'s arguments."""
-        return [note.as_note(self.id) for note in writing.add(self._engine, self.id, writing.drafts(items))]
+    def add_many(self, items: Iterable[Mapping[str, Any] | str], *, revive: bool = True) -> list[Note]:
+        """Store all of these or none. Each is a text, or a dict of `add`'s arguments.
+
+        With `revive=False`, items whose key was forgotten are left out, as a caller that replays its input needs.
+        """
+        stored = writing.add(self._engine, self.id, writing.drafts(items), revive=revive)
+        return [note.as_note(self.id) for note in stored]
 
     def get(self, id: str) -> Note:
         with self._engine.db.read(self.id) as data:

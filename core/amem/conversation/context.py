@@ -100,6 +100,8 @@ class Snapshot:
     items: list[Item]
     #: The caller's own history in full, when the window is drawn from that.
     history: list[Item] | None = None
+    query: str | None = None
+    repeat: bool = False
 
 
 class Composer:
@@ -204,7 +206,9 @@ class Composer:
         return ""
 
     def _recall(self, items: Sequence[Item], budget: int) -> Recall:
-        asked = next((item.message.text for item in reversed(items) if item.message.role == "user"), "")
+        latest = [item for item in items if item.message.role == "user"][-1:]
+        asked = "".join(item.message.text for item in latest) if self._snapshot.query is None else self._snapshot.query
+        items = latest if self._snapshot.repeat else items
         if len(asked) > _QUERY_HEAD + _QUERY_TAIL:
             asked = f"{asked[-_QUERY_TAIL:]}\n{asked[:_QUERY_HEAD]}"
         filters = Filters(except_messages=tuple(item.seq for item in items if item.seq))

@@ -56,13 +56,32 @@ class Thread:
         """Record a history that a framework keeps, of which any part may be stored already, even under other ids."""
         self._record(_listed(history), "resent")
 
-    def context(self, history: Messages | None = None) -> Context:
+    def context(
+        self,
+        history: Messages | None = None,
+        *,
+        pending: Message | None = None,
+        query: str | None = None,
+        repeat: bool = False,
+    ) -> Context:
         """The prompt for the next reply, within the budget. It never calls the LLM.
 
         Given a framework's own `history`, this records it as `record` does and draws the window from it, so that the
         messages that stay are the objects that were passed.
+
+        A `pending` message ends the window without being stored, for frameworks that store a question only with
+        its answer. Notes are recalled for `query`, by default the latest user message. With `repeat` they may
+        include what the window shows, except that message.
         """
-        return self._composer(self._stored() if history is None else self._from_history(_listed(history))).compose()
+        if query is not None:
+            validation.text(query, "the query", blank=True)
+        snapshot = self._stored() if history is None else self._from_history(_listed(history))
+        if pending is not None:
+            item = Item(as_message(pending), None, self._options.meter)
+            snapshot.items.append(item)
+            snapshot.history = None if snapshot.history is None else [*snapshot.history, item]
+        snapshot.query, snapshot.repeat = query, repeat
+        return self._composer(snapshot).compose()
 
     def messages(self) -> list[Message]:
         """The whole transcript, oldest first."""

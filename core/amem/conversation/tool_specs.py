@@ -1,13 +1,20 @@
 """The memory tools as a model sees them. No tool takes a scope: the caller binds that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        """Models write null for what they mean to leave out."""
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else given
 
 
 class CoreMemoryAppend(Arguments):

@@ -58,8 +58,6 @@ class Toolbox:
             return f"Error: there is no such tool. The tools are {', '.join(spec.name for spec in self.specs)}."
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-            if isinstance(given, Mapping):  # models write null for what they mean to leave out
-                given = {key: value for key, value in given.items() if value is not None}
             result = getattr(self, f"_{name}")(**dict(spec.arguments.model_validate(given)))
         except (json.JSONDecodeError, ValidationError) as error:
             faults = error.errors() if isinstance(error, ValidationError) else []

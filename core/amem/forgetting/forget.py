@@ -55,6 +55,7 @@ def erase(engine: "Engine", scope: str, *, dry_run: bool) -> Forgotten:
         existed = data.scope.version > 1
         if existed and not dry_run:
             data.bury([digest for (digest,) in data.messages.values("id_digest") if digest])
+            data.bury(data.key_tombstone(note.key) for note in notes if note.key)
             data.drop_scope()
     engine.indexes.drop(scope)
     pending = _clear_bytes(engine, scope, data.scope.pk) if data.changed else []
@@ -72,6 +73,7 @@ def _traces(data: ScopeData, doomed: Doomed, selection: Selection) -> Traces:
 
 def _remove(data: ScopeData, doomed: Doomed, whole_thread: str | None) -> None:
     graph.remove(data, doomed.notes)
+    data.bury(data.key_tombstone(note.key) for note in doomed.notes if note.key)
     data.bury(row.id_digest for row in doomed.messages if row.id_digest)
     data.messages.set({"place": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in doomed.messages])
     if whole_thread and data.threads.first(digest=whole_thread):

@@ -172,7 +172,10 @@ def _items(text: str) -> tuple[list[tuple[object, Mapping[str, Any]]], list[Mapp
         return [], []
     items: list[tuple[object, Any]] = []
     updates: list[Any] = []
-    for position, part in enumerate(parsed if isinstance(parsed, list) else [parsed], 1):
+    parts = parsed if isinstance(parsed, list) else [parsed]
+    if isinstance(parsed, dict) and (wrapped := parsed.get("notes")):
+        parts = [*(wrapped if isinstance(wrapped, list) else [wrapped]), parsed]
+    for position, part in enumerate(parts, 1):
         if not isinstance(part, dict):
             continue
         if "keywords" in part:

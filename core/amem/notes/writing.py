@@ -144,9 +144,12 @@ def queue_analysis(engine: "Engine", data: ScopeData, notes: Sequence[NoteRow], 
         queue.enqueue(data, "analyze", ids, needs_llm=needs_llm, delay=delay)
 
 
-def add(engine: "Engine", scope: str, new: Sequence[NoteRow]) -> list[NoteRow]:
+def add(engine: "Engine", scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
     awaits_reply = bool(new) and new[-1].role == "user" and engine.model is not None
     with engine.write(scope) as data:
+        if not revive:
+            buried = data.buried(data.key_tombstone(note.key) for note in new if note.key)
+            new = [note for note in new if not note.key or data.key_tombstone(note.key) not in buried]
         stored = store(engine, data, new, delay=AWAIT_REPLY_SECONDS if awaits_reply else GATHER_SECONDS)
     vectors.embed_or_queue(engine, scope, stored.changed)
     return stored.notes

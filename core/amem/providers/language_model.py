@@ -44,9 +44,14 @@ class LanguageModel(ForkAware):
     def available(self) -> bool:
         return time.time() >= self._paused_until
 
+    @property
+    def refused(self) -> bool:
+        """Whether the provider has rejected the key."""
+        return self._paused_until == math.inf
+
     def resume(self) -> None:
         """Try again after a refused key. A wait that the provider asked for still holds."""
-        if self._paused_until == math.inf:
+        if self.refused:
             self._paused_until = 0.0
 
     def ask(self, prompt: str, *, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None) -> str:
@@ -85,7 +90,7 @@ class LanguageModel(ForkAware):
             retry_after, permanent = error.retry_after, error.permanent
         else:
             retry_after, permanent = _retry_after(getattr(response, "headers", None)), status in _REFUSED_KEY
-        if permanent and self._paused_until != math.inf:
+        if permanent and not self.refused:
             self._paused_until = math.inf
             logger.error(
                 "%s. Check the key; jobs wait until the memory is reopened or retry_failed() is called", message

@@ -12,7 +12,6 @@ from amem.ports import Floats, TokenCounter
 from amem.retrieval import rendering
 from amem.retrieval.query import Query
 from amem.retrieval.ranking import Ranked
-from amem.settings import Ranking
 from amem.text import chunks
 from amem.text.tokens import clip
 from amem.text.words import index_terms
@@ -21,8 +20,6 @@ _LENGTH_COST, _LENGTH_FLOOR = 1.5, 10
 _SURE = 3
 _SMALLEST_NOTE, _SMALLEST_EXCERPT = 4, 30
 _PAST_MARK_TOKENS = 6
-# Notes this far below the best are noise, even if there is room for them.
-_SCORE_RANGE = 30.0
 
 
 @dataclass(frozen=True)
@@ -33,12 +30,12 @@ class Pick:
     excerpt: int | None
 
 
-def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, ranking: Ranking) -> list[Pick]:
+def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, brevity: float) -> list[Pick]:
     """The best few notes, then the rest by score less a cost for length. Each day's heading is paid for once."""
     tokens = catalog.tokens[ranked.rows]
     excerpt_size = max(budget // 4, CHUNK_TOKENS)
     sizes = np.where(tokens > max(budget // 2, CHUNK_TOKENS), excerpt_size, tokens)
-    worth = ranked.scores - ranking.brevity * _LENGTH_COST * np.log(sizes + _LENGTH_FLOOR)
+    worth = ranked.scores - brevity * _LENGTH_COST * np.log(sizes + _LENGTH_FLOOR)
     rows = ranked.rows.tolist()
     heading_tokens = count(rendering.heading(date.fromordinal(catalog.day[rows[0]])))
     if tokens[0] + heading_tokens <= budget and (catalog.from_user[rows[0]] or not catalog.from_user.any()):
@@ -69,7 +66,7 @@ def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, r
         if (
             place in picks
             or is_repeat[place]
-            or ranking.floor * (ranked.scores[0] - ranked.scores[place]) > _SCORE_RANGE
+            or not ranked.relevant[place]
         ):
             continue
         chain = [place]

@@ -14,9 +14,10 @@ from amem.indexes.catalog import Catalog
 from amem.ports import Mask
 from amem.storage.scoped import ScopeData
 from amem.text.dates import without_dates
-from amem.text.words import UNSPACED, fold, index_terms, terms
+from amem.text.words import FIRST_PERSON, UNSPACED, fold, index_terms, terms
 
 _MOST_TERMS = 200
+_ASKING_FOR_MEMORIES = frozenset(terms("know remember recall tell told say said everything anything please"))
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 # An order number, a hash or a UUID: six or more characters that mix letters and digits.
 _CODE = re.compile(r"\b(?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z])[A-Za-z\d][\w-]{5,}", re.ASCII)
@@ -31,6 +32,11 @@ class Query:
     #: In order of mention.
     speakers: list[str]
     codes: list[str]
+
+    @property
+    def asks_about_a_person(self) -> bool:
+        """As in "What do you know about me?", which names no subject for a note to match."""
+        return bool(FIRST_PERSON.search(self.spoken)) and _ASKING_FOR_MEMORIES.issuperset(self.terms)
 
     def readable_share(self, *, latin_only: bool) -> float:
         """How much of the query an embedding model can make sense of."""
@@ -60,7 +66,7 @@ def read_query(text: str, known_speakers: Iterable[str]) -> Query:
         spoken=spoken,
         terms=list(dict.fromkeys(query_terms))[:_MOST_TERMS],
         speakers=[speaker for _, speaker in sorted(mentions)],
-        codes=[code.lower() for code in _CODE.findall(text)],
+        codes=[code.lower() for code in _CODE.findall(without_dates(text))],
     )
 
 

@@ -33,12 +33,13 @@ _WEIGHTS = {
     "decay": 2.0,
 }
 _WORDS_IN_MATCH = 2.5
-_NEIGHBOR_MEANING = 0.055
 _CODE_WEIGHT, _CODE_CANDIDATES = 6.0, 30
-_MODEL_LINK_STRENGTH = 3.0
-_SUPERSEDED, _REPLACEMENT_LEAD = -0.5, 0.01
+_MODEL_LINK_STRENGTH = 6.0
+_SUPERSEDED, _LEAD = -0.5, 0.01
 # Salience only tells notes apart once the scope has a vocabulary to be novel against.
 _SALIENCE_NOTES = 30
+# A note that does not match by itself is still recalled if others lend it this much, or if no note stands far above it.
+_LEAST_SUPPORT, _SCORE_RANGE = 0.5, 8.0
 _POOL, _SEEDS, _LINK_SEEDS = 150, 40, 20
 
 
@@ -51,8 +52,8 @@ class Ranked:
     shares: dict[str, Floats]
     #: For a superseded candidate's row, the row of its replacement, if the filters allow that one.
     replacements: dict[int, int]
-    #: Whether any note matches better than chance would.
-    matched: bool
+    #: Which candidates are worth a place in a prompt. None is, if no note matches better than chance would.
+    relevant: Mask
 
     def why(self, place: int) -> dict[str, float]:
         return {name: share for name, shares in self.shares.items() if (share := float(shares[place]))}
@@ -108,37 +109,43 @@ def rank(
 
     window = signals.surroundings(catalog, rows, allowed)
     words_nearby, covered = signals.words_around(matches, window, size)
-    adjacent = window[[1, 2, 4, 5]]
-    best_adjacent = np.where(adjacent == NONE, 0, match[adjacent]).max(axis=0)
     best_of_sitting = np.zeros(len(catalog.sittings), np.float32)
     np.maximum.at(best_of_sitting, catalog.sitting[rows], match[rows])
     values = {name: signal[rows] for name, signal in everywhere.items()}
-    values["neighbors"] = np.maximum(words_nearby - words[rows], 0) + _NEIGHBOR_MEANING * best_adjacent
+    values["neighbors"] = np.maximum(words_nearby - words[rows], 0)
     values["sitting"] = best_of_sitting[catalog.sitting[rows]]
     shares = {name: (weight[name] * value).astype(np.float32) for name, value in values.items()}
     if query.codes and ranking.words:
         shares["words"] += _CODE_WEIGHT * _codes(view, query, rows, words[rows])
+    shares["neighbors"] -= _excess_over_direct_matches(_total(shares), shares["neighbors"], words[rows] > 0)
     shares["links"] = weight["links"] * _passed_along_links(catalog, rows, _total(shares))
     if ranking.decay:
         now = float(catalog.moment[allowed].max())
         shares["decay"] = weight["decay"] * (signals.retention(catalog, rows, now, ranking.half_life_days) - 1)
     shares["superseded"] = _supersession(rows, _total(shares), replacements)
 
+    scores = _total(shares)
     # By chance alone, the best of many notes is closer than the best of few.
     floor = ranking.floor * min(0.05 + 0.035 * math.log(len(catalog.rows) + 10), 0.3)
-    evidence = trust * np.nan_to_num(closeness.cosines[rows] - floor) + 0.5 * covered
-    asks_about_speaker = bool(query.speakers) and not query.terms
-    matched = not ranking.floor or evidence.max() > 0 or values["date"].any() or asks_about_speaker
+    matching = (trust * np.nan_to_num(closeness.cosines[rows] - floor) + 0.5 * covered > 0) | (values["date"] > 0)
+    supported = shares["neighbors"] + shares["links"] + shares["superseded"] > _LEAST_SUPPORT
+    relevant = matching.any() & (matching | supported | (scores > scores.max() - _SCORE_RANGE))
+    relevant |= not ranking.floor or query.asks_about_a_person
 
-    scores = _total(shares)
     order = np.lexsort((-catalog.moment[rows], -scores))
     ordered = {name: share[order] for name, share in shares.items()}
-    return Ranked(rows[order], scores[order], ordered, replacements, bool(matched))
+    return Ranked(rows[order], scores[order], ordered, replacements, relevant[order])
 
 
 def _total(shares: dict[str, Floats]) -> NDArray[np.float64]:
     total: NDArray[np.float64] = np.sum(list(shares.values()), axis=0, dtype=np.float64)
     return total
+
+
+def _excess_over_direct_matches(scores: NDArray[np.float64], borrowed: Floats, is_direct: Mask) -> Floats:
+    """A note that has none of the query's words may not pass, on borrowed ones, the best note that has some."""
+    ceiling = scores[is_direct].max(initial=-np.inf) - _LEAD
+    return np.where(is_direct, 0, np.clip(scores - ceiling, 0, borrowed)).astype(np.float32)
 
 
 def _with_replacements(catalog: Catalog, rows: Positions, allowed: Mask) -> tuple[Positions, dict[int, int]]:
@@ -184,6 +191,6 @@ def _supersession(rows: Positions, scores: NDArray[np.float64], replacements: di
     for old in replacements:
         while old in replacements:
             older, newer = place[old], place[old := replacements[old]]
-            shortfall = scores[older] + share[older] + _REPLACEMENT_LEAD - scores[newer] - share[newer]
+            shortfall = scores[older] + share[older] + _LEAD - scores[newer] - share[newer]
             share[newer] += max(shortfall, 0)
     return share

@@ -107,9 +107,9 @@ def search(engine: "Engine", scope: str, text: str, k: int, filters: Filters, ra
 def recall(engine: "Engine", scope: str, text: str, budget: int, filters: Filters, ranking: Ranking) -> Recall:
     wanted = min(budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)
     with _find(engine, scope, text, filters, wanted, ranking) as found:
-        if found is None or not found.ranked.matched:
+        if found is None or not found.ranked.relevant.any():
             return Recall()
-        picks = packing.choose(found.view.catalog, found.ranked, budget, engine.count, ranking)
+        picks = packing.choose(found.view.catalog, found.ranked, budget, engine.count, ranking.brevity)
         notes = found.notes([pick.place for pick in picks])
         lines = [_line(engine, found, note, pick.excerpt) for note, pick in zip(notes, picks, strict=True)]
         hits = [found.hit(pick.place, note) for note, pick in zip(notes, picks, strict=True)]

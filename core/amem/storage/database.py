@@ -49,17 +49,20 @@ def drop_property(connection: Connection, name: str) -> None:
 class Database(ForkAware):
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.closed = False
-        self.label = "the store"
-        with self._explained():
+        try:
             self.backend = backend_for(location)
+        except OSError as error:
+            raise StorageError(f"cannot open the store: {error}") from None
         self.label = self.backend.label
         try:
             with self._explained():
                 upgrade(self.backend)
             with self.transaction(write=False) as connection:
                 self._salt: str = read_property(connection, "salt")
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, OSError):
+                raise StorageError(f"cannot open {self.label}: {error}") from None
             raise
         super().__init__()
 
@@ -164,5 +167,3 @@ class Database(ForkAware):
             if getattr(cause, "sqlite_errorname", "").startswith("SQLITE_IOERR"):
                 reason += " (is the disk full?)"
             raise StorageError(f"cannot use {self.label}: {reason}") from None
-        except OSError as error:
-            raise StorageError(f"cannot use {self.label}: {error}") from None

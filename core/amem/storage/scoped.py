@@ -212,6 +212,9 @@ class ScopeData:
         """All that remains of a forgotten message."""
         return rows.digest(self._salt, self.scope.name, thread, message_id)
 
+    def key_tombstone(self, key: str) -> str:
+        return rows.digest(self._salt, self.scope.name, key)
+
     def bury(self, digests: Iterable[str]) -> None:
         for page in in_pages(digests):
             self.changed = True

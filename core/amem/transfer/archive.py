@@ -102,8 +102,10 @@ def _reader(kind: str) -> TypeAdapter[Any]:
 
 def _checked(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, str, Any]]:
     line, header = next(records)
-    if header.get("version") != VERSION:
-        raise InvalidInputError(f"line {line}: this export was written by a newer version of amem; upgrade amem")
+    if (version := header.get("version")) != VERSION:
+        is_newer = isinstance(version, int) and version > VERSION
+        cause = "was written by a newer version of amem; upgrade amem" if is_newer else "has no valid version"
+        raise InvalidInputError(f"line {line}: this export {cause}")
     for read, (line, record) in enumerate(records):
         kind = record.get("type") if isinstance(record, dict) else None
         if kind == "end":
@@ -181,6 +183,7 @@ class _Restorer:
 
     def note(self, row: rows.NoteRow) -> None:
         validation.text(row.content, "a note's content")
+        validation.json_value([row.strength, row.reinforced_at, row.links], "a note's strength or links", 10**6)
         if not (row.id.isascii() and row.id.isalnum()) or any(len(period) != 2 for period in row.periods):
             raise InvalidInputError("a note's id or periods were changed")
         row.key_digest = None if row.key is None else rows.digest(row.key)

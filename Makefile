@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Pinned here and not in the package: an unpinned install can fetch a GPU build of several gigabytes.
+TORCH := torch==2.13.0
+
+.PHONY: demo test lint bench faults
+
+demo: .venv/.demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# DATA names a LoCoMo file to take the text from. PEERS=1 also installs and measures mem0.
+bench: .venv/.dev $(if $(PEERS),.venv/.peers)
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+faults: .venv/.dev
+	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+.venv/.base:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.demo: .venv/.base pyproject.toml
+	$(BIN)/pip install --quiet -e ".[langchain,openai,onnx]"
+	touch $@
+
+.venv/.dev: .venv/.base pyproject.toml
+	$(BIN)/pip install --quiet -e ".[all]" --group dev
+	touch $@
+
+.venv/.peers: .venv/.dev
+	$(BIN)/pip install --quiet --group bench
+	touch $@

@@ -1,0 +1,106 @@
+"""Throwaway PostgreSQL and Chroma servers on the loopback address.
+
+`python -m benchmarks.servers COMMAND...` runs a command with their addresses in the tests' variables.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
+
+_START_SECONDS = 90
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class Server:
+    url: str
+    stop_signal = signal.SIGKILL
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="amem-server-"))
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def run_options(self) -> dict[str, Any]:
+        return {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self.command(), **self.run_options())
+        deadline = time.monotonic() + _START_SECONDS
+        while not self.is_ready():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise OSError(f"the {type(self).__name__} server did not start: {' '.join(self.command())}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        """Abruptly, as in a crash."""
+        if self._process:
+            self._process.send_signal(self.stop_signal)
+            self._process.wait()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        shutil.rmtree(self.folder)
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT  # no checkpoint, so the next start runs crash recovery
+
+    def __init__(self) -> None:
+        super().__init__()
+        installed = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True), shutil.which("initdb")]
+        if installed[0] is None:
+            raise OSError("PostgreSQL's initdb was not found; install the postgresql package")
+        self._bin = Path(installed[0]).resolve().parent
+        self.url = f"postgresql://amem@127.0.0.1:{self.port}/postgres"
+        if user := self.run_options().get("user"):
+            shutil.chown(self.folder, user)
+        initdb = [str(self._bin / "initdb"), "-D", "data", "-U", "amem", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*initdb, "--no-locale"], check=True, **self.run_options())
+
+    def run_options(self) -> dict[str, Any]:
+        return super().run_options() | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses to run as root
+
+    def command(self) -> list[str]:
+        return [str(self._bin / "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+
+    def is_ready(self) -> bool:
+        return not subprocess.call([self._bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "amem"])
+
+
+class Chroma(Server):
+    def __init__(self) -> None:
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def command(self) -> list[str]:
+        program = Path(sys.executable).with_name("chroma")
+        return [str(program), "run", "--path", str(self.folder), "--host", "127.0.0.1", "--port", str(self.port)]
+
+
+if __name__ == "__main__":
+    with Postgres() as postgres, Chroma() as chroma:
+        addresses = {"AMEM_TEST_POSTGRES": postgres.url, "AMEM_TEST_CHROMA": chroma.url}
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | addresses))
