@@ -83,7 +83,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         history = History([] if messages is None else messages)
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
         if notes := list(self._notes(input, thread)):
-            thread.scope.add_many(notes)
+            thread.scope.add_many(notes, revive=False)  # a checkpoint keeps offering what has been forgotten
         bounded = self._binding.budget is not None
         if self._flush:
             # With a budget this evicts too, so that the flush also writes the summary.

@@ -1,0 +1,44 @@
+"""A support agent that remembers each customer across threads, and never mixes them up.
+
+With AMEM_LLM=openai:MODEL and langchain-openai installed, it uses that model.
+The lines marked "memory" are all the wiring.
+"""
+
+import os
+import tempfile
+
+from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import SimpleChatModel
+
+from amem_langchain import AMemMiddleware
+
+ROLE = "You support a router maker's customers."
+
+
+class StandIn(SimpleChatModel):
+    """Repeats the customer's own words, if any were recalled."""
+
+    _llm_type = "stand-in"
+
+    def _call(self, messages, *args, **kwargs):
+        recalled = [line for message in messages for line in message.text.splitlines() if line.startswith(" user: ")]
+        return f"You told us: {recalled[0].removeprefix(' user: ')}" if recalled else "Thanks. Please tell me more."
+
+
+llm = init_chat_model(os.environ["AMEM_LLM"]) if os.environ.get("AMEM_LLM") else None
+
+with tempfile.TemporaryDirectory() as folder:
+    memory = AMemMiddleware(folder, llm=llm)  # memory
+    agent = create_agent(llm or StandIn(), system_prompt=ROLE, middleware=[memory])  # memory
+
+    for user, thread, text in [
+        ("ada@example.com", "monday", "My router is the Falcon X2, and it drops the connection every night."),
+        ("bo@example.com", "tuesday", "I just bought a Wren Mini router for my boat."),
+        ("ada@example.com", "friday", "Which router do I have?"),
+        ("bo@example.com", "saturday", "Which router do I have?"),
+    ]:
+        config = {"configurable": {"user_id": user, "thread_id": thread}}  # memory
+        state = agent.invoke({"messages": [{"role": "user", "content": text}]}, config)
+        print(f"{thread}, {user}: {text}\n  -> {state['messages'][-1].text}")
+    memory.memory.close()
