@@ -1,6 +1,5 @@
 """`amem worker`, `jobs`, `enrich` and `reembed`."""
 
-import math
 import signal
 import time
 from collections import Counter
@@ -79,7 +78,7 @@ def _is_drained(memory: AgenticMemory) -> bool:
     """Whether nothing waits that this worker could ever run."""
     db, model = memory._engine.db, memory._engine.model
     try:
-        if model is not None and model._paused_until != math.inf:
+        if model is not None and not model.refused:
             return not queue.backlog(db, None).waiting
         if queue.has_work(db, queue.Claim(with_llm=False, eager=True)):
             return False

@@ -112,6 +112,9 @@ class Import:
             return
         entries = reading.json_entries(lines, one_per_line=suffix in _LINES_SUFFIXES)
         head = next(entries)
+        if isinstance(head.value, list) and head.value and archive.is_header(head.value[0]):
+            entries = chain(head.each(head.value), entries)  # an export that a tool has turned into one array
+            head = next(entries)
         self._entries: Iterator[Entry] = chain([head], entries)
         if choices.format == "export" and not archive.is_header(head.value):
             raise InvalidInputError(f"{head.where}: this is not the header of an amem export")
@@ -153,11 +156,11 @@ class Import:
             before = data.notes.count()
             changed = writing.store(engine, data, self._records.notes).changed
             for chat, messages in chats:
-                has_own_ids = all(message.id for message in chat.messages)
+                is_distinct = all(message.id or message.at for message in chat.messages)
                 thread = chat.thread or next(
                     name
                     for name in names
-                    if chosen or (name not in taken and _may_continue(data, name, messages, has_own_ids=has_own_ids))
+                    if chosen or (name not in taken and _may_continue(data, name, messages, is_distinct=is_distinct))
                 )
                 recorded = transcript.record(engine, data, thread, messages)
                 changed += recorded.notes
@@ -200,11 +203,14 @@ def _is_locomo(value: object) -> bool:
     return locomo.is_locomo(value) and isinstance(first, dict) and not {"text", "role", "messages"} & first.keys()
 
 
-def _may_continue(data: ScopeData, thread: str, messages: list[Message | None], *, has_own_ids: bool) -> bool:
-    """Whether the thread is new or holds this conversation, and not another one from a file of the same name."""
+def _may_continue(data: ScopeData, thread: str, messages: list[Message | None], *, is_distinct: bool) -> bool:
+    """Whether the thread is new or holds this conversation, and not another one from a file of the same name.
+
+    Messages with their own ids or times are distinct enough for an overlap to show that. Others must be a prefix.
+    """
     stored: dict[str, list[str]] = dict(data.messages.values("id_digest", "versions", thread=digest(thread)))
     given = {data.message_digest(thread, message.id): message for message in messages if message and message.id}
     shared = stored.keys() & given.keys()
     # A forgotten message has no versions left to differ from.
     agreeing = sum(not stored[id] or transcript.fingerprint(given[id]) in stored[id] for id in shared)
-    return agreeing == min(len(stored), len(given)) or (has_own_ids and 2 * agreeing > len(shared))
+    return agreeing == min(len(stored), len(given)) or (is_distinct and 2 * agreeing > len(shared))

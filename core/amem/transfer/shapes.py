@@ -17,6 +17,7 @@ _TIME_FIELDS = ("at", "timestamp", "created_at", "createdat", "create_time", "cr
 _THREAD_FIELDS = ("thread", "thread_id", "threadid", "session_id", "sessionid", "conversation_id", "conversationid")
 _NOTE_FIELDS = tuple(inspect.signature(writing.draft).parameters)
 _KNOWN = {*_TIME_FIELDS, *_THREAD_FIELDS, *_NOTE_FIELDS, *Message.model_fields, "type", "messages", "turns"}
+_NO_TEXT = 'a note needs a "text", and a message a "role" and its "content"'
 _RESPONSES_ITEMS = ("function_call", "function_call_output")
 
 
@@ -38,7 +39,7 @@ def take_name(fields: dict[str, Any], names: Iterable[str]) -> str | None:
     for name in names:
         value = fields.pop(name, "")
         if not isinstance(value, str) or value.strip():
-            return validation.name(str(value) if type(value) is int else value, name)
+            return validation.name(str(value) if type(value) is int else value, name).strip()
     return None
 
 
@@ -64,10 +65,10 @@ def is_message(fields: dict[str, Any]) -> bool:
 def note_arguments(fields: dict[str, Any], order: DateOrder | None) -> dict[str, Any]:
     """The arguments of `add`. Other fields become metadata, so that nothing in the file is lost."""
     if "text" not in fields:
-        raise InvalidInputError('a note needs a "text", and a message a "role" and its "content"')
-    arguments = {"at": take_time(fields, order), "thread": take_thread(fields)}
+        raise InvalidInputError(_NO_TEXT)
+    arguments: dict[str, Any] = {"at": take_time(fields, order), "thread": take_thread(fields)}
     arguments |= {name: take_name(fields, [name]) for name in ("key", "speaker", "role")}
-    if (role := str(arguments["role"]).strip().lower()) in ROLES:
+    if (role := str(arguments["role"]).lower()) in ROLES:
         arguments["role"] = role
     arguments |= {name: fields.pop(name) for name in _NOTE_FIELDS if name in fields}
     for name in fields:
@@ -89,7 +90,7 @@ def read_message(fields: dict[str, Any], order: DateOrder | None) -> tuple[str |
     if "role" not in fields:
         raise InvalidInputError('a message needs a "role"')
     if not any(name in fields for name in ("content", "tool_calls", "function_call", "refusal", "audio")):
-        raise InvalidInputError('a message needs a "content"')
+        raise InvalidInputError(_NO_TEXT)
     thread, at = take_thread(fields), take_time(fields, order)
     if at is None and isinstance(extra := fields.get("additional_kwargs"), dict):
         at = take_time(fields_of(extra), order)

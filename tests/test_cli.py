@@ -1,0 +1,329 @@
+"""The `amem` command, run through its entry point with the real embedding model."""
+
+import io
+import json
+import os
+import pty
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from amem import Message
+from amem.cli import main
+from amem.testing import HashingEmbedder, ScriptedLLM
+
+SAMPLES = Path(__file__).with_name("samples")
+COMMAND = [sys.executable, "-c", "from amem.cli import main; main()"]
+HOSTILE = "Berlin \x1b[2J\x9b31m \u202e [bold red]loud[/] [/oops]"
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        assert self.status != 0
+        (line,) = self.err.splitlines()
+        return line
+
+
+@pytest.fixture
+def amem(folder, monkeypatch, capsys):
+    for name in ("AMEM_LLM", "AMEM_EMBEDDER", "AMEM_INDEX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AMEM_MEMORY", str(folder))
+    monkeypatch.setenv("AMEM_SCOPE", "ada")
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin.encode()))))
+        status = 0
+        try:
+            main([str(each) for each in arguments])
+        except SystemExit as end:
+            status = end.code
+        return Result(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    """An OpenAI-compatible server with a scripted model. Set `status` to refuse, or clear `gate` to hang."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.called.set()
+            server.gate.wait()
+            message = {"role": "assistant", "content": server.llm(request["messages"][0]["content"])}
+            with suppress(ConnectionError):
+                self.send_response(server.status)
+                self.send_header("Content-Type", "application/json")
+                self.end_headers()
+                self.wfile.write(json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode())
+
+        def log_message(self, *arguments):
+            """Keeps stderr to the command."""
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.llm, server.status, server.called, server.gate = ScriptedLLM(), 200, threading.Event(), threading.Event()
+    server.gate.set()
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    yield server
+    server.gate.set()
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def broken_model(tmp_path):
+    (path := tmp_path / "model").mkdir()
+    return path
+
+
+def found(result):
+    return [hit["note"]["content"] for hit in result.json]
+
+
+def test_add_search_recall_and_show(amem):
+    id = amem("add", "I moved to Berlin", "--speaker", "Ada", "--at", "2024-03-01", "--key", "home").out.strip()
+    amem("add", "-", "--at", "2024-06-01", "--tag", "city", "--metadata", "page=12", stdin="Berlin has good parks\n")
+    assert "1 March 2024:\n Ada: I moved to Berlin" in amem("recall", "where did Ada move?").out
+    recalled = amem("recall", "where did Ada move?", "--budget", 18, "--json").json
+    assert [note["id"] for note in recalled["notes"]] == [id]
+    assert 0 < recalled["tokens"] <= 18
+    assert id in amem("search", "Berlin").out
+    for narrower in (["--since", "2024-04-01"], ["--tag", "city"], ["--where", "page=12"]):
+        assert found(amem("search", "Berlin", "--json", *narrower)) == ["Berlin has good parks"]
+    assert found(amem("search", "Berlin", "--json", "--until", "2024-03-01")) == ["I moved to Berlin"]
+    amem("add", "I moved to Berlin in March", "--key", "home")
+    shown = amem("show", id).out
+    assert all(part in shown for part in ("corrected", "content: I moved to Berlin\n", "Berlin has good parks"))
+    assert amem("show", id, "--json").json["history"][0]["content"] == "I moved to Berlin"
+
+
+def test_import_says_what_it_did_and_finishes_the_queue(amem):
+    assert amem("import", SAMPLES / "chat.jsonl").out == "Imported 2 notes and 5 messages into 1 thread: chat.\n"
+    assert amem("import", SAMPLES / "chat.jsonl").out == "Nothing new to import.\n"
+    several = amem("import", SAMPLES / "sittings.json")
+    assert (several.status, several.err) == (0, "")
+    assert "2 conversations (potters, rowers)" in several.out
+    assert amem("stats", "--json").json["waiting"] == 0
+    assert "3 jobs waiting" in amem("import", SAMPLES / "notes.jsonl", "--no-wait").out
+    assert "Replaced 1 note" in amem("import", "-", stdin='{"text": "I moved to Bern", "key": "move"}').out
+    assert amem("import", "-", "--json", stdin="Plain words.").json["format"] == "text"
+
+
+def test_an_export_goes_through_a_pipe_or_a_file(amem, tmp_path):
+    amem("import", SAMPLES / "chat.jsonl")
+    exported = amem("export").out
+    amem("export", "--output", tmp_path / "ada.jsonl")
+    assert (tmp_path / "ada.jsonl").read_text("utf-8") == exported
+    imported = amem("import", "-", "--scope", "copy", "--json", stdin=exported).json
+    assert (imported["format"], imported["notes"], imported["messages"]) == ("export", 2, 5)
+    assert amem("scopes").out == "ada\ncopy\n"
+    assert "holds nothing in this scope" in amem("export", "--scope", "adda").err
+
+
+def test_stored_text_prints_harmlessly(amem):
+    id = amem("add", HOSTILE, "--speaker", HOSTILE, "--tag", HOSTILE, "--scope", HOSTILE).out.strip()
+    for command in (["search", "Berlin"], ["recall", "Berlin"], ["show", id], ["forget", id, "--dry-run"]):
+        for form in ([], ["--json"]):
+            out = amem(*command, *form, "--scope", HOSTILE).out
+            assert "[bold red]loud[/] [/oops]" in out
+            assert not set(out) & set("\x1b\x9b\u202e")
+    assert "\x1b" not in amem("scopes").out
+    assert amem("scopes", "--json").json == [HOSTILE]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        *(([name], "no amem store") for name in ("export", "stats", "scopes", "jobs", "compact", "erase")),
+        *(([name, "x"], "no amem store") for name in ("search", "recall", "show", "forget", "backup")),
+        (["doctor"], "1 check failed: store"),
+        (["worker", "--drain"], "no amem store"),
+        (["serch"], "Did you mean 'search'"),
+        (["search"], "Missing argument"),
+        (["search", "x", "-k", "many"], "amem search --help"),
+        (["add", " "], "text is empty"),
+        (["add", "x", "--scope", " "], "scope id is empty"),
+        (["add", "x", "--at", "soon"], "ISO"),
+        (["add", "x", "--metadata", "page"], "NAME=VALUE"),
+        (["add", "x", "--llm", "gpt"], "openai:MODEL"),
+        (["import", "absent.json"], "No such file"),
+        (["import", "-"], "standard input: it is empty"),
+        (["forget"], "say what to forget"),
+        (["supersede", "x"], "--by ID or --undo"),
+        (["enrich"], "--llm"),
+        (["migrate", "folder"], "postgresql://"),
+    ],
+)
+def test_an_error_is_one_line_and_creates_no_store(amem, folder, arguments, cause):
+    assert cause in amem(*arguments).error
+    assert not folder.exists()
+
+
+def test_forget_supersede_and_erase(amem):
+    old, new = (amem("add", f"I live in {city}").out.strip() for city in ("Paris", "Quillfeather"))
+    assert amem("supersede", old, "--by", new, "--json").json["superseded_by"] == new
+    assert amem("supersede", old, "--undo", "--json").json["superseded_by"] is None
+    assert "Would forget 1 note" in amem("forget", "--phrase", "quillfeather", "--dry-run").out
+    assert amem("forget", "--phrase", "quillfeather").out == f"Forgot 1 note and 0 messages.\n  {new}\n"
+    assert "--yes" in amem("erase").error
+    assert "Would erase 1 note" in amem("erase", "--dry-run").out
+    assert amem("stats", "--json").json["notes"] == 1
+    assert "Erased 1 note" in amem("erase", "--yes").out
+    assert amem("scopes", "--json").json == []
+
+
+def test_a_store_with_the_applications_own_embedder(amem, open_memory, tmp_path):
+    ada = open_memory().scope("ada")
+    note = ada.add("I moved to Berlin")
+    ada.thread("t1").append([Message(role="user", content="My pin is 4711", id="m1")])
+    assert "1 note and 1 message" in amem("forget", "--thread", "t1", "--message-id", "m1").out
+    for command in (["export"], ["show", note.id], ["stats"], ["scopes"], ["compact"], ["jobs"], ["doctor"]):
+        result = amem(*command)
+        assert (result.status, result.err) == (0, "")
+    assert "'hashing'" in amem("search", "Berlin").error
+    assert amem("backup", tmp_path / "copy", "--json").json["notes"] == 1
+    assert open_memory(tmp_path / "copy").scope("ada").search("Berlin")[0].note.id == note.id
+    assert "already holds" in amem("backup", tmp_path / "copy").error
+    assert amem("erase", "--yes", "--memory", tmp_path / "copy").status == 0
+    assert amem("reembed", "--embedder", "all-MiniLM-L6-v2", "--json").json["queued"] == 1
+    assert amem("search", "relocation to Germany", "--json").json[0]["why"]["meaning"] > 0
+    assert "already uses" in amem("reembed", "--embedder", "all-MiniLM-L6-v2").out
+
+
+def test_migrate_to_postgresql(amem, open_memory, postgres_url):
+    note = open_memory().scope("ada").add("I moved to Berlin")
+    assert "no amem store" in amem("stats", "--memory", postgres_url).error
+    assert "Copied 1 note in 1 scope" in amem("migrate", postgres_url).out
+    assert amem("show", note.id, "--memory", postgres_url, "--json").json["content"] == "I moved to Berlin"
+    assert "already holds" in amem("migrate", postgres_url).error
+
+
+def test_notes_outlast_a_model_that_does_not_load(amem, broken_model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)  # fails at once, without PyTorch's slow import
+    for command in (["add", "I moved to Berlin", "--no-wait"], ["import", SAMPLES / "notes.jsonl"]):
+        error = amem(*command, "--embedder", broken_model).error
+        assert "cannot load the embedding model" in error
+        assert "notes are stored" in error
+    assert "cannot load" in amem("worker", "--embedder", broken_model).error
+    assert "4 note(s) have no vector yet" in amem("doctor").out
+    assert amem("worker", "--drain").status == 0
+    assert amem("doctor").status == 0
+    assert "I moved to Berlin" in found(amem("search", "German capital", "--json"))
+
+
+def test_enrich_and_jobs_with_a_model_that_fails_at_first(amem, endpoint):
+    id = amem("add", "I moved to Berlin").out.strip()
+    endpoint.status = 401
+    assert "HTTP 401" in amem("enrich", "--llm", "openai:m").error
+    assert f"analyze {id}  retrying after 1 attempt" in amem("jobs").out
+    assert amem("doctor", "--llm", "openai:m").error.endswith("failed: jobs, llm")
+    assert amem("jobs", "--retry", "--json").json["retried"] == 1
+    assert "give --llm" in amem("worker", "--drain").err
+    assert amem("worker", "--drain", "--llm", "openai:m").status == 1
+    endpoint.status = 200
+    amem("jobs", "--retry")
+    assert amem("worker", "--drain", "--llm", "openai:m").status == 0
+    assert amem("show", id, "--json").json["context"] == "About: I moved to Berlin"
+    assert amem("doctor", "--llm", "openai:m", "--json").json["ok"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_the_worker_and_hands_its_job_back(amem, endpoint, folder, stop):
+    amem("add", "I moved to Berlin", "--llm", "openai:m", "--no-wait")
+    endpoint.gate.clear()
+    with subprocess.Popen([*COMMAND, "worker", "--llm", "openai:m"], stderr=subprocess.PIPE, text=True) as worker:
+        called = endpoint.called.wait(120)
+        worker.send_signal(stop)
+        log = worker.communicate(timeout=60)[1]
+    assert (called, worker.returncode) == (True, 0)
+    assert "INFO stopped" in log
+    with closing(sqlite3.connect(folder / "amem.db")) as db:
+        assert db.execute("SELECT lease FROM amem_scopes").fetchall() == [(None,)]
+    assert amem("stats", "--json").json["waiting"] == 1
+
+
+def test_doctor_finds_damage(amem, open_memory, folder):
+    memory = open_memory(embedder=HashingEmbedder())
+    first, _ = memory.scope("ada").add_many(["The kiln is hot", "The kiln is very hot"])
+    memory.flush()
+    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
+        db.execute("UPDATE amem_notes SET links = '{}' WHERE id = ?", [first.id])
+        db.execute("DELETE FROM amem_vectors WHERE id = ?", [first.id])
+    result = amem("doctor", "--embedder", "all-MiniLM-L6-v2", "--index", "faiss")
+    assert result.error == "amem: 4 checks failed: vectors, links, embedder, index"
+
+
+def test_doctor_checks_a_chroma_server(amem, open_memory, chroma_url, endpoint):
+    open_memory().scope("ada").add("I moved to Berlin")
+    assert "Chroma answers" in amem("doctor", "--index", chroma_url).out
+    assert amem("doctor", "--index", f"http://127.0.0.1:{endpoint.server_port}").error.endswith("failed: index")
+
+
+def test_summarize_counts_its_calls(amem, endpoint):
+    text = " ".join(f"The kiln was fired for batch {number}." for number in range(40))
+    options = ["summarize", "-", "--budget", 40, "--piece-tokens", 100, "--json"]
+    result = amem(*options, "--llm", "openai:m", "--strategy", "refine", stdin=text).json
+    assert result["llm_calls"] == len(endpoint.llm.prompts) > 1
+    assert 0 < result["tokens"] <= 40
+    local = amem("summarize", "-", "--budget", 40, stdin=text)
+    assert "kiln" in local.out
+    assert "0 model calls" in local.err
+
+
+def test_a_closed_pipe_is_quiet(amem, open_memory):
+    open_memory().scope("ada").add("word " * 5000)
+    reader, writer = os.pipe()
+    os.close(reader)
+    for command in ("export", "scopes"):
+        ended = subprocess.run([*COMMAND, command], stdout=writer, stderr=subprocess.PIPE, check=False)
+        assert (ended.returncode, ended.stderr) == (141, b"")
+    os.close(writer)
+
+
+def test_a_terminal_gets_a_confirmation_and_a_bar(amem, open_memory):
+    open_memory().scope("ada").add("I moved to Berlin")
+    screen, terminal = pty.openpty()
+    os.write(screen, b"y\n")
+    environment = os.environ | {"TERM": "xterm"}
+    erased = subprocess.run(
+        [*COMMAND, "erase"], stdin=terminal, stderr=terminal, stdout=subprocess.PIPE, env=environment, check=True
+    )
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as opened:
+        while part := opened.read(4096):
+            shown += part
+    assert b"Erase ada, with 1 note and 0 messages?" in shown
+    assert b"Erasing" in shown
+    assert erased.stdout.strip() == b"Erased 1 note and 0 messages."
+
+
+def test_help_loads_no_model_library():
+    script = "import sys; from amem.cli import main; main(['--help']); print(*sys.modules, file=sys.stderr)"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    heavy = {"torch", "transformers", "sentence_transformers", "onnxruntime", "chromadb", "openai", "sklearn", "plotly"}
+    assert "recall" in ended.stdout
+    assert not heavy & set(ended.stderr.split())

@@ -1,0 +1,330 @@
+"""`Scope.import_file`."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from langchain_core.load import dumpd
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+
+from amem import Imported, InvalidInputError, StorageError, validation
+from amem.conversation import transcript
+
+SAMPLES = Path(__file__).with_name("samples")
+NOTHING = Imported(notes=0, messages=0)
+
+
+@pytest.fixture
+def memory(open_memory):
+    return open_memory(":memory:")
+
+
+@pytest.fixture
+def ada(memory):
+    return memory.scope("ada")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save_(content, name="log.jsonl"):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        text = "".join(f"{json.dumps(each)}\n" for each in content) if isinstance(content, list) else content
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return save_
+
+
+def said(*texts):
+    return [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
+
+
+def contents(scope):
+    return [note.content for note in scope.notes()]
+
+
+def transcripts(scope):
+    return {id: [message.text for message in scope.thread(id).messages()] for id in scope.threads()}
+
+
+def substance(scope):
+    return [(n.content, n.speaker, n.role, n.at, n.thread, n.key, n.tags, n.metadata) for n in scope.notes()]
+
+
+async def test_notes_keep_their_fields_and_are_searchable(ada):
+    assert await ada.aimport_file(SAMPLES / "notes.jsonl") == Imported(notes=3, messages=0)
+    move, kiln, _ = ada.notes()
+    assert (move.speaker, move.thread, move.key, move.tags) == ("Ada", "catching-up", "move", ["home"])
+    assert move.at.isoformat() == "2024-03-01T09:30:00+01:00"
+    assert kiln.metadata == {"source": "diary", "page": 12}
+    assert ada.search("kiln")[0].why["meaning"] > 0
+
+
+@pytest.mark.parametrize("sample", ["notes.jsonl", "chat.jsonl"])
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\n" + text.replace("\n", "\n  \n"),
+        lambda text: text.replace('"user"', '"USER"').replace('"role"', '"Role"').replace('"Ada"', '" Ada "'),
+        lambda text: json.dumps([json.loads(line) for line in text.splitlines()], indent=2),
+        lambda text: json.dumps({"turns": [json.loads(line) for line in text.splitlines()], "name": "x"}),
+        lambda text: "\n".join(json.dumps(json.loads(line), indent=1) for line in text.splitlines()),
+    ],
+    ids=["bom", "utf-16", "crlf", "blank-lines", "letter-case", "array", "turns", "jq"],
+)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(memory, save, sample, resave):
+    clean, other = memory.scope("clean"), memory.scope("other")
+    path = save(resave((SAMPLES / sample).read_text("utf-8")), sample)
+    assert other.import_file(path) == clean.import_file(SAMPLES / sample)
+    assert substance(other) == substance(clean)
+    assert clean.import_file(path) == NOTHING
+
+
+def test_an_openai_log_keeps_tool_calls_and_content_blocks(ada):
+    assert ada.import_file(SAMPLES / "chat.jsonl") == Imported(notes=2, messages=5)
+    _, question, call, result, answer = ada.thread("chat").messages()
+    assert (question.name, question.at) == ("Ada", datetime(2024, 5, 6, 10, 0, 5, tzinfo=UTC))
+    assert call.tool_calls == [{"id": "call_1", "name": "weather", "args": {"city": "Tromsø"}}]
+    assert result.tool_call_id == "call_1"
+    assert answer.content == [{"type": "text", "text": "There is sleet, so take boots."}]
+
+
+def test_responses_api_items_become_tool_traffic(ada, save):
+    items = [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Rain?"}]},
+        {"type": "function_call", "call_id": "c1", "name": "weather", "arguments": '{"city": "Oslo"}'},
+        {"type": "function_call_output", "call_id": "c1", "output": "dry"},
+    ]
+    ada.import_file(save(items))
+    question, call, result = ada.thread("log").messages()
+    assert (question.text, result.text, result.tool_call_id) == ("Rain?", "dry", "c1")
+    assert call.tool_calls == [{"id": "c1", "name": "weather", "args": {"city": "Oslo"}}]
+
+
+@pytest.mark.parametrize(
+    "dump", [messages_to_dict, lambda ms: [m.model_dump() for m in ms], lambda ms: [dumpd(m) for m in ms]]
+)
+@pytest.mark.parametrize("layout", [list, json.dumps, lambda ms: json.dumps({"messages": ms}, indent=2)])
+def test_langchain_messages_in_each_of_their_shapes(ada, save, dump, layout):
+    history = [
+        SystemMessage("Be brief."),
+        HumanMessage("Rain in Oslo?", name="Ada", id="m1"),
+        AIMessage("", tool_calls=[{"id": "c1", "name": "weather", "args": {"city": "Oslo"}}]),
+        ToolMessage("dry", tool_call_id="c1"),
+        AIMessage([{"type": "text", "text": "No rain."}]),
+    ]
+    path = save(layout(dump(history)), "log.json")
+    assert ada.import_file(path) == Imported(notes=2, messages=5)
+    stored = ada.thread("log").messages()
+    assert [message.role for message in stored] == ["system", "user", "assistant", "tool", "assistant"]
+    assert (stored[1].id, stored[1].name, stored[3].tool_call_id) == ("m1", "Ada", "c1")
+    assert stored[2].tool_calls == [{"id": "c1", "name": "weather", "args": {"city": "Oslo"}}]
+    assert contents(ada) == ["Rain in Oslo?", "No rain."]
+    assert ada.import_file(path) == NOTHING
+
+
+def test_each_list_of_messages_is_a_thread_unless_it_names_one(ada, save):
+    lines = [
+        {"messages": said("hi", "hello")},
+        {"messages": said("hi", "hello")},
+        {"thread_id": 7, "messages": said("one", "1")},
+        {"thread_id": 7, "messages": said("one", "1", "two", "2")},
+        {"thread_id": 7, "messages": said("one", "again")},
+    ]
+    ada.import_file(path := save(lines))
+    assert transcripts(ada) == {
+        "log": ["hi", "hello"],
+        "log-2": ["hi", "hello"],
+        "7": ["one", "1", "two", "2", "one", "again"],
+    }
+    assert ada.import_file(path) == NOTHING
+
+
+@pytest.mark.parametrize("entries", [lambda *texts: [{"text": text} for text in texts], said], ids=["notes", "chat"])
+@pytest.mark.parametrize("thread", [None, "t1"])
+def test_repeats_are_kept_a_grown_file_adds_its_end_and_other_files_stay_apart(ada, save, entries, thread):
+    first = ["yes", "ok", "yes", "ok"]
+    assert ada.import_file(save(entries(*first)), thread=thread).notes == 4
+    assert ada.import_file(save(entries(*first)), thread=thread) == NOTHING
+    assert ada.import_file(save(entries(*first, "yes")), thread=thread).notes == 1
+    assert ada.import_file(save(entries("yes", "ok"), "other.jsonl"), thread=thread).notes == 2
+    assert len(contents(ada)) == 7
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_two_logs_of_the_same_name_get_a_thread_each(ada, save, with_ids):
+    def log(folder, *texts):
+        messages = [each | ({"id": place} if with_ids else {}) for place, each in enumerate(said(*texts))]
+        return save(messages, f"{folder}/chat.jsonl")
+
+    paths = [log("a", "hi", "Tea?"), log("b", "hi", "Coffee?")]
+    assert [ada.import_file(path).messages for path in paths * 2] == [2, 2, 0, 0]
+    assert transcripts(ada) == {"chat": ["hi", "Tea?"], "chat-2": ["hi", "Coffee?"]}
+
+
+def test_dated_logs_that_overlap_continue_one_thread(ada, save):
+    dated = [each | {"created_at": 1709285400 + place} for place, each in enumerate(said("a", "b", "c", "d"))]
+    assert [ada.import_file(save(part)).messages for part in (dated[:3], dated[2:])] == [3, 1]
+    assert transcripts(ada) == {"log": ["a", "b", "c", "d"]}
+
+
+def test_dated_notes_are_known_under_another_file_name(ada, save):
+    ada.import_file(SAMPLES / "notes.jsonl")
+    assert ada.import_file(save((SAMPLES / "notes.jsonl").read_bytes(), "copy.jsonl")) == NOTHING
+
+
+def test_a_forgotten_message_is_not_revived_and_the_log_says_so(ada, save, caplog):
+    ada.import_file(path := save(said("my pin is quillfeather", "Noted.", "hi", "hello")))
+    ada.forget(phrase="quillfeather")
+    assert ada.import_file(path) == NOTHING
+    assert contents(ada) == ["hi", "hello"]
+    assert "2 message(s) were forgotten" in caplog.text
+
+
+def test_before_store_sees_imported_messages(open_memory, save):
+    ada = open_memory(before_store=lambda message: None if "secret" in message.text else message).scope("ada")
+    assert ada.import_file(save(said("a secret", "hello"))) == Imported(notes=1, messages=1)
+
+
+def test_locomo_conversations_do_not_overwrite_each_other(ada):
+    assert ada.import_file(SAMPLES / "sittings.json", conversation="rowers").notes == 1
+    assert ada.import_file(SAMPLES / "sittings.json").notes == 3
+    assert list(ada.threads()) == ["potters/session_1", "potters/session_2", "rowers/session_1"]
+    (hit,) = ada.search("boat kiln", where={"conversation": "rowers"})
+    assert (hit.note.key, hit.note.at) == ("rowers/D1:1", datetime(2023, 6, 1, 7, 15, tzinfo=UTC))
+    with pytest.raises(InvalidInputError, match="only potters, rowers"):
+        ada.import_file(SAMPLES / "sittings.json", conversation="sailors")
+
+
+def test_text_is_a_document_under_its_file_name(ada, save):
+    assert ada.import_file(save("\ufeff[Kiln](k.html)\r\n\r\nCool it for twelve hours.", "kiln.md")).notes == 1
+    assert ada.import_file(save("[Kiln](k.html)\n\nCool it for twelve hours.", "kiln.md")) == NOTHING
+    ada.import_file(save("Cool it for a day.", "kiln.md"))
+    ada.import_file(save("a,b", "table.csv"), format="text", key="prices")
+    assert [ada.read_page(key, 1) for key in ("kiln.md", "prices")] == ["Cool it for a day.", "a,b"]
+    assert len(contents(ada)) == 2
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_an_export_is_known_by_its_header(memory, ada, save, tmp_path, as_array):
+    for sample in ("notes.jsonl", "chat.jsonl"):
+        ada.import_file(SAMPLES / sample)
+    ada.export(path := tmp_path / "ada.txt")
+    if as_array:
+        path = save(json.dumps([json.loads(line) for line in path.read_text("utf-8").splitlines()]), "ada.json")
+    copy = memory.scope("copy")
+    assert copy.import_file(path) == Imported(notes=5, messages=5)
+    assert (substance(copy), transcripts(copy)) == (substance(ada), transcripts(ada))
+    assert copy.import_file(path) == NOTHING
+
+
+def test_other_fields_of_a_note_become_metadata(ada, save):
+    ada.import_file(save([{"text": "a", "source": "diary", "date": "2024-03-01", "time": "9:30 pm", "key": 17}]))
+    (note,) = ada.notes()
+    assert (note.metadata, note.key, note.at.hour) == ({"source": "diary"}, "17", 21)
+
+
+@pytest.mark.parametrize(
+    ("spelled", "order", "meant"),
+    [
+        (1709285400, None, "2024-03-01T09:30:00+00:00"),
+        (1709285400.5, None, "2024-03-01T09:30:00.500000+00:00"),
+        ("1709285400000", None, "2024-03-01T09:30:00+00:00"),
+        (20240301, None, "2024-03-01T00:00:00+00:00"),
+        ("20240301093000", None, "2024-03-01T09:30:00+00:00"),
+        ("2024/3/1 9:30", "dmy", "2024-03-01T09:30:00+00:00"),
+        ("March 1st, 2024 9:30 PM", None, "2024-03-01T21:30:00+00:00"),
+        ("1-Mar-24", None, "2024-03-01T00:00:00+00:00"),
+        ("Fri, 01 Mar 2024 09:30:00 -0500", None, "2024-03-01T09:30:00-05:00"),
+        ("Fri Mar 01 2024 09:30:00 GMT+0100 (Central European Time)", None, "2024-03-01T09:30:00+01:00"),
+        ("Fri Mar  1 09:30:00 UTC 2024", None, "2024-03-01T09:30:00+00:00"),
+        ("2024-03-01 09:30 UTC+2", None, "2024-03-01T09:30:00+02:00"),
+        ("1 March 2024 09:30 PST", None, "2024-03-01T09:30:00-08:00"),
+        ("2024年3月1日 09:30", None, "2024-03-01T09:30:00+00:00"),
+        ("14.03.2024", None, "2024-03-14T00:00:00+00:00"),
+        ("3/14/2024", None, "2024-03-14T00:00:00+00:00"),
+        ("01/02/2024", "dmy", "2024-02-01T00:00:00+00:00"),
+        ("9:30 01/02/2024", "mdy", "2024-01-02T09:30:00+00:00"),
+        ("24-02-01", "ymd", "2024-02-01T00:00:00+00:00"),
+    ],
+)
+def test_times_in_their_usual_spellings(ada, save, spelled, order, meant):
+    ada.import_file(save([{"text": "a", "at": spelled}]), date_order=order)
+    assert next(ada.notes()).at.isoformat() == meant
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"text": "private", "at": "01/02/2024"}', "'01/02/2024' is ambiguous.*date_order"),
+        ('{"role": "user", "content": "private", "timestamp": "1.2.24 10:00"}', "ambiguous"),
+        ('{"text": "private", "at": "3 March, 10:00"}', "has no year"),
+        ('{"text": "private", "at": "March 2024"}', "has no day"),
+        ('{"text": "private", "at": "30/02/2024"}', "not a date"),
+        ('{"text": "private", "at": "1 March 2024 10:00 IST"}', "time zone 'IST'"),
+        ('{"text": "private", "at": "private"}', "neither a date"),
+        ('{"text": "private", "at": 45352}', "neither a date"),
+        ('{"text": "private', "not valid JSON"),
+        ('{"text": " "}', "text is empty"),
+        ('{"text": "private", "speeker": "Ada"}', "write 'speaker'"),
+        ('{"text": "private", "key": "k"}', "same key as line 1"),
+        ('{"role": "narrator", "content": "private"}', "role is invalid"),
+        ('{"role": "user", "content": "private", "score": NaN}', "not JSON"),
+        ('{"role": "user", "message": "private"}', "content"),
+        ('{"messages": [{"role": "user", "content": "private"}, 7]}', "neither a note nor a message"),
+        pytest.param("[" * 100_000, "nested too deeply", id="nested"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_stored(memory, ada, save, line, cause):
+    with pytest.raises(InvalidInputError, match=rf"log\.jsonl: line 3\b.*{cause}") as raised:
+        ada.import_file(save(f'{{"text": "fine", "key": "k"}}\n\n{line}\n{{"text": "fine too"}}\n'))
+    assert "private" not in str(raised.value)
+    assert list(memory.scopes()) == []
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options", "cause"),
+    [
+        ('{"text": "a"\n{"text": "b"}', "a.jsonl", {}, "line 1: .*not valid JSON"),
+        ('[\n {"text": "{", "metadata": {}},\n {\n  "text": ""\n }\n]', "a.json", {}, "line 3: text is empty"),
+        ('[{"text": "a"}, {"text": ""}]', "a.json", {}, "line 1, entry 2: text is empty"),
+        ('[\n{"text": "a"}\n{"text": "b"}\n]', "a.json", {}, "line 3: .*not valid JSON"),
+        (b'{"text": "a"}\n{"text": "caf\xe9"}', "a.jsonl", {}, "line 2: .*UTF-8"),
+        ('{"text": "a", "at": "14/03/2024"}', "a.jsonl", {"date_order": "mdy"}, "not a date in the order mdy"),
+        ('{"type": "amem-export", "version": 1}', "a.jsonl", {}, "cut off"),
+        ('{"text": "a"}', "a.jsonl", {"format": "export"}, "not the header"),
+        ('{"text": "a"}', "a.jsonl", {"format": "csv"}, "format must be one of"),
+        ('{"text": "a"}', "a.jsonl", {"key": "k"}, "key applies to the format text"),
+        ("a,b", "a.csv", {}, "give the format text"),
+        ("[]", "a.json", {}, "no notes or messages"),
+        ("\n", "a.md", {}, "empty"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(ada, save, content, name, options, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        ada.import_file(save(content, name), **options)
+
+
+def test_a_missing_file_and_an_endless_line_are_refused(ada, save, tmp_path):
+    with pytest.raises(InvalidInputError, match="No such file"):
+        ada.import_file(tmp_path / "absent.json")
+    with pytest.raises(InvalidInputError, match="line 2: it is longer than the limit"):
+        ada.import_file(save('{"text": "a"}\n' + "x" * (validation.MAX_LINE + 1)))
+
+
+def test_a_fault_while_storing_leaves_nothing(memory, ada, save, monkeypatch):
+    record = transcript.record
+
+    def fail_on_the_second(engine, data, thread, messages):
+        if thread == "log-2":
+            raise StorageError("the disk is full")
+        return record(engine, data, thread, messages)
+
+    monkeypatch.setattr(transcript, "record", fail_on_the_second)
+    with pytest.raises(StorageError):
+        ada.import_file(save([{"text": "a"}, {"messages": said("b")}, {"messages": said("c")}]))
+    assert list(memory.scopes()) == []
