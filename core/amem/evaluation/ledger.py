@@ -13,6 +13,8 @@ from amem.errors import StorageError
 T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parents[1]
+# Read on import, so that editing the source during a run cannot file this code's results under the next one's.
+_SOURCES = {path.relative_to(_PACKAGE).parts: path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))}
 
 
 def digest(*parts: object) -> str:
@@ -22,8 +24,7 @@ def digest(*parts: object) -> str:
 @cache
 def code_digest(*without: str) -> str:
     """Of amem's source, less some subpackages. A version number would miss a weight that is being tuned."""
-    sources = sorted(path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] not in without)
-    return digest([path.read_text(encoding="utf-8") for path in sources])
+    return digest([source for path, source in _SOURCES.items() if path[0] not in without])
 
 
 class Ledger:

@@ -16,7 +16,7 @@ try:
 except ImportError:
     raise MissingExtraError.naming("viz", "amem eval --plot") from None
 
-_AXES = {"budget": "Budget (tokens)", "k": "k (notes)"}
+_AXES = {"budget": "Budget (tokens)", "k": "k (notes, before any linked ones are added)"}
 _MARKERS = "osD^vPX"
 _PANEL_INCHES = 5.2
 

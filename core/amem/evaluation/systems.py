@@ -59,7 +59,8 @@ def _baselines(has_llm: bool, llm_analyzes: bool) -> list[System]:
         SUMMARY: "half the budget is the model's summary, and a paraphrase earns no evidence recall"
         if has_llm
         else "with no LLM, the summary is the most informative older turns, in half the budget",
-        PAPER: None if llm_analyzes else "no LLM analyzed the notes, so it follows amem's local links",
+        PAPER: "each hit brings its linked notes, so at k it shows more than k"
+        + ("" if llm_analyzes else "; no LLM analyzed the notes, so these are amem's local links"),
     }
     names = (WHOLE, LATEST, SUMMARY, VECTORS, BM25, PAPER, PAPER_UNLINKED)
     return [System(name, "baselines", remark=remarks.get(name)) for name in names]
