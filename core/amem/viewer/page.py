@@ -37,7 +37,7 @@ def write_page(
 
     validation.whole_number(limit, "limit", minimum=1)
     path = Path(file)
-    # Checked first, because the maps of a large scope take a minute.
+    # Checked first, because the maps of a large scope take minutes.
     if path.is_dir() or not path.parent.is_dir():
         raise StorageError(f"cannot write {path}: name a file in a folder that exists")
     recall = None if query is None else scope.recall(query, budget)
