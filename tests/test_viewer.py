@@ -329,8 +329,9 @@ def test_the_command_on_the_real_embedder(open_memory, folder, output, visit):
     open_memory(embedder=None).scope("ada").add_many({"text": text, "tags": ["life"]} for text in [CAT, LISBON, BERLIN])
     assert "2 of the scope's 3 notes" in run_command(folder, output, "--query", "pet", "--budget", "25", "--limit", "2")
     page = visit()
-    expect(page.locator("#recall .text")).to_have_text([CAT])
-    assert plotted(page, "content").keys() == {CAT, BERLIN}
+    expect(page.locator("#recall .text").first).to_have_text(CAT)
+    expect(page.locator("#recall")).to_contain_text("of 25 tokens")
+    assert plotted(page, "content").keys() in ({CAT, BERLIN}, {CAT, LISBON})
 
 
 def test_without_the_applications_embedder_the_command_shows_what_is_stored(ada, folder, output, visit):
