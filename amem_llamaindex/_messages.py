@@ -64,8 +64,10 @@ def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mappin
     answered = kwargs.pop("tool_call_id", None) if role == "tool" else None
     content = [_block(block) for block in blocks if not isinstance(block, ToolCallBlock)]
     text = content[0]["text"] if [block["type"] for block in content] == ["text"] else None
+    last_content = max((n for n, block in enumerate(blocks) if not isinstance(block, ToolCallBlock)), default=0)
     calls = [
-        _call(block.tool_call_id, block.tool_name, _json(block.tool_kwargs), position)
+        _call(block.tool_call_id, block.tool_name, _json(block.tool_kwargs))
+        | ({"position": position} if position < last_content else {})
         for position, block in enumerate(blocks)
         if isinstance(block, ToolCallBlock)
     ]
@@ -113,9 +115,9 @@ def _without_reasoning(text: str) -> str | list[dict[str, Any]]:
     return [{"type": _REASONING, "steps": steps}, {"type": "text", "text": text[start:]}]
 
 
-def _call(id: str | None, name: str, args: object, position: int | None) -> dict[str, Any]:
-    """Providers that give a call no id answer it by the tool's name. Without a position, it had no block."""
-    return {"id": id or name, "name": name, "args": args, "position": position} | ({} if id else {"anonymous": True})
+def _call(id: str | None, name: str, args: object) -> dict[str, Any]:
+    """Providers that give a call no id answer it by the tool's name."""
+    return {"id": id or name, "name": name, "args": args} | ({} if id else {"anonymous": True})
 
 
 def _provider_calls(calls: object) -> list[dict[str, Any]]:
@@ -125,7 +127,7 @@ def _provider_calls(calls: object) -> list[dict[str, Any]]:
         flat = {**call, **(call.get("function") or {})} if isinstance(call, dict) else {}
         found = {part: next((flat[key] for key in keys if flat.get(key)), None) for part, keys in _CALL_FIELDS.items()}
         if name := found["name"]:
-            neutral.append(_call(found["id"], name, found["args"] or {}, None))
+            neutral.append(_call(found["id"], name, found["args"] or {}) | {"position": None})  # it had no block
     return neutral
 
 

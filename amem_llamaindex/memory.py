@@ -197,7 +197,7 @@ class AMemMemory(Memory):
         if not self.memory_blocks:
             return [], []
         window = [from_amem(message) for message in await asyncio.to_thread(self._window)]
-        content = await self._get_memory_blocks_content(window, question and question.text, **block_kwargs)
+        content = await self._get_memory_blocks_content(window, question.text if question else None, **block_kwargs)
         reserved = int(self.token_limit * self.chat_history_token_ratio)
         size = sum(map(self._estimate_token_count, content.values()))
         blocks, messages = await self._format_memory_blocks(await self._truncate_memory_blocks(content, size, reserved))

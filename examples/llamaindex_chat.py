@@ -16,6 +16,6 @@ with tempfile.TemporaryDirectory() as folder:
         ("bob", "tuesday", "What is my cat called?"),
     ]:
         memory = AMemMemory.open(folder, scope=user, session_id=session_id, llm=note_writer)
-        engine = SimpleChatEngine.from_defaults(llm=llm, memory=memory)
+        engine = SimpleChatEngine.from_defaults(llm=llm, memory=memory, system_prompt="Reply in a few words.")
         print(f"{user}, {session_id}: {text}\n  {engine.chat(text)}")
     memory.memory.close()

@@ -1,7 +1,7 @@
 """The model of the LlamaIndex examples.
 
-With OPENAI_BASE_URL or OPENAI_API_KEY set, it is that endpoint's AMEM_EXAMPLE_MODEL, which needs
-`pip install llama-index-llms-openai-like`. Otherwise it is a stand-in that quotes the notes in its prompt.
+With AMEM_LLM=openai:MODEL and llama-index-llms-openai-like installed, it is that model, at OPENAI_BASE_URL if that is
+set. Otherwise it is a stand-in that quotes the notes in its prompt.
 """
 
 import os
@@ -28,17 +28,18 @@ class StandIn(CustomLLM):
 
 
 def example_models() -> tuple[LLM, LLM | None]:
-    """The model that chats, and the one that writes notes. Without an endpoint, amem analyzes notes locally."""
-    if not (os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")):
+    """The model that chats, and the one that writes notes. With the stand-in, amem analyzes notes locally."""
+    if not (name := os.environ.get("AMEM_LLM")):
         return StandIn(), None
     from llama_index.llms.openai_like import OpenAILike
 
     llm = OpenAILike(
-        model=os.environ.get("AMEM_EXAMPLE_MODEL", "gpt-4o-mini"),
+        model=name.removeprefix("openai:"),
         api_base=os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
         api_key=os.environ.get("OPENAI_API_KEY", "none"),
         is_chat_model=True,
         context_window=8000,
         max_tokens=400,
+        timeout=600,  # a local model on a CPU can be slow
     )
     return llm, llm

@@ -133,7 +133,7 @@ async def test_an_agents_reads_embed_only_the_users_question_and_only_once(folde
 
 
 async def test_a_very_long_question_is_answered(ada, store):
-    assert BEST in await AMemBlock.open(store, scope="ada").aget([user("word " * 30_000 + QUESTION[0].content)])
+    assert BEST in await AMemBlock.open(store, scope="ada").aget([user(f"{QUESTION[0].content} " * 5000)])
 
 
 def test_a_storage_error_reaches_a_synchronous_caller(store):

@@ -10,8 +10,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def run(monkeypatch, capsys):
-    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("AMEM_LLM", raising=False)
     monkeypatch.syspath_prepend(EXAMPLES)
 
     def run_(name):

@@ -137,3 +137,17 @@ def test_only_speech_becomes_notes(store):
 def test_a_value_with_no_json_form_is_named(store):
     with pytest.raises(InvalidInputError, match="type object"):
         AMemMemory.open(store, scope="ada").put(ChatMessage(content="Hi", additional_kwargs={"x": object()}))
+
+
+def test_a_usual_tool_turn_is_plain_for_other_readers_of_the_thread(store):
+    asking = ChatMessage(role="assistant", blocks=[TextBlock(text="Wait."), call("a", "{}")])
+    AMemMemory.open(store, scope="ada", session_id="t").put_messages([user("Weather?"), asking, result("a")])
+    function = {"name": "weather", "arguments": "{}"}
+    assert store.scope("ada").thread("t").context().to_openai()[1:] == [
+        {
+            "role": "assistant",
+            "content": "Wait.",
+            "tool_calls": [{"id": "a", "type": "function", "function": function}],
+        },
+        {"role": "tool", "content": "12 degrees", "tool_call_id": "a"},
+    ]
