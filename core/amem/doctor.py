@@ -1,5 +1,6 @@
 """The checks behind `amem doctor`. They change no note, and one that fails does not stop the others."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -57,20 +58,21 @@ def _store(db: Database) -> str:
 
 
 def _vectors(db: Database) -> str:
-    queued = stranded = 0
+    lacking = queued = stranded = 0
     for scope in db.scope_names():
         with db.read(scope) as data:
             missing = {id for (id,) in data.notes.values("id")} - {id for (id,) in data.vectors.values("id")}
-            jobs = list(data.jobs.values("kind", "target", "attempts", target__in=missing))
-        # A note that has only its untried analysis queued is being embedded by its writer right now.
-        waiting = {target for kind, target, attempts in jobs if kind == "embed" or attempts}
-        queued += len(waiting)
-        stranded += len(missing - {target for _, target, _ in jobs})
+            jobs = data.jobs.find(target__in=missing)
+        # Until its first job is due, a new note is still being embedded by its writer.
+        overdue = {job.target for job in jobs if job.kind == "embed" or job.attempts or job.due_at < time.time()}
+        lacking += len(missing)
+        queued += len(overdue)
+        stranded += len(missing - {job.target for job in jobs})
     if stranded:
         raise AmemError(f"{stranded:,} note(s) have no vector and no job to make one; export and import their scopes")
     if queued:
         raise AmemError(f"{queued:,} note(s) have no vector yet; `amem worker --drain` embeds them")
-    return "no note lacks one"
+    return f"{lacking:,} new note(s) are still being embedded" if lacking else "no note lacks one"
 
 
 def _links(db: Database) -> str:
