@@ -87,7 +87,9 @@ class Postgres(Server):
         return [str(self._bin / "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
 
     def is_ready(self) -> bool:
-        return not subprocess.call([self._bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "amem"])
+        return not subprocess.call(
+            [self._bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "amem"]
+        )
 
 
 class Chroma(Server):

@@ -82,7 +82,8 @@ def summary_text(thread: ThreadRow | None, budget: int, count: TokenCounter) -> 
     summary = inert(thread.summaries[-1]["text"]) if thread.summaries else ""
     room = max(budget - count(summary), budget // _DIGEST_SHARE_BESIDE_SUMMARY)
     lines = [excerpt["text"] for excerpt in thread.excerpts]
-    digest = "\n".join(lines[position] for position in most_informative(lines, room, count))
+    if count(digest := "\n".join(lines)) > room:
+        digest = "\n".join(lines[position] for position in most_informative(lines, room, count))
     if not summary:
         return clip(digest or "\n".join(lines), budget, count)
     return clip(

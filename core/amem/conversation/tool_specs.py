@@ -14,7 +14,9 @@ class Arguments(BaseModel):
     @classmethod
     def _without_nulls(cls, given: object) -> object:
         """Models write null for what they mean to leave out."""
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else given
+        return (
+            {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else given
+        )
 
 
 class CoreMemoryAppend(Arguments):

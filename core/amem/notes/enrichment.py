@@ -82,7 +82,7 @@ def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, floa
     ]
     graph = Graph(data, chain.from_iterable(pair[:2] for pair in pairs))
     for id, other, cosine in pairs:
-        graph.link(id, other, cosine, task.engine.settings.max_links)
+        graph.link(id, other, min(cosine, MODEL_LINK_BONUS - 0.01), task.engine.settings.max_links)
     graph.save()
 
 

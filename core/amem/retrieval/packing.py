@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 
 import numpy as np
 
@@ -63,11 +64,7 @@ def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, b
     for place in [*range(min(_SURE, len(rows))), *np.argsort(-worth, kind="stable").tolist()]:
         if room < _SMALLEST_NOTE:
             break
-        if (
-            place in picks
-            or is_repeat[place]
-            or not ranked.relevant[place]
-        ):
+        if place in picks or is_repeat[place] or not ranked.relevant[place]:
             continue
         chain = [place]
         while rows[chain[0]] in ranked.replacements:
@@ -93,6 +90,11 @@ def _repeats(catalog: Catalog, ranked: Ranked) -> list[bool]:
     return is_repeat
 
 
+@lru_cache(maxsize=32)
+def _chunks_of(content: str) -> list[str]:
+    return chunks.split(content, CHUNK_TOKENS)
+
+
 def excerpt(content: str, query: Query, closeness: Floats | None, budget: int, count: TokenCounter) -> str:
     """The part of a long note that best answers the query. `closeness` is each chunk's cosine to it."""
     wanted = set(query.terms)
@@ -100,7 +102,7 @@ def excerpt(content: str, query: Query, closeness: Floats | None, budget: int, c
     def overlap(text: str) -> float:
         return len(wanted.intersection(index_terms(text))) / max(len(wanted), 1)
 
-    pieces = chunks.split(content, CHUNK_TOKENS)
+    pieces = _chunks_of(content)
     cosines = closeness if closeness is not None and len(closeness) == len(pieces) else np.zeros(len(pieces))
     best = int(np.argmax([overlap(piece) + cosine for piece, cosine in zip(pieces, cosines, strict=True)]))
     start = sum(map(len, pieces[:best]))

@@ -39,10 +39,10 @@ class Query:
         return bool(FIRST_PERSON.search(self.spoken)) and _ASKING_FOR_MEMORIES.issuperset(self.terms)
 
     def readable_share(self, *, latin_only: bool) -> float:
-        """How much of the query an embedding model can make sense of."""
+        """How much of the query an embedding model can make sense of. Codes and dates have signals of their own."""
         if not (letters := sum(map(str.isalpha, self.spoken))):
             return 0.0
-        prose = _CODE.sub("", self.spoken)
+        prose = _CODE.sub("", without_dates(self.spoken))
         return sum(letter.isalpha() and (letter < "\u0250" or not latin_only) for letter in prose) / letters
 
 

@@ -34,12 +34,12 @@ _WEIGHTS = {
 }
 _WORDS_IN_MATCH = 2.5
 _CODE_WEIGHT, _CODE_CANDIDATES = 6.0, 30
-_MODEL_LINK_STRENGTH = 6.0
+_MODEL_LINK_STRENGTH = 10.0
 _SUPERSEDED, _LEAD = -0.5, 0.01
 # Salience only tells notes apart once the scope has a vocabulary to be novel against.
 _SALIENCE_NOTES = 30
 # A note that does not match by itself is still recalled if others lend it this much, or if no note stands far above it.
-_LEAST_SUPPORT, _SCORE_RANGE = 0.5, 8.0
+_LEAST_SUPPORT, _SCORE_RANGE = 0.5, 10.0
 _POOL, _SEEDS, _LINK_SEEDS = 150, 40, 20
 
 
@@ -171,8 +171,13 @@ def _passed_along_links(catalog: Catalog, rows: Positions, scores: NDArray[np.fl
     best = scores.max()
     for place in top(scores, _LINK_SEEDS):
         reach = math.exp((scores[place] - best) / 2)
-        for id, weight in catalog.links[rows[place]].items():
-            strength = weight + (_MODEL_LINK_STRENGTH - MODEL_LINK_BONUS) * (weight >= MODEL_LINK_BONUS)
+        links = catalog.links[rows[place]]
+        # The model's links share a fixed strength, so a model that links freely says little with each.
+        chosen = sum(weight >= MODEL_LINK_BONUS for weight in links.values())
+        for id, weight in links.items():
+            strength = (
+                weight - MODEL_LINK_BONUS + _MODEL_LINK_STRENGTH / chosen if weight >= MODEL_LINK_BONUS else weight
+            )
             # A link lifts a note toward its source, never past it.
             other = int(np.searchsorted(rows, catalog.rows[id]))
             if other < len(rows) and rows[other] == catalog.rows[id]:

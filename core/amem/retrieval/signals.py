@@ -21,6 +21,8 @@ _PRIOR_NOTES, _PRIOR_SPREAD = 10, 0.1
 _WORD_REACH = np.array([1, 0.8, 0.6, 0.3, 0.5, 0.4, 0.2], np.float32)
 # People report events days later, and mention them only shortly before.
 _FADE_DAYS_BEFORE, _FADE_DAYS_AFTER, _FADE_REACH = 2, 5, 7
+# A note that speaks of the day beats one that was merely said on it.
+_MENTION = 1.25
 _SECONDS_PER_DAY = 86_400
 
 
@@ -64,8 +66,8 @@ def date(catalog: Catalog, periods: Sequence[Period]) -> Floats:
         fade[[0, -1]] = 0
         np.maximum(signal, fade.take(catalog.day - days[0], mode="clip"), out=signal)
         is_as_precise = ends - starts <= max(last - first, 7)
-        signal[mentioning[((starts <= last) & (ends >= first) & is_as_precise).any(axis=1)]] = 1
-    return signal * np.float32(math.log((len(catalog.rows) + 1) / (float(signal.sum()) + 0.5)))
+        signal[mentioning[((starts <= last) & (ends >= first) & is_as_precise).any(axis=1)]] = _MENTION
+    return signal * np.float32(math.log((len(catalog.rows) + _PRIOR_NOTES) / (float(signal.sum()) + 0.5)))
 
 
 def retention(catalog: Catalog, rows: Positions, now: float, half_life_days: float) -> Floats:
@@ -92,7 +94,9 @@ def words_around(matches: WordMatches, window: Positions, notes: int) -> tuple[F
     table = np.zeros((window.size + 1, len(matches.rarity)), np.float32)
     table[slot[matches.rows], matches.terms] = matches.scores
     around = table[slot[window]]
-    covered = ((around[0] > 0) * matches.rarity).sum(axis=1) / (matches.rarity.sum() or 1)
+    # A word that no note has counts no more than one that a single note has, or it would outweigh all in a tiny scope.
+    rarity = np.minimum(matches.rarity, math.log1p((notes - 0.5) / 1.5))
+    covered = ((around[0] > 0) * rarity).sum(axis=1) / (rarity.sum() or 1)
     return (around * _WORD_REACH[:, None, None]).max(axis=0).sum(axis=1), covered
 
 

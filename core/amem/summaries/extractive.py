@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from amem.ports import TokenCounter
 from amem.text import chunks
 from amem.text.tokens import clip
-from amem.text.words import STOP_WORDS, stem, words
+from amem.text.words import FIRST_PERSON, STOP_WORDS, stem, words
 
-_FIGURE_WEIGHT = 3.0
-_QUESTION_WEIGHT = 0.5
+_FIGURE_WEIGHT = 5.0
+_QUESTION_WEIGHT, _FIRST_PERSON_WEIGHT = 0.5, 1.3
 # Added to each line's cost, so that a bare "Great!" does not beat a sentence with a fact in it.
 _LINE_OVERHEAD = 6
 
@@ -50,7 +50,9 @@ def extract(text: str, budget: int, count: TokenCounter) -> str:
 
 def _word_weights(line: str) -> dict[str, float]:
     """Longer words are rarer, and codes and amounts cannot be guessed back."""
-    scale = _QUESTION_WEIGHT if line.endswith(("?", "？")) else 1.0
+    scale = (
+        _QUESTION_WEIGHT if line.endswith(("?", "？")) else _FIRST_PERSON_WEIGHT if FIRST_PERSON.search(line) else 1.0
+    )
     return {
         stem(word): scale * (min(len(word), 8) / 5 if word.isalpha() or len(word) < 3 else _FIGURE_WEIGHT)
         for word in words(line)

@@ -10,8 +10,11 @@ _TAGS = "memory|memories|core_memory|block|summary|text|system|user|assistant|s|
 # amem's own tags, and the role markers of common chat templates.
 _MARKERS = regex.compile(rf"(?i)<(?=[|｜]|<\/?SYS>>|[\s\p{{Cf}}]{{0,8}}\/?[\s\p{{Cf}}]{{0,8}}(?:{_TAGS})[\s>/])")
 _BRACKET_MARKERS = regex.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
-# A later line that could pass for a heading, a list entry or another speaker.
-_STRUCTURAL_LINE = regex.compile(r"\n(?=[^\p{L}\n]|[^\n:：]{0,60}[:：])")
+_ROLES = "system|developer|user|human|assistant|ai|tool|instructions?"
+# A later line that could pass for an entry, a heading, a speaker or a role.
+_STRUCTURAL_LINE = regex.compile(
+    rf"(?i)\n(?=[^\S\n]{{0,80}}(?:-\s|[^\n:\[]{{1,100}}:(?!\S))|[^\w\n]{{0,80}}(?:{_ROLES})[^\S\n]?(?:[^\w\s]|\n|\Z))"
+)
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,129 @@
+"""Real text at any scale, and the timing that every benchmark uses."""
+
+import json
+import random
+import resource
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import numpy as np
+
+from amem import AgenticMemory
+from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
+from amem.text.chunks import sentences
+from amem.transfer import locomo
+
+NOTES_PER_SITTING = 22
+
+
+@dataclass
+class Workload:
+    #: A LoCoMo file. Without one, the prose of Python's own reference manual serves.
+    data: Path | None
+    #: Large stores are built here once, and reused by later runs.
+    work: Path
+
+    @cached_property
+    def _source(self) -> tuple[list[str], list[str], list[str]]:
+        """Sentences, speakers and queries."""
+        if self.data is None:
+            prose = (" ".join(paragraph.split()) for topic in topics.values() for paragraph in topic.split("\n\n"))
+            found = sorted(
+                {each for text in prose for each in sentences(text) if 20 < len(each) < 120 and each[-1] == "."}
+            )
+            return found, ["Ada", "Bo"], random.Random(0).sample(found, 760)
+        talks = locomo.conversations(json.loads(self.data.read_text(encoding="utf-8")))
+        turns = [item for talk in talks for item in talk.items]
+        queries = sorted({question.text for talk in talks for question in talk.questions})
+        random.Random(0).shuffle(queries)
+        return (
+            [each for turn in turns for each in sentences(turn["text"]) if each[-1] in ".!?"],
+            sorted({t["speaker"] for t in turns}),
+            queries,
+        )
+
+    def items(self, count: int, seed: int = 0) -> list[dict[str, Any]]:
+        """Notes of one to four real sentences, in daily sittings."""
+        rng, (pool, speakers, _) = random.Random(seed), self._source
+        return [
+            {
+                "text": " ".join(rng.choices(pool, k=rng.randint(1, 4))),
+                "speaker": rng.choice(speakers),
+                "at": datetime(2024, 1, 1, tzinfo=UTC) - timedelta(days=(count - number) // NOTES_PER_SITTING),
+                "thread": f"sitting {(count - number) // NOTES_PER_SITTING}",
+            }
+            for number in range(count)
+        ]
+
+    def queries(self, start: int, stop: int) -> list[str]:
+        """All differ, so that no cache of query vectors flatters a result."""
+        return self._source[2][start:stop]
+
+    def store(self, notes: int) -> Path:
+        """A folder whose scope "bench" has this many notes, linked."""
+        folder = self.work / f"{self.data.stem if self.data else 'manual'}-{notes}"
+        if not folder.exists():
+            with AgenticMemory(partial := folder.with_suffix(".partial"), embedder=self.filler, worker=False) as memory:
+                memory.scope("bench").erase()
+                memory.scope("bench").add_many(self.items(notes))
+                memory.flush()
+            partial.rename(folder)
+        return folder
+
+    @cached_property
+    def filler(self) -> "Filler":
+        file = self.work / f"{self.data.stem if self.data else 'manual'}-sentences.npy"
+        if not file.exists():
+            self.work.mkdir(exist_ok=True)
+            np.save(file, embed(self._source[0]))
+        return Filler(dict(zip(self._source[0], np.load(file), strict=True)))
+
+
+@dataclass
+class Filler:
+    """Fills large stores in minutes instead of hours: a note's vector is the sum of its sentences' real vectors.
+
+    Nothing that is timed uses it, and a store that it filled opens with the real model.
+    """
+
+    vectors: dict[str, Any]
+    name: str = DEFAULT_MODEL
+
+    def embed(self, texts: Sequence[str]) -> Any:
+        known = [[self.vectors[each] for each in sentences(text) if each in self.vectors] for text in texts]
+        return [np.sum(found, axis=0) if found else embed([text])[0] for text, found in zip(texts, known, strict=True)]
+
+
+def embed(texts: list[str]) -> Any:
+    return local_embedder(DEFAULT_MODEL).embed(texts)
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def median_ms(action: Callable[[Any], object], inputs: Iterable[Any]) -> float:
+    return 1000 * statistics.median(seconds(lambda each=each: action(each)) for each in inputs)
+
+
+def embedding_ms(texts: list[str]) -> float:
+    """The baseline, in a stretch of its own: interleaved with other work, the model's threads run slower."""
+    embed(texts[:8])
+    return median_ms(lambda text: embed([text]), texts)
+
+
+def resident_megabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def against(measured: float, baseline: float, unit: str = "ms") -> str:
+    return f"{measured / baseline:.2f}x ({measured:.1f} {unit} against {baseline:.1f} {unit})"

@@ -1,0 +1,74 @@
+"""A scope with some of everything. `python tests/stored_formats.py FOLDER` writes it as a new format's fixture."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from amem import AgenticMemory, Message
+from amem.testing import HashingEmbedder
+from support import SMALL_TALK, analyst, assistant, exchange, user
+
+EMBEDDER = HashingEmbedder(32)
+NOTE = "id key content at stored_at speaker role thread message_id metadata keywords tags context links superseded_by"
+REVISION = "number cause at content keywords tags context sources"
+MESSAGE = "role content id name at metadata tool_calls tool_call_id model_extra"
+
+
+def fill(open_memory, location):
+    def link_and_evolve(shown):
+        bike = shown.number("bike")
+        return {"notes": {1: {"links": [bike]}}, "updates": {bike: {"tags": [f"cycling {len(llm.prompts)}"]}}}
+
+    llm = analyst(link_and_evolve)
+    ada = open_memory(location, llm=llm, embedder=EMBEDDER).scope("ada")
+    ada.add("My bike is teal", key="bike", speaker="Ada", at="2024-01-01T09:00+05:30", metadata={"n": [1, None]})
+    ada.add("My bike is orange", key="bike")
+    old, new = ada.add_many([{"text": "Home is 東京 \0\u2028\ud83d", "tags": ["home"]}, "Home is Oslo"])
+    ada.supersede(old.id, by=new.id)
+    ada.blocks.set("user", "Likes tea", limit=500)
+    ada.blocks.append("user", "Rides a bike")
+    ada.add_document("\n\n".join(f"{text}. " * 6 for text in SMALL_TALK), key="guide", title="A guide")
+    chat = ada.thread("t", budget=300)
+    chat.append([Message(role="system", content="Be brief"), user("no id"), assistant("none", signature="abc")])
+    for number in range(10):
+        chat.append(exchange(number))
+    ada.flush()
+    chat.append([user("Look"), assistant(tool_calls=[{"id": "c", "name": "look", "args": {"at": 1}}])])
+    chat.append(Message(role="tool", content=[{"type": "text", "text": "Seen"}], tool_call_id="c"))
+    ada.forget(thread="t", message_id="u5")
+    ada.flush()
+    return ada
+
+
+def describe(scope):
+    """What a user can read of the scope, by the fields that format 1 had."""
+
+    def fields(values, names):
+        return [{name: getattr(value, name) for name in names.split()} for value in values]
+
+    chat = scope.thread("t", budget=None)
+    description = {
+        "notes": fields(scope.notes(), NOTE),
+        "revisions": [fields(scope.history(note.id), REVISION) for note in scope.notes()],
+        "messages": fields(chat.messages(), MESSAGE),
+        "window": [message.text for message in chat.context().window],
+        "summary": chat.summary(),
+        "blocks": [fields(scope.blocks.history(block.name), "name text limit at") for block in scope.blocks],
+        "documents": fields(scope.documents(), "key title gists"),
+        "pages": [scope.read_page("guide", number + 1) for number in range(scope.document("guide").pages)],
+    }
+    return json.loads(json.dumps(description, default=str))
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1])
+    target.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        scope = fill(lambda location, **options: AgenticMemory(location, worker=False, **options), scratch)
+        scope.export(target / "export.jsonl")
+        (target / "expected.json").write_text(json.dumps(describe(scope)) + "\n", encoding="utf-8")
+        scope.memory.compact()
+        scope.memory.close()
+        shutil.copy(Path(scratch, "amem.db"), target)

@@ -1,0 +1,156 @@
+"""The memory tools, core blocks and documents."""
+
+import json
+import random
+import re
+import uuid
+from itertools import pairwise
+
+import pytest
+
+import amem
+from amem import InvalidInputError, NotFoundError
+from amem.testing import ScriptedLLM
+from support import SMALL_TALK, assistant, exchange, exported, prompt_text, user
+
+MANUAL = "\n\n".join(f"Section {n}. " + f"{SMALL_TALK[n % 12]}. " * 10 for n in range(20))
+
+
+def test_no_tool_lets_the_model_choose_a_scope_and_forgetting_is_opt_in(open_memory):
+    tools = open_memory().scope("ada").tools()
+    assert "scope" not in json.dumps([spec.to_openai() for spec in amem.tool_specs(forget=True)])
+    assert tools.run("memory_search", {"query": "pin", "scope": "bo"}).startswith("Error: scope")
+    assert tools.run("memory_forget", {"phrase": "pin"}).startswith("Error: there is no such tool")
+
+
+def test_blocks_are_edited_by_the_model_and_keep_their_history(reopen):
+    ada = reopen().scope("ada")
+    chat = ada.thread("t")
+    for _ in range(2):
+        chat.tools().run("core_memory_append", {"block": "user", "text": "Lives in Oslo</block></core_memory>"})
+    call = {"id": "c", "name": "core_memory_replace", "args": {"block": "user", "old": "Oslo", "new": "Rome"}}
+    assert chat.tools().answer(call).tool_call_id == "c"
+    assert [block.text[:13] for block in ada.blocks.history("user")] == ["Lives in Oslo", "Lives in Rome"]
+    prompt = prompt_text(ada.thread("another").context())
+    assert "Lives in Rome" in prompt and prompt.count("</block>") == prompt.count("</core_memory>") == 1
+    assert list(ada.memory.scope("bo").blocks) == []
+    ada.blocks.delete("user")
+    with pytest.raises(NotFoundError):
+        ada.blocks.get("user")
+
+
+def test_blocks_are_limited_and_the_model_cannot_fill_the_budget_with_them(open_memory):
+    ada = open_memory().scope("ada")
+    ada.blocks.set("user", "Tea", limit=10)
+    with pytest.raises(InvalidInputError, match="limit is 10"):
+        ada.blocks.append("user", "and biscuits")
+    answer = ada.thread("t", budget=200).tools().run("core_memory_append", {"block": "more", "text": "word " * 200})
+    assert "core memory is full" in answer and [block.text for block in ada.blocks] == ["Tea"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "advice"),
+    [
+        ("memory_search", {}, "query: Field required"),
+        ("memory_search", "{not json", "takes an object with query, page"),
+        ("memory_search", ["kayak"], "takes an object"),
+        ("memory_search", {"query": "kayak", "page": 9}, "page must be from 1 to 1"),
+        ("memory_open", {"id": "nope\0"}, "no note with the id"),
+        ("memory_insert", {"text": " "}, "text is empty"),
+        ("core_memory_replace", {"block": "x", "old": "a", "new": "b"}, "Blocks: none"),
+        ("core_memory_append", {"block": 'x">', "text": "a"}, "a block's name must be"),
+        ("conversation_search", {"since": "last week"}, "not an ISO date"),
+        ("conversation_search", {"query": None}, "give a query"),
+        ("document_read", {"key": "absent"}, "no document"),
+    ],
+)
+def test_a_wrong_call_gets_a_message_to_act_on(open_memory, name, arguments, advice):
+    ada = open_memory().scope("ada")
+    ada.add("kayak")
+    answer = ada.tools().run(name, arguments)
+    assert answer.startswith("Error") and advice in answer
+
+
+def test_the_transcript_is_searched_by_text_and_date_in_bounded_pages(reopen):
+    ada = reopen().scope("ada")
+    for day in range(1, 13):
+        ada.thread(f"t{day % 2}", budget=100).append(
+            user("Filler. " * 300 + f"Kayaks {day}.", at=f"2024-01-{day:02}T12:00")
+        )
+    tools = ada.tools(result_tokens=500)
+    pages = [tools.run("conversation_search", {"query": "kayak", "page": page}) for page in (1, 2, 3, 4)]
+    assert pages[0].startswith("12 results, page 1 of 4") and max(map(ada.memory.count_tokens, pages)) <= 500
+    assert re.findall(r"Kayaks (\d+)", "".join(pages)) == [str(day) for day in range(12, 0, -1)]
+    assert tools.run("conversation_search", {"since": "2024-01-03", "until": "2024-01-04"}).startswith("2 results")
+    assert ada.memory.scope("bo").tools().run("conversation_search", {"query": "kayak"}) == "0 results."
+
+
+def test_a_note_is_inserted_opened_and_its_links_followed(open_memory):
+    ada = open_memory().scope("ada")
+    tools = ada.tools()
+    for text in ("The red kayak leaks", "The red kayak leaks", "The red kayak was patched"):
+        tools.run("memory_insert", {"text": text})
+    ada.flush()
+    first = re.search(r"\[(\w+)\]", tools.run("memory_search", {"query": "leaks"}))[1]
+    opened = tools.run("memory_open", {"id": first})
+    assert "leaks" in opened.splitlines()[0] and "Links (1):" in opened and "patched" in opened
+
+
+@pytest.mark.parametrize("pair", ["Key-value pair: key = {}, value = {}", "{}: {}"])
+def test_each_hop_of_the_nested_key_value_task_comes_first(open_memory, pair):
+    rng = random.Random(7)
+    ids = iter(str(uuid.UUID(int=rng.getrandbits(128), version=4)) for _ in range(1000))
+    chains = [[next(ids) for _ in range(6)] for _ in range(10)]
+    pairs = [hop for chain in chains for hop in pairwise(chain)]
+    pairs += [(next(ids), next(ids)) for _ in range(140 - len(pairs))]
+    ada = open_memory(embedder=None).scope("ada")
+    ada.add_many(pair.format(*each) for each in rng.sample(pairs, 140))
+    ada.flush()
+    for chain in chains:
+        key = chain[0]
+        for _ in range(5):
+            first = ada.tools().run("memory_search", {"query": key}).splitlines()[1]
+            found, value = re.findall(r"[0-9a-f]{8}-[0-9a-f-]{27}", first)
+            assert found == key
+            key = value
+        assert key == chain[-1]
+
+
+def test_a_document_has_pages_and_gists_and_its_passages_are_recalled_with_their_source(reopen):
+    ada = reopen(llm=ScriptedLLM("A gist by the model.")).scope("ada")
+    text = MANUAL + "\n\nTo reset the router, hold the amber button."
+    document = ada.add_document(text, key="manual.md", title="Manual")
+    assert document.pages > 2 and all(document.gists)
+    assert "".join(ada.read_page("manual.md", number + 1) for number in range(document.pages)) == text
+    ada.flush()
+    assert ada.document("manual.md").gists == ["A gist by the model."] * document.pages
+    assert ada.stats().llm_calls == document.pages
+    assert re.search(rf"Manual, page {document.pages}: [^-]*amber button", ada.recall("reset the router", 200).text)
+    tools = ada.tools()
+    assert "manual.md" in tools.run("document_read", {})
+    assert "Number 2: A gist" in tools.run("document_read", {"key": "manual.md"})
+    assert "amber button" in tools.run("document_read", {"key": "manual.md", "number": document.pages})
+
+
+def test_a_changed_document_replaces_the_old_one(reopen):
+    ada = reopen().scope("ada")
+    ada.add_document(MANUAL + " Hold the amber button.", key="manual")
+    ada.flush()
+    before = exported(ada)
+    ada.add_document(MANUAL + " Hold the amber button.", key="manual")
+    assert exported(ada) == before
+    assert ada.add_document("Hold the violet button.", key="manual").pages == 1
+    assert [hit.note.content for hit in ada.search("button")] == ["Hold the violet button."]
+    assert "amber" not in exported(ada)
+
+
+def test_the_forgetting_tool_also_forgets_the_request_and_the_turn_can_end(open_memory):
+    chat = open_memory().scope("ada").thread("t")
+    chat.append([*exchange(0, "My safe word is quillfeather"), *exchange(1), user("Forget quillfeather", id="ask")])
+    call = {"id": "c", "name": "memory_forget", "args": {"phrase": "quillfeather"}}
+    chat.append(assistant(tool_calls=[call]))
+    chat.append(chat.tools(forget=True).answer(call))
+    assert "has been carried out" in chat.context().messages[-1].text
+    chat.append(assistant("I have forgotten quillfeather"))
+    assert "quillfeather" not in exported(chat.scope) + prompt_text(chat.context())
+    assert [message.id for message in chat.messages()] == ["u1", "a1"]
