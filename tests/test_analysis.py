@@ -75,7 +75,7 @@ def test_evidence_is_found_only_through_a_link_that_the_model_made(open_memory, 
 
     ada = open_memory(llm=analyst(connect), embedder=None, settings=Settings(link=link)).scope("ada")
     scatter(ada)
-    add_in_turn(ada, evidence, at="2023-03-01")
+    ada.add(evidence, at="2023-03-01")
     add_in_turn(ada, "My sister has chosen the venue for her wedding", at="2023-06-01")
     recalled = ada.recall("What do I know about my sister's wedding venue?", budget=60)
     assert "My sister" in recalled.text

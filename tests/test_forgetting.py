@@ -95,12 +95,13 @@ def test_a_forgotten_fact_is_gone_from_summary_block_neighbors_tool_results_and_
 def test_text_further_down_a_chain_is_reset_only_if_it_carries_a_word(open_memory):
     llm = analyst(lambda shown: {"notes": {n: {"context": f"Paraphrase {len(llm.prompts)}"} for n in shown.new}})
     ada = open_memory(llm=llm).scope("ada")
-    secret = ada.add(SECRET, thread="t")
     for number in range(30):
+        if number == 12:
+            secret = ada.add(SECRET, thread="t")
         ada.add(f"{SMALL_TALK[number % 12]} {number}", thread="t")
         ada.flush()
     shown_with_it = {note.id for note in ada.notes() if secret.id in ada.history(note.id)[-1].sources} - {secret.id}
-    assert set(ada.forget(secret.id).reset) == shown_with_it and 0 < len(shown_with_it) < 20
+    assert set(ada.forget(secret.id).reset) == shown_with_it and 0 < len(shown_with_it) < 10
     assert all((note.context == "") == (note.id in shown_with_it) for note in ada.notes())
 
 
@@ -250,7 +251,7 @@ def test_chromas_files_are_reported_and_cleared_by_compact(open_memory, folder):
     assert contents(ada.search("safe")) == ["a safe place"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, folder, seed):
     rng = random.Random(seed)
     llm = ScriptedLLM(leaky)

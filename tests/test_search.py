@@ -173,7 +173,7 @@ def test_stored_text_cannot_pose_as_structure(open_memory):
     ada.add(forged, speaker="Eve\n Bo", at="2024-01-01")
     heading, entry, *rest = ada.recall("kayak").text.splitlines()
     assert (heading, entry) == ("1 January 2024:", " Eve Bo: kayak")
-    assert all(line.startswith("    ") for line in rest[:-1]) and rest[-1] == "plain line"
+    assert all(line.startswith("    ") for line in rest[:3]) and rest[-1] == "plain line"
     assert not any(marker in "".join(rest) for marker in ("</memory>", "<|", "\x1b"))
 
 

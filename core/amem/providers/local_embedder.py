@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ _ONNX_MAX_PIECES = 256
 _BATCH = 32
 _SECONDS_BETWEEN_LOAD_ATTEMPTS = 30
 
-T = TypeVar("T")
 Encode = Callable[[list[str]], Any]
 
 logger = logging.getLogger("amem")
@@ -77,52 +76,58 @@ class LocalEmbedder(ForkAware):
     def _load(self) -> Encode:
         if self._runtime != "torch" and self.source == DEFAULT_MODEL and find_spec("onnxruntime"):
             try:
-                return _cache_first(_OnnxModel)
+                return _OnnxModel()
             except OSError:
                 if self._runtime == "onnx":
                     raise
                 logger.info("the ONNX build of the embedding model cannot be fetched; using sentence-transformers")
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils import logging as transformers_logging
-
-        shows_progress = transformers_logging.is_progress_bar_enabled()
-
-        def load(cached: bool) -> Any:
-            if cached:
-                transformers_logging.disable_progress_bar()  # only a download is worth a bar in the user's terminal
-            try:
-                return SentenceTransformer(self.source, local_files_only=cached)
-            finally:
-                if shows_progress:
-                    transformers_logging.enable_progress_bar()
-
-        model = _cache_first(load)
+        model = _sentence_transformer(self.source)
         return lambda texts: model.encode(texts, batch_size=_BATCH, show_progress_bar=False)
 
 
-def _cache_first(load: Callable[[bool], T]) -> T:
-    """The hub's clients ask the network even for a cached model, unless told not to."""
+def _cached(repository: str, file: str) -> str | None:
+    """The hub's loaders go to the network even for a cached model, and even when told to use local files only."""
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(repository, file)
+    return path if isinstance(path, str) else None
+
+
+def _sentence_transformer(source: str) -> Any:
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils import logging as transformers_logging
+
+    repository = source if "/" in source else f"sentence-transformers/{source}"
+    listing = None if Path(source).is_dir() else _cached(repository, "modules.json")
+    if listing is None:
+        return SentenceTransformer(source)
+    shows_progress = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()  # only a download is worth a bar in the user's terminal
     try:
-        return load(True)
-    except (OSError, ValueError):
-        return load(False)
+        return SentenceTransformer(str(Path(listing).parent), local_files_only=True)
+    except (OSError, ValueError, TypeError):  # an earlier download was cut short
+        return SentenceTransformer(source)
+    finally:
+        if shows_progress:
+            transformers_logging.enable_progress_bar()
 
 
 class _OnnxModel:
     """The default model without PyTorch: the same weights, tokenizer and mean pooling."""
 
-    def __init__(self, cached: bool) -> None:
+    def __init__(self) -> None:
         import onnxruntime
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(_ONNX_BUILD, "tokenizer.json", local_files_only=cached))
+        files = ("tokenizer.json", "onnx/model.onnx")
+        vocabulary, weights = (_cached(_ONNX_BUILD, file) or hf_hub_download(_ONNX_BUILD, file) for file in files)
+        self._tokenizer = Tokenizer.from_file(vocabulary)
         self._tokenizer.enable_truncation(_ONNX_MAX_PIECES)
         self._tokenizer.enable_padding()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # leave idle cores to the application
-        weights = hf_hub_download(_ONNX_BUILD, "onnx/model.onnx", local_files_only=cached)
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, texts: list[str]) -> Any:
