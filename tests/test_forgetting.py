@@ -36,7 +36,8 @@ def leaky(prompt):
         return "Said " + " ".join(copied)
     fields = {"keywords": copied, "tags": copied, "context": " ".join(copied)}
     everything = [*shown.earlier, *shown.new]
-    return shown.reply({n: fields | {"links": everything} for n in shown.new}, dict.fromkeys(shown.earlier, fields))
+    notes = {n: fields | {"links": everything, "context": f"{n} {fields['context']}"} for n in shown.new}
+    return shown.reply(notes, dict.fromkeys(shown.earlier, fields))
 
 
 def tool_turn(chat, name, **args):

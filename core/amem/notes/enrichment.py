@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from amem.engine import Engine
 
 LOCAL_BATCH = 128
+_LONE_NOTES_AFTER_A_MIX_UP = 100
 _LOCAL_LINKS, _LOCAL_LINK_COSINE = 3, 0.4
 _CANDIDATES_PER_NOTE, _MOST_CANDIDATES, _PRECEDING_TURNS = 5, 12, 2
 
@@ -47,13 +48,18 @@ def run(task: Task, jobs: Sequence[JobRow]) -> None:
     with engine.db.read(task.scope) as data:
         notes = {note.id: note for note in data.notes.scan(id__in=[job.target for job in jobs])}
     for_model = [job for job in jobs if task.with_llm and job.target in notes and wants_model(notes[job.target])]
-    # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
-    task.jobs = for_model[: max(engine.settings.batch_size >> for_model[0].attempts, 1)] if for_model else list(jobs)
+    model = engine.model if for_model else None
+    alone = model is not None and model.lone_notes_left > 0
+    task.jobs = list(jobs)
+    if model is not None:
+        model.lone_notes_left -= alone
+        # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
+        task.jobs = for_model[: 1 if alone else max(engine.settings.batch_size >> for_model[0].attempts, 1)]
     ids = [job.target for job in task.jobs if job.target in notes]
     vectors.embed_missing(engine, task.scope, ids)
     around = _surroundings(task, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
     if for_model:
-        _analyze(task, ids, around)
+        _analyze(task, ids, around, alone=alone)
     else:
         with task.commit() as data:
             _link_locally(task, data, around.nearest)
@@ -86,7 +92,7 @@ def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, floa
     graph.save()
 
 
-def _analyze(task: Task, ids: list[str], around: _Surroundings) -> None:
+def _analyze(task: Task, ids: list[str], around: _Surroundings, *, alone: bool) -> None:
     settings = task.engine.settings
     by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
     candidates = list(dict.fromkeys(id for id in by_rank if id and id not in ids))[:_MOST_CANDIDATES]
@@ -94,7 +100,7 @@ def _analyze(task: Task, ids: list[str], around: _Surroundings) -> None:
         candidates = []
     with task.engine.db.read(task.scope) as data:
         new = data.notes.find("seq", id__in=ids)
-        earlier = data.notes.find(id__in={*candidates, *around.preceding} - {*ids})
+        earlier = [] if alone else data.notes.find(id__in={*candidates, *around.preceding} - {*ids})
     tasks = Tasks(link=settings.link, evolve=settings.evolve, supersede=settings.supersede)
     # Passages stay out of prompts, so that replacing a document leaves no text derived from the old one.
     request = Request(new, [note for note in earlier if note.document is None], tasks)
@@ -106,9 +112,14 @@ def _analyze(task: Task, ids: list[str], around: _Surroundings) -> None:
         failure = LLMError("the model's reply held no usable analysis of this note")
     except LLMError as error:
         reply, failure = Reply({}, {}), error
+    if task.engine.model and request.is_mixed_up(reply):
+        task.engine.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
+        return  # the jobs are still due
     with task.commit() as data:
         rewritten = _apply(task, data, request, reply, around)
-        _link_locally(task, data, {id: found for id, found in around.nearest.items() if id not in reply.analyses})
+        _link_locally(
+            task, data, {id: found for id, found in around.nearest.items() if alone or id not in reply.analyses}
+        )
         task.finish(data, [job for job in task.jobs if job.target in reply.analyses])
         task.fail(data, [job for job in task.jobs if job.target not in reply.analyses], failure)
         # The old vectors serve until the new ones exist, and this job makes sure that they will.

@@ -39,6 +39,8 @@ class LanguageModel(ForkAware):
         self._concurrency = concurrency
         self._slots = threading.BoundedSemaphore(concurrency)
         self._paused_until = 0.0
+        #: How many more notes to show one at a time, with no others, since it mixed them up.
+        self.lone_notes_left = 0
 
     @property
     def available(self) -> bool:
