@@ -70,6 +70,7 @@ class Catalog:
 
     def __init__(self, count: TokenCounter) -> None:
         self.version = 0
+        self.embedder_checked_at = -1
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.links: list[dict[str, float]] = []

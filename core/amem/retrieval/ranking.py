@@ -56,7 +56,7 @@ class Ranked:
     relevant: Mask
 
     def why(self, place: int) -> dict[str, float]:
-        return {name: share for name, shares in self.shares.items() if (share := float(shares[place]))}
+        return {name: share for name, shares in self.shares.items() if (share := shares.item(place))}
 
 
 def top(values: NDArray[np.floating], k: int) -> Positions:
@@ -168,21 +168,18 @@ def _codes(view: ScopeView, query: Query, rows: Positions, words: Floats) -> Flo
 def _passed_along_links(catalog: Catalog, rows: Positions, scores: NDArray[np.float64]) -> Floats:
     """Only the very best notes pass much, which bounds the harm that a model's bad links can do."""
     passed: dict[int, float] = {}
-    best = scores.max()
-    for place in top(scores, _LINK_SEEDS):
-        reach = math.exp((scores[place] - best) / 2)
-        links = catalog.links[rows[place]]
+    places, score, best = dict(zip(rows.tolist(), range(len(rows)), strict=True)), scores.tolist(), float(scores.max())
+    for source in top(scores, _LINK_SEEDS).tolist():
+        reach = math.exp((score[source] - best) / 2)
+        links = catalog.links[rows[source]]
         # The model's links share a fixed strength, so a model that links freely says little with each.
-        chosen = sum(weight >= MODEL_LINK_BONUS for weight in links.values())
+        share = _MODEL_LINK_STRENGTH / (sum(weight >= MODEL_LINK_BONUS for weight in links.values()) or 1)
         for id, weight in links.items():
-            strength = (
-                weight - MODEL_LINK_BONUS + _MODEL_LINK_STRENGTH / chosen if weight >= MODEL_LINK_BONUS else weight
-            )
-            # A link lifts a note toward its source, never past it.
-            other = int(np.searchsorted(rows, catalog.rows[id]))
-            if other < len(rows) and rows[other] == catalog.rows[id]:
-                gain = min(reach * strength, max(scores[place] - scores[other], 0))
-                passed[other] = max(passed.get(other, 0.0), gain)
+            if (target := places.get(catalog.rows[id])) is not None:
+                strength = weight - MODEL_LINK_BONUS + share if weight >= MODEL_LINK_BONUS else weight
+                # A link lifts a note toward its source, never past it.
+                gain = min(reach * strength, score[source] - score[target])
+                passed[target] = max(passed.get(target, 0.0), gain)
     signal = np.zeros(len(rows), np.float32)
     signal[list(passed)] = list(passed.values())
     return signal

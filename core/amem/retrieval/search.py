@@ -71,8 +71,9 @@ def _find(
             known, speakers = speakers, list(view.catalog.speakers)
             current = query if known == speakers else read_query(text, speakers)
             if query is not None and current is not None and current.spoken == query.spoken:
-                if vector is not None:
+                if vector is not None and view.catalog.embedder_checked_at != view.catalog.version:
                     engine.vectorizer.check(read_property(view.data.connection, "embedder"))
+                    view.catalog.embedder_checked_at = view.catalog.version
                 trust = current.readable_share(latin_only=engine.vectorizer.reads_only_latin)
                 ranked = rank(
                     view,

@@ -5,6 +5,7 @@ import re
 from datetime import datetime
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -52,7 +53,8 @@ class Json(TypeDecorator[Any]):
         return _escape(json.dumps(value, ensure_ascii=False))
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return json.loads(_unescape(value))
+        # pydantic's parser is several times faster, but takes no lone surrogates.
+        return json.loads(_unescape(value)) if "\uffff" in value else from_json(value)
 
 
 class Time(TypeDecorator[datetime]):

@@ -19,17 +19,21 @@ _STRUCTURAL_LINE = regex.compile(
 
 def printable(text: str) -> str:
     """`text` with terminal escapes, other control characters and broken surrogates made visible and harmless."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub("\ufffd", _OTHER_LINE_BREAKS.sub("\n", text))
 
 
 def inert(text: str) -> str:
     """`text` that can neither close one of amem's tags nor open a chat turn."""
-    return _BRACKET_MARKERS.sub("⟦", _MARKERS.sub("‹", printable(text)))
+    text = printable(text)
+    return _BRACKET_MARKERS.sub("⟦", _MARKERS.sub("‹", text)) if "<" in text or "[" in text else text
 
 
 def entry(text: str) -> str:
     """`text` as one entry of a list: its later lines cannot pose as entries of their own."""
-    return _STRUCTURAL_LINE.sub("\n    ", inert(text))
+    text = inert(text)
+    return _STRUCTURAL_LINE.sub("\n    ", text) if "\n" in text else text
 
 
 def one_line(text: str) -> str:
