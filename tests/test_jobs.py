@@ -196,13 +196,13 @@ def test_an_endpoint_that_hangs_times_out(open_memory, endpoint, monkeypatch):
 
 def test_retry_after_holds_back_every_scope(open_memory, endpoint, monkeypatch):
     endpoint.answers = [(429, {"Retry-After": "600"}, "slow down")]
-    memory = open_memory(llm="openai:small", settings=NO_WAIT)
+    memory, application = open_memory(llm="openai:small", settings=NO_WAIT), open_memory()
     for scope in ("ada", "bo"):
-        memory.scope(scope).add("kayak")
+        application.scope(scope).add("kayak")
     assert memory.flush() == Backlog(2, 0) and len(endpoint.requests) == 1
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 601)
-    assert memory.flush() == Backlog(0, 0)
+    assert memory.flush() == Backlog(0, 0) and len(endpoint.requests) == 3
 
 
 def test_a_bad_key_is_reported_once_and_not_tried_again(open_memory, endpoint, caplog):

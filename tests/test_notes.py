@@ -150,6 +150,11 @@ def test_reading_creates_no_scope(reopen):
     assert list(memory.scopes()) == []
 
 
+def test_a_memory_stays_open_while_anything_of_it_is_in_use(folder):
+    AgenticMemory(folder, embedder=HashingEmbedder()).scope("ada").add("x")
+    assert list(AgenticMemory(folder, embedder=HashingEmbedder()).scopes()) == ["ada"]
+
+
 def test_a_closed_memory_says_so(open_memory):
     memory = open_memory()
     memory.close()

@@ -12,6 +12,9 @@ from amem.cli import app
 
 PINNED = Path(__file__).with_name("public_interface.txt")
 PACKAGES = ["amem", "amem.testing", "amem.viewer", "amem_langchain", "amem_llamaindex"]
+LAZY = {"amem_langchain": ["AMemMemory"]}
+# Private, but pydantic allows no underscore before the name of a field.
+PLUMBING = {"engine", "thread_options", "policy"}
 # Users get these from other objects, so their constructors are private.
 HANDED_OUT = {"Scope", "Thread", "Blocks", "Toolbox", "ToolSpec", "Context", "Turn", "Embedder", "PagingPolicy"}
 
@@ -32,7 +35,7 @@ def members(name, cls):
         yield from arguments(name, constructor)
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     for member in {*fields, *(each for base in own for each in (*vars(base), *inspect.get_annotations(base)))}:
-        if not member.startswith(("_", "model_")):
+        if not member.startswith(("_", "model_")) and member not in PLUMBING:
             yield f"{name}.{member}"
             if inspect.isroutine(value := inspect.getattr_static(cls, member, None)):
                 yield from arguments(f"{name}.{member}", getattr(value, "__func__", value))
@@ -40,7 +43,7 @@ def members(name, cls):
 
 def interface():
     for package in map(importlib.import_module, PACKAGES):
-        for name in package.__all__:
+        for name in {*package.__all__, *LAZY.get(package.__name__, ())}:
             yield (full_name := f"{package.__name__}.{name}")
             value = getattr(package, name)
             yield from members(full_name, value) if inspect.isclass(value) else arguments(full_name, value)

@@ -98,7 +98,7 @@ class AgenticMemory:
 
     def scopes(self) -> Iterator[str]:
         """The ids of the scopes that hold anything, read in pages."""
-        return self._engine.db.scope_names()
+        yield from self._engine.db.scope_names()  # a generator of its own keeps this memory open meanwhile
 
     def count_tokens(self, text: str) -> int:
         """The tokens of `text`, as this memory's budgets count them."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
@@ -28,6 +28,7 @@ from amem.errors import AmemError, InvalidInputError, StorageError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
 from amem.storage import queue
+from amem.storage.rows import JobKind
 from amem.types import Backlog
 
 _POLL_SECONDS = 0.2
@@ -80,11 +81,11 @@ def _is_drained(memory: AgenticMemory) -> bool:
     try:
         if model is not None and not model.refused:
             return not queue.backlog(db, None).waiting
-        if queue.has_work(db, queue.Claim(with_llm=False, eager=True)):
+        if queue.has_work(db, queue.Claim(with_llm=False, eager=True, embed_only=model is not None)):
             return False
         for scope in {job.scope for job in memory.failures() if not job.failed}:
             with db.read(scope) as data:
-                if data.jobs.first(failed=False, needs_llm=False):
+                if data.jobs.first(failed=False, needs_llm=False, kind__in=["embed"] if model else get_args(JobKind)):
                     return False
     except StorageError:  # the worker logs it, and outlasts a database restart
         return False

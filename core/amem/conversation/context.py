@@ -120,7 +120,7 @@ class Composer:
         self._warning_room = self._cost(sections.PRESSURE_WARNING) + 1 if self._warns else 0
         usual_cap = DEFAULT_RECALL_BUDGET if options.budget is None else UNBOUNDED
         cap = usual_cap if options.recall_budget is None else options.recall_budget
-        self._recall_cap = cap + self._recall_wrapping if cap and options.shares.recall else 0
+        self._recall_cap = cap if options.shares.recall else 0
         self._recall_share = min(int(self._room * options.shares.recall), self._recall_cap)
         self._summary_share = min(int(self._room * options.shares.summary), _LONGEST_SUMMARY)
         self._window_share = self._room - self._recall_share - self._summary_share - self._warning_room

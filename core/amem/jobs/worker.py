@@ -99,7 +99,8 @@ class Worker(ForkAware):
 
     def _claim(self, *, eager: bool = False, scope: str | None = None) -> queue.Claim:
         model = self._engine.model
-        return queue.Claim(with_llm=model is not None and model.available, eager=eager, scope=scope)
+        paused = model is not None and not model.available
+        return queue.Claim(with_llm=model is not None and not paused, eager=eager, scope=scope, embed_only=paused)
 
     def _drain(self, scope: str | None, deadline: float) -> None:
         while time.monotonic() < deadline and not self._stopping.is_set():

@@ -29,6 +29,8 @@ class Claim:
     with_llm: bool
     eager: bool = False
     scope: str | None = None
+    #: While a worker's model is paused, it must not finish without it the jobs that it would have used it for.
+    embed_only: bool = False
 
 
 def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm: bool, delay: float = 0.0) -> None:
@@ -47,6 +49,7 @@ def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
         _jobs.failed == False,  # noqa: E712  (IS would not use the index)
         or_(due, _jobs.attempts == 0) if eager else due,
         true() if claim.with_llm else ~_jobs.needs_llm,
+        _jobs.kind == "embed" if claim.embed_only else true(),
     ]
 
 

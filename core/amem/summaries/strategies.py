@@ -23,7 +23,9 @@ PIECE_TOKENS = 1500
 _PASSAGE_TOKENS = 150
 _WORDS_PER_TOKEN = 0.65
 _ECHOED_TAGS = re.compile(r"</?(?:summary|text)>")
-_REFUSAL = re.compile(r"(?i)(?:(?:i'm|i am) sorry|sorry)?[, ]*(?:but )?(?:i (?:can't|cannot|can not|won't)|as an ai)\b")
+_REFUSAL = re.compile(
+    r"(?i)as an ai\b|(?:i'm sorry|i am sorry|sorry)?[, ]*(?:but )?i (?:can't|cannot|won't) (?:help|assist|comply|summar)"
+)
 
 
 def checked_strategy(name: str) -> Strategy:
