@@ -32,6 +32,11 @@ class AMemMemory(Memory):
     _asked: Message | None = PrivateAttr(default=None)
     _asked_was_skipped: bool = PrivateAttr(default=False)
 
+    def __init__(self, *location: object, **fields: Any) -> None:
+        if location or "engine" not in fields:
+            self.from_defaults()
+        super().__init__(**fields)
+
     @classmethod
     def open(
         cls,

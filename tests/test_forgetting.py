@@ -147,6 +147,13 @@ def test_forget_names_the_notes_that_still_quote_it(open_memory):
     assert [note.id for note in ada.forget(secret.id).quoted_by] == [quote.id]
 
 
+def test_an_assistants_stock_phrases_are_no_quote(open_memory):
+    chat = open_memory().scope("ada").thread("t")
+    for text in (SECRET, "I like trams"):
+        chat.append([user(text), assistant(f"Thanks for sharing this detail: {text}")])
+    assert chat.scope.forget(phrase="quillfeather").quoted_by == []
+
+
 def test_a_block_that_the_caller_wrote_earlier_is_not_derived(open_memory):
     ada = open_memory().scope("ada")
     ada.blocks.set("persona", "You are a helpful guide.")

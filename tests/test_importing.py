@@ -328,3 +328,11 @@ def test_a_fault_while_storing_leaves_nothing(memory, ada, save, monkeypatch):
     with pytest.raises(StorageError):
         ada.import_file(save([{"text": "a"}, {"messages": said("b")}, {"messages": said("c")}]))
     assert list(memory.scopes()) == []
+
+
+def test_an_undated_reply_takes_the_time_of_the_message_before(open_memory, tmp_path):
+    file = tmp_path / "chat.jsonl"
+    file.write_text('{"role": "user", "content": "Hi", "at": "2024-05-03"}\n{"role": "assistant", "content": "Hello"}')
+    ada = open_memory().scope("ada")
+    ada.import_file(file)
+    assert [note.at.date().isoformat() for note in ada.notes()] == ["2024-05-03"] * 2

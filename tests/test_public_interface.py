@@ -31,7 +31,11 @@ def arguments(name, function):
 def members(name, cls):
     is_result = cls.__module__ == "amem.types" or cls.__name__ in HANDED_OUT
     own = [base for base in cls.__mro__ if base.__module__.startswith("amem")]
-    if not is_result and (constructor := next((b.__init__ for b in own if "__init__" in vars(b)), None)):
+    if (
+        not is_result
+        and cls.__module__ != "amem_llamaindex.memory"
+        and (constructor := next((b.__init__ for b in own if "__init__" in vars(b)), None))
+    ):
         yield from arguments(name, constructor)
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     for member in {*fields, *(each for base in own for each in (*vars(base), *inspect.get_annotations(base)))}:

@@ -143,6 +143,14 @@ def test_a_query_that_nothing_matches_recalls_nothing(ada):
     assert len(ada.search("Explain quantum chromodynamics", k=3)) == 3
 
 
+def test_a_loosely_related_fact_about_the_user_is_recalled_without_filling_the_budget(ada):
+    ada.add_many(["I'm vegetarian", *(f"Tell me why: {text}, {n}" for n in range(3) for text in SMALL_TALK[2:7])])
+    ada.add_many(f"Tell me about {topic}" for topic in ("volcanoes", "jazz", "tides", "bridges", "comets", "glass"))
+    recall = ada.recall("Suggest a restaurant for dinner")
+    assert "vegetarian" in recall.text and len(recall.notes) < 8
+    assert "vegetarian" in ada.recall("What do you know about me?").text
+
+
 def test_a_clear_match_is_not_padded_with_unrelated_notes(ada):
     ada.add_many({"text": text, "at": f"2024-01-{day + 1:02}"} for day, text in enumerate(SMALL_TALK))
     recall = ada.recall("When does the night bus leave?")

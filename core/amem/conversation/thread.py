@@ -26,7 +26,7 @@ _HIDDEN = ("forgotten", "cleared")
 
 
 def _listed(messages: Messages) -> list[Message]:
-    one_or_many = [messages] if isinstance(messages, Message | Mapping) else messages
+    one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
     return [as_message(message) for message in validation.batch(one_or_many, "messages")]
 
 

@@ -68,7 +68,9 @@ def _traces(data: ScopeData, doomed: Doomed, selection: Selection) -> Traces:
     said = [note.content for note in doomed.notes]
     said += {text for (text,) in data.revisions.values("content", note__in=[note.id for note in doomed.notes])}
     everything = [*said, *map(own_text, doomed.notes), *map(message_text, doomed.messages)]
-    return Traces(everything, said, selection.phrase_everywhere)
+    # An assistant's stock phrases recur in every reply, so they would make each look like a quote.
+    replies = {note.content for note in doomed.notes if note.role == "assistant"}
+    return Traces(everything, [text for text in said if text not in replies] or said, selection.phrase_everywhere)
 
 
 def _remove(data: ScopeData, doomed: Doomed, whole_thread: str | None) -> None:

@@ -54,8 +54,9 @@ class Selection:
             )
         if message_id is not None and thread is None:
             raise InvalidInputError("a message is known by its thread and id, so message_id needs thread")
+        is_many = isinstance(ids, Iterable) and not isinstance(ids, str)
         return cls(
-            None if ids is None else validation.batch([ids] if isinstance(ids, str) else ids, "ids"),
+            None if ids is None else validation.batch(ids if is_many else [ids], "ids"),
             validation.optional_name(message_id, "message_id"),
             None if phrase is None else Phrase(validation.name(phrase, "phrase")),
             filters,

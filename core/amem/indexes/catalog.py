@@ -31,6 +31,7 @@ _COLUMNS: dict[str, Any] = {
     "statement": np.int64,
     "salience": np.float32,
     "opens": np.bool_,
+    "personal": np.bool_,
     "strength": np.float32,
     "refreshed": np.float64,
     "periods": (np.int32, (MOST_PERIODS_PER_NOTE, 2)),
@@ -39,6 +40,8 @@ _COLUMNS: dict[str, Any] = {
 }
 _BYTES_PER_NOTE = 1000
 _NOVELTY, _FIRST_PERSON, _QUESTION = 0.8, 0.7, -1.1
+_MOST_NEW_TERMS = 20
+_REQUEST = re.compile(r"(?i)(?:please )?\w+ me\b")  # as in "Tell me about", which says nothing of the speaker
 _ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps followed by a bracketed attachment
 
 NONE = -1
@@ -62,6 +65,8 @@ class Catalog:
     #: How likely a note is to be wanted at all: it brings new words, speaks of oneself, and is no question.
     salience: NDArray[np.float32]
     opens: NDArray[np.bool_]
+    #: A statement about oneself.
+    personal: NDArray[np.bool_]
     strength: NDArray[np.float32]
     refreshed: NDArray[np.float64]
     periods: NDArray[np.int32]
@@ -167,13 +172,15 @@ class Catalog:
         columns["tokens"][row] = self._count(rendering.line(note, note.content))
         columns["statement"][row] = hash((note.speaker, note.role, statement(note.content)))
         columns["periods"][row] = [*note.periods, *[[0, 0]] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]
+        speaks_of_self = role != "assistant" and bool(FIRST_PERSON.search(note.content))
+        asks = bool(_ENDS_IN_QUESTION.search(note.content[-500:]))
+        columns["personal"][row] = speaks_of_self and not asks and not _REQUEST.match(note.content)
         if is_new:
             known = len(self._seen_terms)
             self._seen_terms.update(terms)
-            new_terms = min(len(self._seen_terms) - known, 20)
-            columns["salience"][row] = (role != "assistant") * (
-                _NOVELTY * math.log1p(new_terms) + _FIRST_PERSON * bool(FIRST_PERSON.search(note.content))
-            ) + _QUESTION * (role != "user" and bool(_ENDS_IN_QUESTION.search(note.content[-500:])))
+            novelty = math.log1p(min(len(self._seen_terms) - known, _MOST_NEW_TERMS)) * (role != "assistant")
+            is_prompting = asks and role != "user"
+            columns["salience"][row] = _NOVELTY * novelty + _FIRST_PERSON * speaks_of_self + _QUESTION * is_prompting
 
     def _place(self, row: int, note: NoteRow, is_new: bool) -> None:
         columns = self._buffers

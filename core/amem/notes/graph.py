@@ -11,11 +11,11 @@ MODEL_LINK_BONUS = 1.0
 
 
 def require(data: ScopeData, note_id: str) -> NoteRow:
-    found = (
-        data.notes.first(id=note_id) if isinstance(note_id, str) and note_id.isascii() and note_id.isalnum() else None
-    )
+    if not isinstance(note_id, str):
+        raise InvalidInputError(f"a note's id must be a string, such as note.id, not {type(note_id).__name__}")
+    found = data.notes.first(id=note_id) if note_id.isascii() and note_id.isalnum() else None
     if found is None:
-        raise NotFoundError(f"this scope has no note with the id {str(note_id)[:40]!r}")
+        raise NotFoundError(f"this scope has no note with the id {note_id[:40]!r}")
     return found
 
 

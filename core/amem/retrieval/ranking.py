@@ -15,7 +15,7 @@ from amem.indexes.catalog import NONE, Catalog
 from amem.indexes.port import Closeness
 from amem.notes.graph import MODEL_LINK_BONUS
 from amem.ports import Floats, Mask, Positions
-from amem.retrieval import signals
+from amem.retrieval import relevance, signals
 from amem.retrieval.query import Query
 from amem.settings import Ranking
 from amem.text.dates import asked_periods
@@ -38,8 +38,6 @@ _MODEL_LINK_STRENGTH = 10.0
 _SUPERSEDED, _LEAD = -0.5, 0.01
 # Salience only tells notes apart once the scope has a vocabulary to be novel against.
 _SALIENCE_NOTES = 30
-# A note that does not match by itself is still recalled if others lend it this much, or if no note stands far above it.
-_LEAST_SUPPORT, _SCORE_RANGE = 0.5, 10.0
 _POOL, _SEEDS, _LINK_SEEDS = 150, 40, 20
 
 
@@ -52,7 +50,7 @@ class Ranked:
     shares: dict[str, Floats]
     #: For a superseded candidate's row, the row of its replacement, if the filters allow that one.
     replacements: dict[int, int]
-    #: Which candidates are worth a place in a prompt. None is, if no note matches better than chance would.
+    #: Which candidates are worth a place in a prompt.
     relevant: Mask
 
     def why(self, place: int) -> dict[str, float]:
@@ -125,13 +123,18 @@ def rank(
     shares["superseded"] = _supersession(rows, _total(shares), replacements)
 
     scores = _total(shares)
-    # By chance alone, the best of many notes is closer than the best of few.
-    floor = ranking.floor * min(0.05 + 0.035 * math.log(len(catalog.rows) + 10), 0.3)
-    matching = (trust * np.nan_to_num(closeness.cosines[rows] - floor) + 0.5 * covered > 0) | (values["date"] > 0)
-    supported = shares["neighbors"] + shares["links"] + shares["superseded"] > _LEAST_SUPPORT
-    relevant = matching.any() & (matching | supported | (scores > scores.max() - _SCORE_RANGE))
-    relevant |= not ranking.floor or query.asks_about_a_person
-
+    relevant = np.ones(len(rows), np.bool_)
+    if ranking.floor and not query.asks_about_a_person:
+        relevant = relevance.judge(
+            cosines=closeness.cosines[rows],
+            trust=trust,
+            covered=covered,
+            dated=values["date"] > 0,
+            lent=shares["neighbors"] + shares["links"] + shares["superseded"],
+            personal=catalog.personal[rows],
+            scores=scores,
+            floor=ranking.floor * relevance.chance_cosine(len(catalog.rows)),
+        )
     order = np.lexsort((-catalog.moment[rows], -scores))
     ordered = {name: share[order] for name, share in shares.items()}
     return Ranked(rows[order], scores[order], ordered, replacements, relevant[order])

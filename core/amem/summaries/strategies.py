@@ -24,7 +24,7 @@ _PASSAGE_TOKENS = 150
 _WORDS_PER_TOKEN = 0.65
 _ECHOED_TAGS = re.compile(r"</?(?:summary|text)>")
 _REFUSAL = re.compile(
-    r"(?i)as an ai\b|(?:i'm sorry|i am sorry|sorry)?[, ]*(?:but )?i (?:can't|cannot|won't) (?:help|assist|comply|summar)"
+    r"(?i)as an ai\b|(?:(?:i'm |i am )?sorry)?[, ]*(?:but )?i (?:can't|cannot|won't) (?:help|assist|comply|summar)"
 )
 
 

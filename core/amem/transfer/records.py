@@ -47,14 +47,12 @@ class Chat:
 
     def identified(self, file_name: str) -> list[Message]:
         identities = Identities(file_name)
-        return [
-            message
-            if message.id
-            else message.model_copy(
-                update={"id": identities.next(digest(message.name or "", fingerprint(message)), message.at)}
-            )
-            for message in self.messages
-        ]
+        identified, latest = [], None
+        for message in self.messages:
+            id = message.id or identities.next(digest(message.name or "", fingerprint(message)), message.at)
+            latest = message.at or latest  # logs often date only the user's messages
+            identified.append(message.model_copy(update={"id": id, "at": latest}))
+        return identified
 
 
 class Records:
