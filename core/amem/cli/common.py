@@ -2,24 +2,20 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from sqlalchemy import inspect
-from sqlalchemy.exc import SQLAlchemyError
 
-from amem.errors import EmbedderError, StorageError
+from amem.errors import EmbedderError
 from amem.memory import AgenticMemory
 from amem.ports import LLM, Embedder
 from amem.settings import Settings
-from amem.storage.backends import DATABASE_FILE, backend_for
 from amem.storage.database import Database, read_property
-from amem.storage.migrate import VERSION_TABLE
+from amem.storage.migrate import require_store
 from amem.text.quoting import printable
 
 MemoryOption = Annotated[str, typer.Option("--memory", envvar="AMEM_MEMORY", help="A folder or a postgresql:// URL.")]
@@ -51,18 +47,6 @@ class _AbsentEmbedder:
 
     def embed(self, texts: Sequence[str]) -> NoReturn:
         raise EmbedderError("only the application has this embedder")
-
-
-def require_store(location: str) -> None:
-    """Opening creates a store, which would hide a mistyped folder or database."""
-    if "://" in location:
-        exists = True  # if the server cannot say, opening it gives the reason
-        with closing(backend_for(location)) as backend, suppress(SQLAlchemyError):
-            location, exists = backend.label, inspect(backend.engine).has_table(VERSION_TABLE)
-    else:
-        exists = (Path(location).expanduser() / DATABASE_FILE).is_file()
-    if not exists:
-        raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
 
 
 def open_memory(

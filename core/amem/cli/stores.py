@@ -15,13 +15,13 @@ from amem.cli.common import (
     MemoryOption,
     open_memory,
     progress,
-    require_store,
 )
 from amem.cli.output import counted, flat, say, say_json
 from amem.errors import AmemError, InvalidInputError
 from amem.storage import queue
 from amem.storage.backends import DATABASE_FILE, IN_MEMORY
 from amem.storage.database import Database
+from amem.storage.migrate import require_store
 
 
 def doctor(

@@ -30,7 +30,7 @@ def judge(
 ) -> Mask:
     """Which candidates to recall. `covered` is each one's share of the query's words, `lent` its score from others."""
     evidence = trust * np.nan_to_num(cosines - floor) + _WORD_EVIDENCE * covered
-    relevant = (evidence > 0) | dated
+    relevant: Mask = (evidence > 0) | dated
     if relevant.any():
         relevant |= lent > _LEAST_LENT
     if evidence.max() > _CLEAR_EVIDENCE or dated.any():

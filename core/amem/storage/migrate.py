@@ -1,18 +1,32 @@
 """Brings a database to the current format, or refuses it untouched."""
 
 import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import SQLAlchemyError
 
 from amem.errors import StorageError
 from amem.storage import schema
-from amem.storage.backends import Backend
+from amem.storage.backends import DATABASE_FILE, Backend, backend_for
 
 FORMATS = ("1",)
 VERSION_TABLE = "amem_format"
 
 _alembic_is_global = threading.Lock()
+
+
+def require_store(location: str) -> None:
+    """Opening creates a store, which would hide a mistyped folder or database."""
+    if "://" in location:
+        exists = True  # if the server cannot say, opening it gives the reason
+        with closing(backend_for(location)) as backend, suppress(SQLAlchemyError):
+            location, exists = backend.label, inspect(backend.engine).has_table(VERSION_TABLE)
+    else:
+        exists = (Path(location).expanduser() / DATABASE_FILE).is_file()
+    if not exists:
+        raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
 
 
 def upgrade(backend: Backend) -> None:
