@@ -170,7 +170,7 @@ def test_one_bad_item_does_not_spoil_the_batch(open_memory):
 
 def test_a_model_that_cannot_keep_notes_apart_gets_them_one_at_a_time(open_memory):
     def copy_the_last(shown):
-        fields = {"keywords": ["same"], "context": f"On {list(shown.new.values())[-1]}"}
+        fields = {"keywords": ["identical"], "context": f"On {list(shown.new.values())[-1]}"}
         return {"notes": dict.fromkeys(shown.new, fields), "updates": dict.fromkeys(shown.earlier, fields)}
 
     llm = analyst(copy_the_last)
@@ -183,10 +183,22 @@ def test_a_model_that_cannot_keep_notes_apart_gets_them_one_at_a_time(open_memor
 def test_a_model_that_describes_the_wrong_note_gets_the_right_one_alone(open_memory):
     def describe_the_first(shown):
         first = next(iter((shown.earlier | shown.new).values()))
-        return {"notes": {1: {"keywords": first.split()[1:3], "context": first}}}
+        return {"notes": {1: {"keywords": first.split()[-3:], "context": first}}}
 
     ada = open_memory(llm=analyst(describe_the_first)).scope("ada")
     assert [ada.get(note.id).context for note in add_in_turn(ada, *SMALL_TALK[:3])] == SMALL_TALK[:3]
+
+
+def test_a_note_shown_alone_is_asked_about_once_whatever_the_model_says(open_memory):
+    unrelated = {"keywords": ["kayak"], "context": "Weekend kayak trips along quiet northern rivers"}
+    describe = analyst(lambda shown: {"notes": dict.fromkeys(shown.new, unrelated)})
+    earlier = open_memory(llm=analyst(lambda shown: {"updates": dict.fromkeys(shown.earlier, unrelated)}))
+    note = open_memory().scope("ada").add(SMALL_TALK[0])
+    open_memory().flush()
+    add_in_turn(earlier.scope("ada"), SMALL_TALK[0] + " again")
+    ada = open_memory(llm=describe).scope("ada")
+    assert ada.get(note.id).context == unrelated["context"] and ada.enrich() == 1
+    assert ada.flush(timeout=20).waiting == 0 and len(describe.prompts) <= 2
 
 
 def test_a_note_cannot_forge_the_prompt_or_reach_a_note_that_was_not_shown(open_memory):

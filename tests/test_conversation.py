@@ -148,7 +148,7 @@ def test_unused_shares_go_to_the_others(open_memory):
 
 
 def test_the_relevance_policy_keeps_pinned_and_related_turns_longer(open_memory):
-    chat = open_memory().scope("ada").thread("t", budget=200, shares=WINDOW_ONLY, policy=RelevancePolicy())
+    chat = open_memory().scope("ada").thread("t", budget=160, shares=WINDOW_ONLY, policy=RelevancePolicy())
     chat.append([user("Call me Ada", metadata={"pinned": True}), user("My kayak is red")])
     chat.append([*(user(text) for text in SMALL_TALK), user("Which color is the kayak?")])
     window = said(chat.context().window)

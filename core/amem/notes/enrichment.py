@@ -112,9 +112,10 @@ def _analyze(task: Task, ids: list[str], around: _Surroundings, *, alone: bool) 
         failure = LLMError("the model's reply held no usable analysis of this note")
     except LLMError as error:
         reply, failure = Reply({}, {}), error
-    if task.engine.model and request.is_mixed_up(reply):
+    # The jobs stay due with no attempt counted, so this must not apply to the second try, which shows a note alone.
+    if task.engine.model and len(request.shown) > 1 and request.is_mixed_up(reply):
         task.engine.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
-        return  # the jobs are still due
+        return
     with task.commit() as data:
         rewritten = _apply(task, data, request, reply, around)
         _link_locally(
