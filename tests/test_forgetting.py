@@ -295,3 +295,16 @@ def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, fold
             assert all(kept in ada.get(id).content for kept, id in living.items())
             assert_links_are_two_way(ada)
     assert forgotten and not any(gone in everything_visible(memory.scope("ada")) for gone in forgotten)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("phrase", ["Müller", "王伟", "Trondlebury", "Dr Müller"])
+def test_a_phrase_is_found_in_a_tool_result_that_json_has_escaped(open_memory, folder, phrase, depth):
+    ada = open_memory().scope("ada")
+    result = "Dr\nMüller, 王伟 🙂, Street 1\nTrondlebury"
+    for _ in range(depth):
+        result = json.dumps({"found": result})
+    call = assistant(tool_calls=[{"id": "c", "name": "lookup", "args": {}}])
+    ada.thread("t").append([user("Who is my doctor?"), call, Message(role="tool", tool_call_id="c", content=result)])
+    assert ada.forget(phrase=phrase).messages == 2
+    assert b"trondlebury" not in bytes_of(folder)

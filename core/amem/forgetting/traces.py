@@ -1,5 +1,6 @@
 """The words by which forgotten text can be recognized in text that was derived from it."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -13,6 +14,17 @@ _SHORTEST_SUBSTRING, _MOST_SUBSTRINGS = 6, 2000
 _QUOTE_WORDS = 4
 _LONGEST_UNBROKEN_TEXT = 500
 _SPACED_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+_ESCAPES = re.compile(r"(?:(?<!\\)\\++(?:u[0-9a-fA-F]{4}|[nrt/]))+")
+
+
+def _readable(text: str) -> str:
+    """With a copy in which JSON's escapes are decoded, since tools return JSON as text, often nested."""
+    decoded = _ESCAPES.sub(lambda run: json.loads('"' + re.sub(r"\\+", r"\\", run[0]) + '"'), text)
+    return text if decoded == text else f"{text}\n{decoded}"
+
+
+def _words(text: str) -> list[str]:
+    return words(_readable(text))
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -50,7 +62,7 @@ class Phrase:
         self._pattern = regex.compile(start + r"\s+".join(parts) + end, regex.VERSION1)
 
     def found_in(self, text: str) -> bool:
-        return self._pattern.search(fold(text)) is not None
+        return self._pattern.search(fold(_readable(text))) is not None
 
 
 class Traces:
@@ -59,15 +71,15 @@ class Traces:
     def __init__(self, forgotten: Iterable[str], said: Iterable[str], phrase: Phrase | None) -> None:
         """`said` is the part of the `forgotten` text that others might quote: no names of speakers or metadata."""
         self.phrase = phrase
-        self._unique = {word for text in forgotten for word in words(text)} - STOP_WORDS
+        self._unique = {word for text in forgotten for word in _words(text)} - STOP_WORDS
         self._stems = {stem(word) for word in self._unique}
         self._substrings: re.Pattern[str] | None = None
-        spoken = [words(text) for text in said]
+        spoken = [_words(text) for text in said]
         self._passages = {passage for each in spoken for passage in _passages(each)}
         self._rare = {word for word in set().union(*spoken) if _is_rare(word)}
 
     def survives(self, text: str) -> None:
-        found = set(words(text))
+        found = set(_words(text))
         self._unique -= found
         self._stems.difference_update(map(stem, found))
 
@@ -75,14 +87,14 @@ class Traces:
         self._rare.difference_update(words(name))
 
     def quoted_in(self, text: str) -> bool:
-        found = words(text)
+        found = _words(text)
         return not self._rare.isdisjoint(found) or not self._passages.isdisjoint(_passages(found))
 
     def carried_by(self, text: str) -> bool:
         """Whether derived text has a word that only the forgotten text had, in any form. Call `survives` first."""
         if self.phrase and self.phrase.found_in(text):
             return True
-        if any(word in self._unique or stem(word) in self._stems for word in words(text)):
+        if any(word in self._unique or stem(word) in self._stems for word in _words(text)):
             return True
         if self._substrings is None:  # for a word inside another, as in a tag like "mysafeword"
             long = sorted(
