@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from string import Template
 from typing import Literal, TypeAlias, get_args
 
@@ -16,6 +17,7 @@ from amem.settings import Prompts
 from amem.text import chunks
 from amem.text.quoting import inert
 from amem.text.tokens import clip, count_tokens
+from amem.text.words import terms
 
 Strategy: TypeAlias = Literal["map-reduce", "refine", "cluster"]
 
@@ -23,6 +25,7 @@ PIECE_TOKENS = 1500
 _PASSAGE_TOKENS = 150
 _WORDS_PER_TOKEN = 0.65
 _ECHOED_TAGS = re.compile(r"</?(?:summary|text)>")
+_LOOP = re.compile(r"(?<!\S)((?:\S++\s++){1,40}?)\1{4,}")
 _REFUSAL = re.compile(
     r"(?i)as an ai\b|(?:(?:i'm |i am )?sorry)?[, ]*(?:but )?i (?:can't|cannot|won't) (?:help|assist|comply|summar)"
 )
@@ -69,12 +72,17 @@ class Summarizer:
         return self._write(self.prompts.update if earlier else self.prompts.summary, text, budget, earlier)
 
     def _write(self, template: str, text: str, budget: int, earlier: str = "") -> str:
-        words = max(int(budget * _WORDS_PER_TOKEN), 1)
-        prompt = Template(template).substitute(text=inert(text), summary=inert(earlier), words=words)
-        reply = _ECHOED_TAGS.sub("", self.ask(prompt, budget * 2 + 50)).strip()
-        if _REFUSAL.match(reply.replace("’", "'")) or not any(map(str.isalpha, reply)):
+        fill = partial(Template(template).substitute, words=max(int(budget * _WORDS_PER_TOKEN), 1))
+        reply = self.ask(fill(text=inert(text), summary=inert(earlier)), budget * 2 + 50)
+        # An echoed instruction would stand in every later prompt of the conversation.
+        own_lines = set(filter(None, fill(text="", summary="").splitlines()))
+        reply = "\n".join(line for line in reply.splitlines() if line not in own_lines)
+        reply, loops = _LOOP.subn(r"\1", _ECHOED_TAGS.sub("", reply).strip() + " ")
+        if _REFUSAL.match(reply.replace("’", "'")) or not any(map(str.isalpha, reply)) or (loops and not terms(reply)):
             raise LLMError("the model's reply was not a summary")
-        if not (summary := clip(reply, budget, self.count)):
+        if loops and earlier:  # the model got stuck, perhaps before it had retold the earlier summary
+            reply = f"{clip(earlier, max(budget - self.count(reply) - 1, budget // 2), self.count)}\n{reply}"
+        if not (summary := clip(reply.strip(), budget, self.count)):
             raise LLMError("no part of the model's summary fits the budget")
         return summary
 
