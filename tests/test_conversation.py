@@ -396,3 +396,11 @@ def test_the_rules_hold_for_random_conversations(open_memory, seed):
         if rng.random() < 0.3:
             memory.flush()
     assert [m.model_copy(update={"at": None}).model_dump() for m in chat.messages()] == [m.model_dump() for m in sent]
+
+
+@pytest.mark.parametrize("name", ["text", "contnet", "Content"])
+def test_text_under_the_wrong_key_is_refused(open_memory, name):
+    chat = open_memory().scope("ada").thread("t")
+    with pytest.raises(InvalidInputError, match=f"belongs in 'content', not in '{name}'"):
+        chat.append({"role": "user", name: "I live in Oslo"})
+    assert chat.messages() == []

@@ -336,3 +336,34 @@ def test_an_undated_reply_takes_the_time_of_the_message_before(open_memory, tmp_
     ada = open_memory().scope("ada")
     ada.import_file(file)
     assert [note.at.date().isoformat() for note in ada.notes()] == ["2024-05-03"] * 2
+
+
+HELLO = said("I live in Oslo", "Nice")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [["user", "I live in Oslo"], ["assistant", "Nice"]],
+        [[["Human", "I live in Oslo"], ["ai", "Nice"]]],
+        [{"messages": [["user", "I live in Oslo"], ["assistant", "Nice"]]}],
+        [{"messages": HELLO[:1], "response": HELLO[1]}],
+        [{"messages": HELLO[:1], "response": "Nice"}],
+        [{"messages": HELLO[:1], "response": {"choices": [{"index": 0, "message": HELLO[1]}]}}],
+        [{"role": each["role"], "content": "", "parts": [{"type": "text", "text": each["content"]}]} for each in HELLO],
+        [{"role": each["role"], "blocks": [{"block_type": "text", "text": each["content"]}]} for each in HELLO],
+    ],
+)
+def test_pairs_parts_and_logged_replies_read_like_plain_messages(ada, save, log):
+    assert ada.import_file(save(log)) == Imported(notes=2, messages=2)
+    assert [(note.role, note.content) for note in ada.notes()] == [("user", "I live in Oslo"), ("assistant", "Nice")]
+
+
+def test_a_system_prompt_beside_the_messages_is_kept(ada, save):
+    ada.import_file(save([{"system": "Be brief", "messages": HELLO}]))
+    assert [message.text for message in ada.thread("log").messages()] == ["Be brief", "I live in Oslo", "Nice"]
+
+
+def test_ts_is_a_time(ada, save):
+    ada.import_file(save([{"role": "user", "content": "Hi", "ts": "1709285400.000200"}]))
+    assert next(ada.notes()).at.replace(microsecond=0) == datetime(2024, 3, 1, 9, 30, tzinfo=UTC)

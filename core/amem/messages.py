@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -11,7 +12,7 @@ from amem import validation
 from amem.errors import InvalidInputError
 
 ROLES = ("system", "user", "assistant", "tool")
-_ROLE_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
+ROLE_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 
 
@@ -40,6 +41,8 @@ class Message(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ")
+            if first["type"] == "missing":
+                raise InvalidInputError('a message needs a "role"') from None
             raise InvalidInputError(f"a message's {first['loc'][0]} is invalid: {cause}") from None
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
@@ -67,7 +70,7 @@ class Message(BaseModel):
     @classmethod
     def _known_role(cls, role: str) -> str:
         role = role.strip().lower()
-        role = _ROLE_SYNONYMS.get(role, role)
+        role = ROLE_SYNONYMS.get(role, role)
         if role not in ROLES:
             raise ValueError(f"it must be one of {', '.join(ROLES)}")
         return role
@@ -99,11 +102,14 @@ class Message(BaseModel):
 
 
 def as_message(value: object) -> Message:
-    if isinstance(value, Message):
-        return value
     if isinstance(value, Mapping):
-        return Message(**{str(key): field for key, field in value.items()})
-    raise InvalidInputError(f"a message must be an amem.Message or a dict, not {type(value).__name__}")
+        value = Message(**{str(key): field for key, field in value.items()})
+    if not isinstance(value, Message):
+        raise InvalidInputError(f"a message must be an amem.Message or a dict, not {type(value).__name__}")
+    for name, field in (value.model_extra or {}).items() if not value.content else ():
+        if field and (name in ("text", "message") or get_close_matches(name.lower(), ["content"], cutoff=0.8)):
+            raise InvalidInputError(f"a message's text belongs in 'content', not in {name!r}")
+    return value
 
 
 def block_text(block: str | dict[str, Any]) -> str | None:

@@ -80,7 +80,7 @@ class Records:
 
     def read(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if not isinstance(entry.value, list):
+            if not isinstance(shapes.from_pair(entry.value), list):
                 self._read_one(entry)
                 continue
             loose: list[Chat] = []
@@ -107,8 +107,8 @@ class Records:
 
     def _read_one(self, entry: Entry, listed: list[Chat] | None = None) -> None:
         """`listed` gathers the messages of the list that `entry` stands in."""
-        if isinstance(entry.value, list):
-            self._read_messages(entry, entry.value, None, None)
+        if isinstance(value := shapes.from_pair(entry.value), list):
+            self._read_messages(entry, value, None, None)
             return
         with located(entry.where):
             fields = self._fields(entry)
@@ -118,7 +118,8 @@ class Records:
                 return
             thread = shapes.take_thread(fields) or (shapes.take_name(fields, ["id"]) if holder == "messages" else None)
             at = shapes.take_time(fields, self._order)
-        self._read_messages(entry, fields[holder], thread, at)
+        values = shapes.with_system_and_reply(fields) if holder == "messages" else fields[holder]
+        self._read_messages(entry, values, thread, at)
 
     def _read_messages(self, holder: Entry, values: list[Any], thread: str | None, at: datetime | None) -> None:
         listed: list[Chat] = []
@@ -130,9 +131,9 @@ class Records:
     def _fields(self, entry: Entry) -> dict[str, Any]:
         if isinstance(entry.value, str):
             return {"text": entry.value}
-        if not isinstance(entry.value, dict):
+        if not isinstance(value := shapes.from_pair(entry.value), dict):
             raise InvalidInputError("this is neither a note nor a message; each is a JSON object")
-        return shapes.fields_of(entry.value)
+        return shapes.fields_of(value)
 
     def _read_item(
         self, entry: Entry, fields: dict[str, Any], listed: list[Chat] | None, thread: str | None, at: datetime | None

@@ -9,11 +9,22 @@ from typing import Any
 
 from amem import validation
 from amem.errors import InvalidInputError
-from amem.messages import ROLES, Message
+from amem.messages import ROLE_SYNONYMS, ROLES, Message
 from amem.notes import writing
 from amem.transfer.times import DateOrder, read_time
 
-_TIME_FIELDS = ("at", "timestamp", "created_at", "createdat", "create_time", "created", "datetime", "date", "time")
+_TIME_FIELDS = (
+    "at",
+    "timestamp",
+    "created_at",
+    "createdat",
+    "create_time",
+    "created",
+    "datetime",
+    "date",
+    "time",
+    "ts",
+)
 _THREAD_FIELDS = ("thread", "thread_id", "threadid", "session_id", "sessionid", "conversation_id", "conversationid")
 _NOTE_FIELDS = tuple(inspect.signature(writing.draft).parameters)
 _KNOWN = {*_TIME_FIELDS, *_THREAD_FIELDS, *_NOTE_FIELDS, *Message.model_fields, "type", "messages", "turns"}
@@ -56,6 +67,26 @@ def take_time(fields: dict[str, Any], order: DateOrder | None) -> datetime | Non
     return None
 
 
+def from_pair(value: object) -> object:
+    """LangChain also writes a message as [role, text]. Any other value passes through."""
+    match value:
+        case [str(role), str(text)] if role.lower() in (*ROLES, *ROLE_SYNONYMS):
+            return {"role": role, "content": text}
+    return value
+
+
+def with_system_and_reply(holder: dict[str, Any]) -> list[Any]:
+    """A logged request may keep its system prompt and the reply beside its messages."""
+    system = [{"role": "system", "content": holder["system"]}] if holder.get("system") else []
+    messages = [*system, *holder["messages"]]
+    match holder.get("response"):
+        case {"choices": [{"message": dict(reply)}, *_]} | ({"role": _} as reply):
+            return [*messages, reply]
+        case str(text) if text.strip():
+            return [*messages, {"role": "assistant", "content": text}]
+    return messages
+
+
 def is_message(fields: dict[str, Any]) -> bool:
     if "text" in fields and "content" not in fields:
         return False
@@ -89,6 +120,9 @@ def read_message(fields: dict[str, Any], order: DateOrder | None) -> tuple[str |
     fields = _from_responses(fields) if fields.get("type") in _RESPONSES_ITEMS else _from_langchain(fields)
     if "role" not in fields:
         raise InvalidInputError('a message needs a "role"')
+    for name in ("parts", "blocks"):
+        if not fields.get("content") and isinstance(fields.get(name), list):
+            fields["content"] = fields.pop(name)
     if not any(name in fields for name in ("content", "tool_calls", "function_call", "refusal", "audio")):
         raise InvalidInputError(_NO_TEXT)
     thread, at = take_thread(fields), take_time(fields, order)
