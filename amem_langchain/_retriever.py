@@ -72,7 +72,7 @@ class AMemRetriever(BaseRetriever):
     ) -> list[Document]:
         if unknown := sorted(others.keys() - {"verbose"}):
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
-        hits = _scope.search(query, self.k if k is None else k, **self.filter | _checked(filter))
+        hits = _scope.search(query, self.k if k is None else k, distinct=True, **self.filter | _checked(filter))
         return [_document(hit) for hit in hits]
 
 

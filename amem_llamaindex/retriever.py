@@ -57,7 +57,7 @@ class AMemRetriever(BaseRetriever):
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
-        hits = self._scope.search(query, self.k, **self._filter) if query.strip() else []
+        hits = self._scope.search(query, self.k, distinct=True, **self._filter) if query.strip() else []
         if not hits and self._if_empty:
             return [NodeWithScore(node=TextNode(text=self._if_empty), score=0.0)]
         return [_node(hit) for hit in hits]

@@ -122,13 +122,15 @@ class Scope:
         tags: Iterable[str] | None = None,
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
+        distinct: bool = False,
     ) -> list[Hit]:
         """The `k` best notes, best first.
 
         `since` and `until` are inclusive. `as_of` is like `until`, and also shows as current what was replaced only
-        later. A note must have all of `tags`, and all of `where` in its metadata.
+        later. A note must have all of `tags`, and all of `where` in its metadata. With `distinct`, repeats of one
+        statement, other than the best and the newest, take only the places that no other note fills.
         """
-        return self._search(query, k, Filters.checked(since, until, as_of, tags, thread, where))
+        return self._search(query, k, Filters.checked(since, until, as_of, tags, thread, where), distinct=distinct)
 
     def recall(
         self,
@@ -330,7 +332,7 @@ class Scope:
     aflush = awaitable(flush)
     astats = awaitable(stats)
 
-    def _search(self, query: str, k: int, filters: Filters) -> list[Hit]:
+    def _search(self, query: str, k: int, filters: Filters, *, distinct: bool = False) -> list[Hit]:
         validation.text(query, "the query", validation.MAX_QUERY)
         validation.whole_number(k, "k")
-        return search.search(self._engine, self.id, query, k, filters, self._engine.settings.ranking)
+        return search.search(self._engine, self.id, query, k, filters, self._engine.settings.ranking, distinct=distinct)

@@ -78,3 +78,9 @@ def test_a_wrong_argument_is_not_ignored(ada, wrong):
         AMemRetriever(ada.memory, scope="ada").invoke("plum", **wrong)
     with pytest.raises(InvalidInputError):
         AMemRetriever(ada.memory, scope="ada", **wrong).invoke("plum")
+
+
+def test_a_question_asked_again_and_again_does_not_crowd_out_its_answer(ada):
+    ada.add_many([{"text": "How much sugar for plum jam?", "role": "user"}] * 5)
+    found = AMemRetriever(ada.memory, scope="ada", k=3).invoke("How much sugar for plum jam?")
+    assert len({document.page_content for document in found}) == 3

@@ -110,3 +110,11 @@ async def test_an_agent_forgets_on_request_and_finishes_its_turn(store, llm):
     assert [message.role.value for message in llm.calls[-1]] == ["system", "user", "assistant", "tool"]
     await say("function-run", llm, memory, "What is my safe word?")
     assert "quillfeather" not in repr(llm.calls[-1]) + repr(memory.get_all()) + str(contents(store.scope("ada")))
+
+
+def test_repeats_take_only_the_places_that_are_left(ada, store):
+    ada.add_many([{"text": "Any plum jam?", "role": "user"}] * 5)
+    for k, repeats in ((4, 1), (6, 3)):
+        nodes = AMemRetriever(store, scope="ada", k=k).retrieve("Any plum jam?")
+        assert [node.text for node in nodes].count("Any plum jam?") == repeats
+        assert [node.score for node in nodes] == sorted((node.score for node in nodes), reverse=True)

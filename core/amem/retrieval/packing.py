@@ -43,7 +43,7 @@ def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, b
         sizes[0] = tokens[0]  # the best note stands whole, unless it is an assistant's and would crowd the user out
     places = {row: place for place, row in enumerate(rows)}
     days, sizes_list, tokens_list = catalog.day[ranked.rows].tolist(), sizes.tolist(), tokens.tolist()
-    is_repeat = _repeats(catalog, ranked)
+    is_repeat = repeats(catalog, ranked)
     picks: dict[int, Pick] = {}
     paid_days: set[int] = set()
 
@@ -77,7 +77,7 @@ def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, b
     return list(picks.values())
 
 
-def _repeats(catalog: Catalog, ranked: Ranked) -> list[bool]:
+def repeats(catalog: Catalog, ranked: Ranked) -> list[bool]:
     """Of notes that say the same, the best and the newest are enough: the newest shows that it still holds."""
     statements, moments = catalog.statement[ranked.rows].tolist(), catalog.moment[ranked.rows].tolist()
     is_repeat = [False] * len(statements)

@@ -97,11 +97,16 @@ def _embed(engine: "Engine", query: Query) -> Floats | None:
         return None
 
 
-def search(engine: "Engine", scope: str, text: str, k: int, filters: Filters, ranking: Ranking) -> list[Hit]:
+def search(
+    engine: "Engine", scope: str, text: str, k: int, filters: Filters, ranking: Ranking, *, distinct: bool = False
+) -> list[Hit]:
     with _find(engine, scope, text, filters, k, ranking) as found:
         if found is None:
             return []
-        places = range(min(k, len(found.ranked.rows)))
+        places: Sequence[int] = range(len(found.ranked.rows))
+        if distinct:
+            places = sorted(places, key=packing.repeats(found.view.catalog, found.ranked).__getitem__)
+        places = sorted(places[:k])
         return [found.hit(place, note) for place, note in zip(places, found.notes(places), strict=True)]
 
 
