@@ -1,5 +1,6 @@
 """A-MEM's steps: analysis, links, evolution and supersession."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,6 +8,10 @@ import pytest
 from amem import InvalidInputError, Prompts, Ranking, Settings
 from amem.testing import AnalysisPrompt, ScriptedLLM
 from support import SMALL_TALK, analyst, assert_links_are_two_way, assistant, contents, user
+
+
+def cancelled(prompt):
+    raise asyncio.CancelledError
 
 
 def add_in_turn(scope, *texts, **fields):
@@ -130,8 +135,9 @@ def test_given_fields_are_left_alone(open_memory):
         '{"1": {"keywords": 3, "context": ["x"]}, "updates": 7}',
         "[" * 5000 + "}",
         TimeoutError("my bike is teal"),
+        cancelled,
     ],
-    ids=lambda reply: str(reply)[:20],
+    ids=lambda reply: getattr(reply, "__name__", str(reply))[:20],
 )
 def test_an_unusable_reply_loses_nothing_and_shows(open_memory, reply, caplog):
     memory = open_memory(llm=ScriptedLLM(reply))

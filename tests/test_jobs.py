@@ -186,6 +186,13 @@ def test_an_endpoint_gets_a_schema_unless_it_refuses_one(open_memory, endpoint):
     assert endpoint.requests[0]["model"] == "small" and "kayak" not in str(endpoint.requests[0]["response_format"])
 
 
+def test_an_endpoint_that_is_not_a_model_is_named(open_memory, endpoint):
+    endpoint.answers = [(200, {"Content-Type": "text/html"}, "Welcome")]
+    memory = open_memory(llm="openai:small")
+    memory.scope("ada").add("kayak")
+    assert memory.flush() == Backlog(1, 0) and "check OPENAI_BASE_URL" in memory.failures()[0].error
+
+
 def test_an_endpoint_that_hangs_times_out(open_memory, endpoint, monkeypatch):
     monkeypatch.setenv("AMEM_LLM_TIMEOUT", "0.2")
     endpoint.answers = [(None, {}, "")]

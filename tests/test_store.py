@@ -353,3 +353,9 @@ print(memory.scope("ada").recall("kayak").text, memory.failures()[0].error)"""
     empty_cache = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty"), "AMEM_RUNTIME": "onnx"}
     printed = python(script, folder, env=os.environ | empty_cache)
     assert "kayak" in printed and "pass a folder that holds the model" in printed
+
+
+def test_a_copy_inside_the_store_is_refused(open_memory, folder):
+    with pytest.raises(InvalidInputError, match="inside the store"):
+        open_memory().copy_to(folder / "backups" / "monday")
+    assert not (folder / "backups").exists()

@@ -51,4 +51,7 @@ class MissingExtraError(AmemError, ImportError):
     @classmethod
     def naming(cls, extra: str, feature: str) -> "MissingExtraError":
         """The error for `feature`, with the command that installs `extra`."""
-        return cls(f"{feature} needs the '{extra}' extra: run pip install \".[{extra}]\" in amem's checkout")
+        return cls(
+            f"{feature} needs the '{extra}' extra: run pip install \".[{extra}]\" in amem's checkout, "
+            f"or add [{extra}] to the wheel or git URL that you installed"
+        )

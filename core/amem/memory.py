@@ -12,6 +12,7 @@ from typing import Any, Self
 from amem import validation
 from amem.awaitable import awaitable
 from amem.engine import Engine
+from amem.errors import InvalidInputError
 from amem.messages import Message
 from amem.ports import LLM, Embedder, TokenCounter
 from amem.scope import Scope
@@ -127,6 +128,9 @@ class AgenticMemory:
 
     def copy_to(self, location: str | os.PathLike[str]) -> None:
         """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
+        folder = self._engine.db.backend.folder
+        if folder and "://" not in str(location) and folder.resolve() in Path(location).expanduser().resolve().parents:
+            raise InvalidInputError("a copy inside the store's own folder would keep what is forgotten there")
         with closing(Database(location)) as target:
             self._engine.db.copy_to(target)
 

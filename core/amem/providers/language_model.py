@@ -6,6 +6,7 @@ import math
 import re
 import threading
 import time
+from asyncio import CancelledError
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -14,9 +15,10 @@ from typing import Any
 from amem.errors import InvalidInputError, LLMError
 from amem.forking import ForkAware
 from amem.ports import LLM, GuidedLLM
-from amem.providers.openai_llm import OpenAILLM
+from amem.providers.openai_llm import NotACompletionError, OpenAILLM
 
 _THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z")
+_NOT_A_COMPLETION = "the endpoint did not answer with a chat completion; check OPENAI_BASE_URL"
 _REFUSED_KEY = (401, 403)
 _LONGEST_RETRY_AFTER = 3600.0
 
@@ -63,7 +65,7 @@ class LanguageModel(ForkAware):
             with self._slots:
                 # In the caller's context, a framework would stream this call to the user.
                 reply = contextvars.Context().run(self._call, prompt, schema, max_tokens)
-        except Exception as error:
+        except (Exception, CancelledError) as error:  # the second leaks from models that wrap an async client
             raise self._explained(error) from None
         finally:
             threads_awaiting_a_model.discard(threading.get_ident())
@@ -81,13 +83,12 @@ class LanguageModel(ForkAware):
             return self._llm.guided(prompt, schema=schema, max_tokens=max_tokens)
         return self._llm(prompt)
 
-    def _explained(self, error: Exception) -> LLMError:
+    def _explained(self, error: BaseException) -> LLMError:
         """Providers' messages quote prompts and keys, so only the error's type and status are kept."""
         response = getattr(error, "response", None)
         status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
-        message = f"the model call failed: {type(error).__name__}" + (
-            f" (HTTP {status})" if isinstance(status, int) else ""
-        )
+        cause = _NOT_A_COMPLETION if isinstance(error, NotACompletionError) else type(error).__name__
+        message = f"the model call failed: {cause}" + (f" (HTTP {status})" if isinstance(status, int) else "")
         if isinstance(error, LLMError):
             retry_after, permanent = error.retry_after, error.permanent
         else:

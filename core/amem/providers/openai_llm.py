@@ -11,6 +11,10 @@ from amem.forking import ForkAware
 _DEFAULT_TIMEOUT_SECONDS = 120.0
 
 
+class NotACompletionError(Exception):
+    """The endpoint answered with something else, such as a web page."""
+
+
 class OpenAILLM(ForkAware):
     """Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL` and `AMEM_LLM_TIMEOUT`."""
 
@@ -67,4 +71,7 @@ class OpenAILLM(ForkAware):
                 api_key=self._key, base_url=self._base_url, timeout=self._timeout, max_retries=0
             )
         messages = [{"role": "user", "content": prompt}]
-        return self._client.chat.completions.create(model=self._model, messages=messages, **options).choices[0]
+        completion = self._client.chat.completions.create(model=self._model, messages=messages, **options)
+        if not getattr(completion, "choices", None):
+            raise NotACompletionError
+        return completion.choices[0]
