@@ -19,7 +19,9 @@ ROLE = "You support a router maker's customers."
 class StandIn(SimpleChatModel):
     """Repeats the customer's own words, if any were recalled."""
 
-    _llm_type = "stand-in"
+    @property
+    def _llm_type(self):
+        return "stand-in"
 
     def _call(self, messages, *args, **kwargs):
         recalled = [line for message in messages for line in message.text.splitlines() if line.startswith(" user: ")]
