@@ -65,7 +65,7 @@ def large(load: Workload, scratch: Path) -> Results:
 def bulk(load: Workload, scratch: Path) -> Results:
     items = load.items(2000, seed=3)
     embed(["loads the model"])
-    baseline = seconds(lambda: embed([item["text"] for item in items]))
+    baseline = min(seconds(lambda: embed([item["text"] for item in items])) for _ in range(2))  # the first warms up
     memory = AgenticMemory(scratch / "memory")
     taken = seconds(lambda: (memory.scope("bench").add_many(items), memory.flush()))
     yield "import of 2,000 notes until flush returns, against batch embedding", against(taken, baseline, "s")

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from amem import Backlog, InvalidInputError, Settings
-from amem.testing import AnalysisPrompt, ScriptedLLM
+from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from support import SMALL_TALK, GatedLLM, analyst, assert_links_are_two_way, eventually
 
 NO_WAIT = Settings(retry_delay=0, max_attempts=3)
@@ -39,6 +39,20 @@ def test_without_a_worker_flush_does_the_work_in_the_caller(open_memory):
     assert set(threading.enumerate()) <= threads and not callers
     ada.flush()
     assert callers == [threading.current_thread()]
+
+
+def test_a_worker_does_not_embed_an_import_beside_the_caller(open_memory, location):
+    embedded, other = [], open_memory(location)
+
+    class Embedder(HashingEmbedder):
+        def embed(self, texts):
+            if len(texts) > 1:
+                embedded.append(other.flush(timeout=0.3).waiting)
+            return super().embed(texts)
+
+    memory = open_memory(location, embedder=Embedder())
+    memory.scope("ada").add_many(f"note {number}" for number in range(100))
+    assert embedded == [100] and other.flush() == Backlog(0, 0)
 
 
 def test_a_scopes_flush_leaves_other_scopes_alone(reopen):

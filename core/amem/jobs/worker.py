@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from amem.errors import AmemError, StorageError
@@ -97,6 +97,11 @@ class Worker(ForkAware):
         if wait([outcome], timeout).done:
             outcome.result()
 
+    def keeping_out_of(self, scope: str) -> AbstractContextManager[object]:
+        """Holds the scope's lease, if it is free, so that no worker of any process starts on its jobs meanwhile."""
+        token = self._lease(queue.Claim(with_llm=True, eager=True, scope=scope))
+        return self._holding(token) if token else nullcontext()
+
     def _claim(self, *, eager: bool = False, scope: str | None = None) -> queue.Claim:
         model = self._engine.model
         paused = model is not None and not model.available
@@ -160,6 +165,12 @@ class Worker(ForkAware):
         return token
 
     def _work(self, token: str, claim: queue.Claim) -> None:
+        with self._holding(token) as scope:
+            run_next(self._engine, scope, token, claim)
+
+    @contextmanager
+    def _holding(self, token: str) -> Iterator[str]:
+        """Keeps a lease alive, and then releases it."""
         scope, done = self._leases[token], threading.Event()
 
         def keep_lease() -> None:
@@ -169,7 +180,7 @@ class Worker(ForkAware):
 
         threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
         try:
-            run_next(self._engine, scope, token, claim)
+            yield scope
         finally:
             done.set()
             try:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from amem.errors import EmbedderError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from amem.engine import Engine
 
 EMBED_BATCH = 512
+_BULK = 64
 
 logger = logging.getLogger("amem")
 
@@ -39,7 +41,9 @@ def embed_and_store(engine: "Engine", scope: str, notes: Sequence[NoteRow]) -> N
 
 def embed_or_queue(engine: "Engine", scope: str, notes: Sequence[NoteRow]) -> None:
     try:
-        embed_and_store(engine, scope, notes)
+        # A worker would embed the same notes beside the caller, since it needs their vectors to link them.
+        with engine.worker.keeping_out_of(scope) if len(notes) >= _BULK else nullcontext():
+            embed_and_store(engine, scope, notes)
     except EmbedderError as error:
         with engine.db.write(scope) as data:
             stored = [id for (id,) in data.notes.values("id", id__in=[note.id for note in notes])]

@@ -105,7 +105,7 @@ def store(engine: "Engine", data: ScopeData, new: Sequence[NoteRow], *, delay: f
     for target, note in pairs:
         if target is not note and correct(engine, data, target, note):
             changed[target.id] = target
-    # The caller embeds next, and the worker should not do the same work beside it.
+    # The caller embeds next, and needs a head start on the worker.
     queue_analysis(engine, data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
     return Stored([target for target, _ in pairs], list(changed.values()))
 

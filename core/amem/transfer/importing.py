@@ -96,9 +96,10 @@ class Import:
             if self.format == "text":
                 return self._store_document(engine, scope)
             outcome, changed = self._store_records(engine, scope)
-        for page, notes in enumerate(in_pages(changed, _EMBEDDED_PER_STEP)):
-            progress(page * _EMBEDDED_PER_STEP, len(changed))
-            vectors.embed_or_queue(engine, scope, notes)
+        with engine.worker.keeping_out_of(scope):
+            for page, notes in enumerate(in_pages(changed, _EMBEDDED_PER_STEP)):
+                progress(page * _EMBEDDED_PER_STEP, len(changed))
+                vectors.embed_or_queue(engine, scope, notes)
         return outcome
 
     def _read(self, lines: Iterator[tuple[int, str]], *, is_named: bool, progress: Progress) -> None:
