@@ -65,9 +65,12 @@ def large(load: Workload, scratch: Path) -> Results:
 def bulk(load: Workload, scratch: Path) -> Results:
     items = load.items(2000, seed=3)
     embed(["loads the model"])
-    baseline = min(seconds(lambda: embed([item["text"] for item in items])) for _ in range(2))  # the first warms up
-    memory = AgenticMemory(scratch / "memory")
-    taken = seconds(lambda: (memory.scope("bench").add_many(items), memory.flush()))
+    baselines, imports = [], []
+    for turn in range(3):  # in turns, since a shared machine's speed drifts within a minute
+        baselines.append(seconds(lambda: embed([item["text"] for item in items])))
+        with AgenticMemory(scratch / str(turn)) as memory:
+            imports.append(seconds(lambda: (memory.scope("bench").add_many(items), memory.flush())))
+    taken, baseline = statistics.median(imports), statistics.median(baselines)
     yield "import of 2,000 notes until flush returns, against batch embedding", against(taken, baseline, "s")
 
 
