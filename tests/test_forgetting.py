@@ -303,7 +303,7 @@ def test_a_phrase_is_found_in_a_tool_result_that_json_has_escaped(open_memory, f
     ada = open_memory().scope("ada")
     result = "Dr\nMüller, 王伟 🙂, Street 1\nTrondlebury"
     for _ in range(depth):
-        result = json.dumps({"found": result})
+        result = json.dumps({"found": result.replace(" ", "/"), "ids": list(range(200))}, separators=(",", ":"))
     call = assistant(tool_calls=[{"id": "c", "name": "lookup", "args": {}}])
     ada.thread("t").append([user("Who is my doctor?"), call, Message(role="tool", tool_call_id="c", content=result)])
     assert ada.forget(phrase=phrase).messages == 2

@@ -12,7 +12,7 @@ from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
 
 _SHORTEST_SUBSTRING, _MOST_SUBSTRINGS = 6, 2000
 _QUOTE_WORDS = 4
-_LONGEST_UNBROKEN_TEXT = 500
+_ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
 _SPACED_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _ESCAPES = re.compile(r"(?:(?<!\\)\\++(?:u[0-9a-fA-F]{4}|[nrt/]))+")
 
@@ -34,8 +34,7 @@ def _strings(value: object) -> Iterator[str]:
         for item in value:
             yield from _strings(item)
     elif isinstance(value, str):
-        is_encoded_file = len(value) > _LONGEST_UNBROKEN_TEXT and value.isascii() and " " not in value
-        if not is_encoded_file:
+        if not _ENCODED_FILE.fullmatch(value):
             yield value
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield str(value)
