@@ -359,3 +359,5 @@ def test_a_copy_inside_the_store_is_refused(open_memory, folder):
     with pytest.raises(InvalidInputError, match="inside the store"):
         open_memory().copy_to(folder / "backups" / "monday")
     assert not (folder / "backups").exists()
+    with pytest.raises(InvalidInputError, match="location must be"):
+        open_memory().copy_to(None)

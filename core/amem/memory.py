@@ -18,7 +18,7 @@ from amem.ports import LLM, Embedder, TokenCounter
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import queue
-from amem.storage.backends import IN_MEMORY
+from amem.storage.backends import IN_MEMORY, folder_at
 from amem.storage.database import Database
 from amem.types import Backlog, Job, Stats
 
@@ -128,8 +128,8 @@ class AgenticMemory:
 
     def copy_to(self, location: str | os.PathLike[str]) -> None:
         """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
-        folder = self._engine.db.backend.folder
-        if folder and "://" not in str(location) and folder.resolve() in Path(location).expanduser().resolve().parents:
+        own, other = self._engine.db.backend.folder, folder_at(location)
+        if own and other and own.resolve() in other.expanduser().resolve().parents:
             raise InvalidInputError("a copy inside the store's own folder would keep what is forgotten there")
         with closing(Database(location)) as target:
             self._engine.db.copy_to(target)

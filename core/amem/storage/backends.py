@@ -197,13 +197,18 @@ class Postgres(Backend):
         return []
 
 
-def backend_for(location: str | os.PathLike[str]) -> Backend:
+def folder_at(location: str | os.PathLike[str]) -> Path | None:
+    """The folder that a location names, if it names one."""
     if not isinstance(location, str | os.PathLike) or not str(location).strip() or "\0" in str(location):
         raise InvalidInputError('the location must be a folder, ":memory:" or a postgresql:// URL')
+    return None if isinstance(location, str) and (location == IN_MEMORY or "://" in location) else Path(location)
+
+
+def backend_for(location: str | os.PathLike[str]) -> Backend:
+    if folder := folder_at(location):
+        return SqliteFolder(folder)
     if location == IN_MEMORY:
         return SqliteMemory()
-    if isinstance(location, str) and "://" in location:
-        if not location.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
-            raise InvalidInputError("a store's URL must start with postgresql://; for SQLite, give a folder")
-        return Postgres(location)
-    return SqliteFolder(Path(location))
+    if not str(location).startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        raise InvalidInputError("a store's URL must start with postgresql://; for SQLite, give a folder")
+    return Postgres(str(location))
