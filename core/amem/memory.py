@@ -6,7 +6,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any, Self
 
 from amem import validation
@@ -75,9 +74,9 @@ class AgenticMemory:
 
         Takes the constructor's arguments and compares them with ==. ":memory:" is never shared.
         """
-        if not isinstance(location, str | os.PathLike) or location in (IN_MEMORY, ""):
+        if location == IN_MEMORY:
             return cls(location, llm, **options)
-        place = location if "://" in str(location) else Path(location).expanduser().resolve()
+        place = folder.expanduser().resolve() if (folder := folder_at(location)) else location
         defaults = (cls.__init__.__kwdefaults__ or {}) | {"settings": Settings()}
         key = (place, llm, defaults | {name: value for name, value in options.items() if value is not None})
         with _sharing:
