@@ -319,10 +319,10 @@ def test_a_missing_file_and_an_endless_line_are_refused(ada, save, tmp_path):
 def test_a_fault_while_storing_leaves_nothing(memory, ada, save, monkeypatch):
     record = transcript.record
 
-    def fail_on_the_second(engine, data, thread, messages):
+    def fail_on_the_second(writer, data, thread, messages):
         if thread == "log-2":
             raise StorageError("the disk is full")
-        return record(engine, data, thread, messages)
+        return record(writer, data, thread, messages)
 
     monkeypatch.setattr(transcript, "record", fail_on_the_second)
     with pytest.raises(StorageError):

@@ -1,11 +1,9 @@
 """Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
 
-from amem.conversation.blocks import Blocks
+from amem.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
-from amem.conversation.thread import Thread
 from amem.conversation.tool_specs import ToolSpec, tool_specs
-from amem.conversation.tools import Toolbox
 from amem.errors import (
     AmemError,
     BudgetError,
@@ -23,6 +21,8 @@ from amem.ports import Embedder
 from amem.scope import Scope
 from amem.settings import Prompts, Ranking, Settings
 from amem.summaries.standalone import summarize
+from amem.thread import Thread
+from amem.toolbox import Toolbox
 from amem.types import Backlog, Block, Document, Forgotten, Hit, Imported, Job, Note, Recall, Revision, Stats
 
 __all__ = [

@@ -9,10 +9,11 @@ from functools import partial
 
 from amem.errors import AmemError, InvalidInputError
 from amem.indexes import chroma_client
-from amem.notes.vectorizer import Vectorizer
+from amem.indexes.vectorizer import Vectorizer, stored_embedder
+from amem.locations import checked_index
 from amem.providers.language_model import LanguageModel
 from amem.storage import queue
-from amem.storage.database import Database, read_property
+from amem.storage.database import Database
 
 _PROBE_TOKENS = 16
 
@@ -99,8 +100,7 @@ def _jobs(db: Database) -> str:
 
 
 def _embedder(db: Database, embedder: str | None) -> str:
-    with db.transaction(write=False) as connection:
-        stored = read_property(connection, "embedder")
+    stored = stored_embedder(db)
     if embedder is None and stored and not stored["source"]:
         return f"not checked: {stored['name']!r} is an object that only the application has"
     vectorizer = Vectorizer(embedder or (stored["source"] if stored else None))
@@ -109,10 +109,8 @@ def _embedder(db: Database, embedder: str | None) -> str:
 
 
 def _index(db: Database, index: str) -> str:
-    if index == "exact":
+    if checked_index(index) == "exact":
         return "exact"
-    if index != "chroma" and not index.startswith(("http://", "https://")):
-        raise InvalidInputError("the index must be exact, chroma or the URL of a Chroma server")
     folder = db.backend.folder
     with closing(chroma_client.Chroma(index, folder)) as chroma:
         if not chroma.url:

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 from amem import validation
 from amem.awaitable import awaitable
-from amem.engine import Engine
 from amem.errors import InvalidInputError
+from amem.locations import IN_MEMORY, folder_at
 from amem.messages import Message
 from amem.ports import LLM, Embedder, TokenCounter
+from amem.runtime.engine import Engine
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import queue
-from amem.storage.backends import IN_MEMORY, folder_at
 from amem.storage.database import Database
 from amem.types import Backlog, Job, Stats
 
@@ -94,7 +94,7 @@ class AgenticMemory:
 
     def scope(self, id: str) -> Scope:
         """The memory of one user, team or agent. Any string will do, and nothing crosses scopes."""
-        return Scope(self, validation.name(id, "the scope id"))
+        return Scope(self, self._engine, validation.name(id, "the scope id"))
 
     def scopes(self) -> Iterator[str]:
         """The ids of the scopes that hold anything, read in pages."""

@@ -1,10 +1,10 @@
 """The framework-neutral chat message."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -99,6 +99,10 @@ class Message(BaseModel):
     @classmethod
     def _neutral_calls(cls, calls: object) -> list[dict[str, Any]]:
         return [] if calls is None else [_neutral_call(call) for call in validation.batch(calls, "it")]
+
+
+#: Returns a message as it may be stored, or None to skip it.
+BeforeStore: TypeAlias = Callable[[Message], Message | None]
 
 
 def as_message(value: object) -> Message:

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from amem import validation
 from amem.awaitable import awaitable
-from amem.conversation.blocks import Blocks
+from amem.blocks import Blocks
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
 from amem.conversation.meter import Meter
 from amem.conversation.policies import FifoPolicy, PagingPolicy
-from amem.conversation.thread import Thread
-from amem.conversation.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.errors import InvalidInputError
-from amem.forgetting import forget
+from amem.filters import Filters
+from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
 from amem.notes import documents, enrichment, graph, revisions, writing
-from amem.retrieval import search
-from amem.retrieval.query import Filters
+from amem.runtime.engine import Engine
 from amem.storage import queue
 from amem.storage.scoped import PAGE
 from amem.summaries.strategies import Strategy, checked_strategy
+from amem.thread import Thread
+from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Document, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
@@ -34,10 +34,10 @@ if TYPE_CHECKING:
 class Scope:
     """The memory of one user, team or agent. Get one from `AgenticMemory.scope`."""
 
-    def __init__(self, memory: "AgenticMemory", id: str) -> None:
+    def __init__(self, memory: "AgenticMemory", engine: Engine, id: str) -> None:
         self.memory = memory
         self.id = id
-        self._engine = memory._engine
+        self._engine = engine
 
     def __repr__(self) -> str:
         return f"Scope(of {self.memory!r})"
@@ -73,14 +73,14 @@ class Scope:
             tags=tags,
             context=context,
         )
-        return writing.add(self._engine, self.id, [note])[0].as_note(self.id)
+        return self._engine.writer.add(self.id, [note])[0].as_note(self.id)
 
     def add_many(self, items: Iterable[Mapping[str, Any] | str], *, revive: bool = True) -> list[Note]:
         """Store all of these or none. Each is a text, or a dict of `add`'s arguments.
 
         With `revive=False`, items whose key was forgotten are left out, as a caller that replays its input needs.
         """
-        stored = writing.add(self._engine, self.id, writing.drafts(items), revive=revive)
+        stored = self._engine.writer.add(self.id, writing.drafts(items), revive=revive)
         return [note.as_note(self.id) for note in stored]
 
     def get(self, id: str) -> Note:
@@ -130,7 +130,8 @@ class Scope:
         later. A note must have all of `tags`, and all of `where` in its metadata. With `distinct`, repeats of one
         statement, other than the best and the newest, take only the places that no other note fills.
         """
-        return self._search(query, k, Filters.checked(since, until, as_of, tags, thread, where), distinct=distinct)
+        filters = Filters.checked(since, until, as_of, tags, thread, where)
+        return self._engine.retriever.search(self.id, query, k, filters, distinct=distinct)
 
     def recall(
         self,
@@ -148,11 +149,11 @@ class Scope:
         validation.text(query, "the query", validation.MAX_QUERY)
         validation.whole_number(budget, "budget")
         filters = Filters.checked(since, until, as_of, tags, thread, where)
-        return search.recall(self._engine, self.id, query, budget, filters, self._engine.settings.ranking)
+        return self._engine.retriever.recall(self.id, query, budget, filters)
 
     def supersede(self, id: str, *, by: str | None) -> Note:
         """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""
-        with self._engine.write(self.id) as data:
+        with self._engine.db.write(self.id) as data:
             notes, note = graph.Graph(data), graph.require(data, id)
             notes.set_replacement(note, None if by is None else graph.require(data, by))
             notes.save()
@@ -161,13 +162,13 @@ class Scope:
     def reinforce(self, id: str, *, at: When | None = None) -> None:
         """Strengthen a note, which slows its decay where `Ranking.decay` is on."""
         when = time.time() if at is None else validation.moment(at, "at").timestamp()
-        with self._engine.write(self.id) as data:
+        with self._engine.db.write(self.id) as data:
             graph.reinforce(note := graph.require(data, id), when)
             data.notes.save([note], "strength", "reinforced_at")
 
     def enrich(self) -> int:
         """Queue for the model the notes, gists and summaries that were stored without one. Returns their number."""
-        return enrichment.queue_unanalyzed(self._engine, self.id)
+        return enrichment.queue_unanalyzed(self._engine.db, self.id)
 
     def forget(
         self,
@@ -196,11 +197,11 @@ class Scope:
             thread=thread,
             where=where,
         )
-        return forget.forget(self._engine, self.id, selection, dry_run=dry_run)
+        return forget.forget(self._engine.vectors, self._engine.count, self.id, selection, dry_run=dry_run)
 
     def erase(self, *, dry_run: bool = False) -> Forgotten:
         """Forget the whole scope, and its id."""
-        return forget.erase(self._engine, self.id, dry_run=dry_run)
+        return erase.erase(self._engine.db, self._engine.indexes, self.id, dry_run=dry_run)
 
     def thread(
         self,
@@ -245,16 +246,16 @@ class Scope:
             tool_notes=tool_notes,
             meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
         )
-        return Thread(self, validation.name(id, "the thread id"), options)
+        return Thread(self, self._engine, validation.name(id, "the thread id"), options)
 
     @property
     def blocks(self) -> Blocks:
         """The core blocks, which stand in every prompt of this scope."""
-        return Blocks(self)
+        return Blocks(self._engine.db, self.id, self.memory)
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this scope. In a conversation, prefer `Thread.tools`."""
-        return Toolbox(self, None, forget=forget, result_tokens=result_tokens)
+        return Toolbox(self, self._engine, None, forget=forget, result_tokens=result_tokens)
 
     def add_document(
         self,
@@ -267,7 +268,9 @@ class Scope:
         metadata: Mapping[str, Any] | None = None,
     ) -> Document:
         """Store a long text as pages with a gist each. Changed text under a known `key` replaces that document."""
-        return documents.add(self._engine, self.id, text, key=key, title=title, at=at, tags=tags, metadata=metadata)
+        return documents.add(
+            self._engine.writer, self.id, text, key=key, title=title, at=at, tags=tags, metadata=metadata
+        )
 
     def document(self, key: str) -> Document:
         with self._engine.db.read(self.id) as data:
@@ -284,7 +287,7 @@ class Scope:
 
     def export(self, file: str | os.PathLike[str] | TextIO) -> None:
         """Write the whole scope as JSON Lines, to a path or an open text file."""
-        archive.export(self._engine, self.id, file)
+        archive.export(self._engine.db, self.id, file)
 
     def import_file(
         self,
@@ -308,7 +311,7 @@ class Scope:
         choices = importing.Choices(
             format=format, thread=thread, date_order=date_order, conversation=conversation, key=key
         )
-        return importing.import_file(self._engine, self.id, path, choices)
+        return importing.import_file(self._engine.writer, self._engine.before_store, self.id, path, choices)
 
     def flush(self, timeout: float | None = None) -> Backlog:
         """Run or wait for this scope's queued work, and say what remains."""
@@ -331,8 +334,3 @@ class Scope:
     aimport_file = awaitable(import_file)
     aflush = awaitable(flush)
     astats = awaitable(stats)
-
-    def _search(self, query: str, k: int, filters: Filters, *, distinct: bool = False) -> list[Hit]:
-        validation.text(query, "the query", validation.MAX_QUERY)
-        validation.whole_number(k, "k")
-        return search.search(self._engine, self.id, query, k, filters, self._engine.settings.ranking, distinct=distinct)

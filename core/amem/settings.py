@@ -5,8 +5,7 @@ from string import Template
 
 from amem import validation
 from amem.errors import InvalidInputError
-from amem.notes.analysis import ANALYSIS_PROMPT
-from amem.summaries.prompts import GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
+from amem.prompts import ANALYSIS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
 
 
 @dataclass(frozen=True, kw_only=True)

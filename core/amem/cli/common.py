@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from amem.errors import EmbedderError
+from amem.indexes.vectorizer import stored_embedder
 from amem.memory import AgenticMemory
 from amem.ports import LLM, Embedder
 from amem.settings import Settings
-from amem.storage.database import Database, read_property
+from amem.storage.database import Database
 from amem.storage.migrate import require_store
 from amem.text.quoting import printable
 
@@ -68,8 +69,8 @@ def open_memory(
     if not create:
         require_store(location)
     if embedder is None and not needs_vectors:
-        with closing(Database(location)) as db, db.transaction(write=False) as connection:
-            stored = read_property(connection, "embedder")
+        with closing(Database(location)) as db:
+            stored = stored_embedder(db)
         if stored and not stored["source"]:
             embedder = _AbsentEmbedder(stored["name"])
     return AgenticMemory(

@@ -18,8 +18,9 @@ from amem.cli.common import (
 )
 from amem.cli.output import counted, flat, say, say_json
 from amem.errors import AmemError, InvalidInputError
+from amem.locations import folder_at, is_url
 from amem.storage import queue
-from amem.storage.backends import DATABASE_FILE, IN_MEMORY
+from amem.storage.backends import DATABASE_FILE
 from amem.storage.database import Database
 from amem.storage.migrate import require_store
 
@@ -55,7 +56,7 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Copy a store, while it is in use, to a new folder."""
-    if "://" in destination or destination == IN_MEMORY:
+    if folder_at(destination) is None:
         raise InvalidInputError("a backup goes to a folder; `amem migrate` copies to PostgreSQL")
     if (Path(destination).expanduser() / DATABASE_FILE).exists():
         raise InvalidInputError(f"{destination} already holds a memory; back up to a new folder")
@@ -68,7 +69,7 @@ def migrate(
     as_json: JsonOption = False,
 ) -> None:
     """Copy a SQLite store to PostgreSQL. The folder stays as it is."""
-    if "://" not in destination:
+    if not is_url(destination):
         raise InvalidInputError("the destination must be a postgresql:// URL; `amem backup` copies to a folder")
     _copy(memory, destination, as_json=as_json)
 

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
 
+from amem.administration import Administration
 from amem.cli import backlog
 from amem.cli.common import (
     AnyScopeOption,
@@ -24,11 +25,9 @@ from amem.cli.common import (
 from amem.cli.options import WaitOption
 from amem.cli.output import counted, flat, logger, logging_live, say, say_json
 from amem.cli.reading import existing_scope
-from amem.errors import AmemError, InvalidInputError, StorageError
+from amem.errors import AmemError, InvalidInputError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
-from amem.storage import queue
-from amem.storage.rows import JobKind
 from amem.types import Backlog
 
 _POLL_SECONDS = 0.2
@@ -48,12 +47,12 @@ def worker(
     with logging_live(), _stop_requests() as stop:
         # A model that does not load would use up the attempts of every job.
         with open_memory(memory, llm=llm, embedder=embedder, index=index, create=not drain) as checked:
-            checked._engine.vectorizer.identity()
-            checked._engine.vectorizer.check(checked._engine.stored_embedder())
+            Administration(checked).check_embedder()
         settings = Settings(concurrency=concurrency)
         with open_memory(memory, llm=llm, embedder=embedder, index=index, worker=True, settings=settings) as opened:
-            logger.info("working on %s with %s, %d at a time", opened._engine.db.label, llm or "no LLM", concurrency)
-            while not stop and not (drain and _is_drained(opened)):
+            admin = Administration(opened)
+            logger.info("working on %s with %s, %d at a time", admin.label, llm or "no LLM", concurrency)
+            while not stop and not (drain and admin.is_drained()):
                 time.sleep(_POLL_SECONDS)
             if not stop:
                 opened.flush()  # hands the last vectors to a Chroma index
@@ -75,25 +74,8 @@ def _stop_requests() -> Iterator[list[int]]:
             signal.signal(each, handler)
 
 
-def _is_drained(memory: AgenticMemory) -> bool:
-    """Whether nothing waits that this worker could ever run."""
-    db, model = memory._engine.db, memory._engine.model
-    try:
-        if model is not None and not model.refused:
-            return not queue.backlog(db, None).waiting
-        if queue.has_work(db, queue.Claim(with_llm=False, eager=True, embed_only=model is not None)):
-            return False
-        for scope in {job.scope for job in memory.failures() if not job.failed}:
-            with db.read(scope) as data:
-                if data.jobs.first(failed=False, needs_llm=False, kind__in=["embed"] if model else get_args(JobKind)):
-                    return False
-    except StorageError:  # the worker logs it, and outlasts a database restart
-        return False
-    return True
-
-
 def _require_empty(memory: AgenticMemory, *, has_llm: bool) -> None:
-    left = queue.backlog(memory._engine.db, None)
+    left = Administration(memory).backlog()
     if left.waiting and not has_llm:
         raise AmemError(f"{counted(left.waiting, 'job')} left for a worker with a model; give --llm")
     _require_no_trouble(memory, None, left)
@@ -116,7 +98,7 @@ def jobs(
     with open_memory(memory, needs_vectors=False) as opened:
         troubled = opened.failures()
         retried = opened.retry_failed() if retry else 0
-        left = queue.backlog(opened._engine.db, None)
+        left = Administration(opened).backlog()
     if as_json:
         say_json({"failures": troubled, "retried": retried, **asdict(left)})
     elif retry:
@@ -143,7 +125,7 @@ def enrich(
     with open_memory(memory, llm=llm, embedder=embedder, index=index, needs_vectors=wait) as opened:
         chosen = map(opened.scope, opened.scopes()) if scope is None else [existing_scope(opened, scope)]
         queued = sum(each.enrich() for each in chosen)
-        left = backlog.finish(opened, scope) if wait else queue.backlog(opened._engine.db, scope)
+        left = backlog.finish(opened, scope) if wait else Administration(opened).backlog(scope)
         if wait:
             _require_no_trouble(opened, scope, left)
     if as_json:
@@ -164,12 +146,13 @@ def reembed(
 ) -> None:
     """Move a store to another embedding model, and embed every note again."""
     with open_memory(memory, needs_vectors=False) as unchanged:
-        before = unchanged._engine.stored_embedder()
+        before = Administration(unchanged).stored_embedder()
     with progress("Loading the model"):
         opened = open_memory(memory, embedder=embedder, index=index, reembed=True)
     with opened:
-        queued = opened.stats().notes if opened._engine.stored_embedder() != before else 0
-        left, name = backlog.finish(opened, None, wait=wait), opened._engine.vectorizer.name
+        admin = Administration(opened)
+        queued = opened.stats().notes if admin.stored_embedder() != before else 0
+        left, name = backlog.finish(opened, None, wait=wait), admin.embedder_name
     if as_json:
         say_json({"embedder": name, "queued": queued, **asdict(left)})
         return

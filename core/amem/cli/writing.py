@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from amem import validation
+from amem.administration import Administration
 from amem.cli import backlog
 from amem.cli.common import (
     EmbedderOption,
@@ -65,9 +66,9 @@ def add(
         context=context,
     )
     with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
-        (stored,) = writing.add(opened._engine, scope, [draft])
+        id = Administration(opened).add(scope, draft)
         left = backlog.finish(opened, scope, wait=wait)
-        note = opened.scope(scope).get(stored.id)
+        note = opened.scope(scope).get(id)
     if as_json:
         say_json(asdict(note) | asdict(left))
         return
@@ -101,7 +102,7 @@ def import_file(
             read = Import(source, None if file == STDIN else file, choices, update)
         with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
             with progress("Storing and embedding") as update:
-                outcome = read.store(opened._engine, scope, update)
+                outcome = Administration(opened).store_import(scope, read, update)
             left = backlog.finish(opened, scope, wait=wait)
     if as_json:
         say_json({"format": read.format, **asdict(outcome), "conversations": read.conversations, **asdict(left)})

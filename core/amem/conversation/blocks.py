@@ -1,19 +1,13 @@
-"""Core blocks: short named texts that stand in every prompt of a scope."""
+"""Edits to core blocks: short named texts that stand in every prompt of a scope."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from amem import validation
-from amem.conversation import sections
 from amem.errors import InvalidInputError, NotFoundError
 from amem.storage.rows import BlockRow
 from amem.storage.scoped import ScopeData
-from amem.types import Block
-
-if TYPE_CHECKING:
-    from amem.scope import Scope
 
 DEFAULT_LIMIT = 2000
 _VERSIONS_KEPT = 50
@@ -72,57 +66,3 @@ def edit(
     data.blocks.insert([new])
     data.blocks.delete(name=name, number__below=number + 1 - _VERSIONS_KEPT)
     return new
-
-
-def _public(row: BlockRow) -> Block:
-    return Block(name=row.name, text=row.text, limit=row.size_limit, at=row.at)
-
-
-class Blocks:
-    """A scope's core blocks. Iterating gives the current version of each."""
-
-    def __init__(self, scope: "Scope") -> None:
-        self._scope = scope
-
-    def __iter__(self) -> Iterator[Block]:
-        return map(_public, self._current())
-
-    def get(self, name: str) -> Block:
-        return self.history(name)[-1]
-
-    def history(self, name: str) -> list[Block]:
-        """The block's latest versions, oldest first."""
-        with self._scope._engine.db.read(self._scope.id) as data:
-            if not (versions := data.blocks.find("number", name=checked_name(name))):
-                raise NotFoundError("this scope has no block of that name")
-        return [_public(row) for row in versions]
-
-    def set(self, name: str, text: str, *, limit: int | None = None) -> Block:
-        """Create or overwrite a block. `limit` is in characters: 2,000 for a new block unless given."""
-        validation.text(text, "text", blank=True)
-        return self._edit(name, lambda _: text, None if limit is None else validation.whole_number(limit, "limit", 1))
-
-    def append(self, name: str, text: str) -> Block:
-        """Add a line, creating the block if need be."""
-        return self._edit(name, appending(text))
-
-    def replace(self, name: str, old: str, new: str) -> Block:
-        return self._edit(name, replacing(old, new))
-
-    def delete(self, name: str) -> None:
-        """Remove a block and its history."""
-        self.get(name)
-        with self._scope._engine.write(self._scope.id) as data:
-            data.blocks.delete(name=name)
-
-    def render(self) -> str:
-        """All blocks, as they stand in a prompt."""
-        return sections.blocks(self._current())
-
-    def _current(self) -> list[BlockRow]:
-        with self._scope._engine.db.read(self._scope.id) as data:
-            return data.blocks.find("name", current=True)
-
-    def _edit(self, name: str, change: Callable[[str | None], str], limit: int | None = None) -> Block:
-        with self._scope._engine.write(self._scope.id) as data:
-            return _public(edit(data, name, change, limit=limit))

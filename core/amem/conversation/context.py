@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amem import validation
 from amem.conversation import overflow, sections, window
@@ -11,15 +11,13 @@ from amem.conversation.meter import MESSAGE_OVERHEAD, Meter
 from amem.conversation.policies import PagingPolicy
 from amem.conversation.window import Item
 from amem.errors import BudgetError, InvalidInputError
+from amem.filters import Filters
 from amem.messages import Message
-from amem.retrieval import search
-from amem.retrieval.query import Filters
-from amem.storage.rows import ThreadRow, digest
+from amem.retrieval.search import Retriever
+from amem.storage.database import Database
+from amem.storage.rows import ThreadRow
 from amem.summaries.strategies import Strategy
 from amem.types import Note, Recall
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 UNBOUNDED = 10**9
 DEFAULT_RECALL_BUDGET = 1200
@@ -105,8 +103,20 @@ class Snapshot:
 
 
 class Composer:
-    def __init__(self, engine: "Engine", scope: str, thread: str, options: Options, snapshot: Snapshot) -> None:
-        self._engine = engine
+    def __init__(
+        self,
+        db: Database,
+        retriever: Retriever,
+        scope: str,
+        thread: str,
+        options: Options,
+        snapshot: Snapshot,
+        *,
+        has_model: bool,
+    ) -> None:
+        self._db = db
+        self._retriever = retriever
+        self._has_model = has_model
         self._scope = scope
         self._thread = thread
         self._options = options
@@ -148,11 +158,11 @@ class Composer:
     def evict(self, seqs: list[int]) -> None:
         if not seqs:
             return
-        with self._engine.write(self._scope) as data:
-            if thread := data.threads.first(digest=digest(self._thread)):
+        with self._db.write(self._scope) as data:
+            if thread := data.thread_named(self._thread):
                 thread.summarizer = self._options.summarizer
                 thread.summary_budget = max(self._summary_share - self._summary_wrapping, 0)
-                overflow.evict(data, thread, seqs, self._engine.count, needs_llm=self._engine.model is not None)
+                overflow.evict(data, thread, seqs, self._meter.count, needs_llm=self._has_model)
             self._snapshot.thread = thread
 
     def compose(self) -> Context:
@@ -200,7 +210,7 @@ class Composer:
         """Token counts do not add up exactly when texts are joined, so the fit is checked on the whole."""
         allowed = self._cost(self._snapshot.blocks) + budget
         for room in range(budget - self._summary_wrapping, 0, -2) if self._shows_summary else ():
-            text = overflow.summary_text(self._snapshot.thread, room, self._engine.count)
+            text = overflow.summary_text(self._snapshot.thread, room, self._meter.count)
             if self._cost(self._preamble(text)) <= allowed:
                 return text
         return ""
@@ -214,7 +224,7 @@ class Composer:
         filters = Filters(except_messages=tuple(item.seq for item in items if item.seq))
         key = (budget, tuple(filters.except_messages))
         for room in range(budget - self._recall_wrapping, 0, -2) if asked.strip() and key not in self._recalls else ():
-            recall = search.recall(self._engine, self._scope, asked, room, filters, self._engine.settings.ranking)
+            recall = self._retriever.recall(self._scope, asked, room, filters)
             if self._cost(sections.recalled(recall.text)) <= budget:
                 self._recalls[key] = recall
                 break
@@ -232,7 +242,7 @@ class Composer:
         return "\n".join(filter(None, [self._snapshot.blocks, sections.summary(summary)]))
 
     def _cost(self, text: str) -> int:
-        return self._engine.count(text) + MESSAGE_OVERHEAD if text else 0
+        return self._meter.count(text) + MESSAGE_OVERHEAD if text else 0
 
     @cached_property
     def _recall_wrapping(self) -> int:

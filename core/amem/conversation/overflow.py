@@ -4,14 +4,16 @@ import json
 from collections.abc import Iterable, Sequence
 
 from amem.conversation.tool_specs import TOOL_NAMES
-from amem.jobs.task import Task
+from amem.indexes.vectorizer import Vectorizer
 from amem.messages import Message
 from amem.ports import TokenCounter
 from amem.storage import queue
-from amem.storage.rows import Excerpt, JobRow, MessageRow, Summary, ThreadRow
+from amem.storage.rows import Excerpt, MessageRow, Summary, ThreadRow
 from amem.storage.scoped import ScopeData, in_pages
+from amem.summaries.background import summarizer_for
 from amem.summaries.extractive import most_informative
 from amem.summaries.strategies import PIECE_TOKENS, checked_strategy
+from amem.tasks.task import Task
 from amem.text import chunks
 from amem.text.dates import spelled_day
 from amem.text.quoting import entry, inert, one_line
@@ -91,12 +93,12 @@ def summary_text(thread: ThreadRow | None, budget: int, count: TokenCounter) -> 
     )
 
 
-def summarize_evicted(task: Task, jobs: Sequence[JobRow]) -> None:
+def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
     """Fold the oldest evicted messages into the summary. The job stays queued while more remain."""
-    key = jobs[0].target
-    with task.engine.db.read(task.scope) as data:
+    key = task.jobs[0].target
+    with task.db.read(task.scope) as data:
         thread = data.threads.first(digest=key)
-        waiting = data.messages.find("seq", _MESSAGES_PER_STEP, thread=key, place="evicted") if task.with_llm else []
+        waiting = data.messages.find("seq", _MESSAGES_PER_STEP, thread=key, place="evicted") if task.model else []
     summary = ""
     covered: set[int] = set()
     if thread and thread.summary_budget and waiting:
@@ -104,7 +106,8 @@ def summarize_evicted(task: Task, jobs: Sequence[JobRow]) -> None:
             waiting, PIECE_TOKENS * (1 if thread.summarizer == "refine" else _PIECES_PER_STEP)
         )
         earlier = thread.summaries[-1]["text"] if thread.summaries else ""
-        summary = task.summarizer().summarize(text, thread.summary_budget, checked_strategy(thread.summarizer), earlier)
+        summarizer = summarizer_for(task, vectorizer)
+        summary = summarizer.summarize(text, thread.summary_budget, checked_strategy(thread.summarizer), earlier)
     with task.commit() as data:
         if summary and (thread := data.threads.first(digest=key)):
             step = thread.summaries[-1]["step"] + 1 if thread.summaries else 1
@@ -112,7 +115,7 @@ def summarize_evicted(task: Task, jobs: Sequence[JobRow]) -> None:
             thread.excerpts = [excerpt for excerpt in thread.excerpts if excerpt["seq"] not in covered]
             data.messages.set({"place": "summarized", "summary_step": step}, seq__in=covered)
             data.threads.save([thread])
-        task.finish(data, jobs)
+        task.finish(data, task.jobs)
         if summary and data.messages.first(thread=key, place="evicted"):
             queue.enqueue(data, "summarize", [key], needs_llm=True)
 

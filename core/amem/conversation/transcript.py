@@ -4,19 +4,17 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from amem import validation
 from amem.conversation.alignment import Mark, align
 from amem.conversation.sections import without_recalled
 from amem.conversation.tool_specs import TOOL_NAMES
-from amem.messages import Message, as_message, block_text
+from amem.messages import BeforeStore, Message, as_message, block_text
 from amem.notes import graph, writing
+from amem.notes.writing import NoteWriter
 from amem.storage.rows import MessageRow, NoteRow, Place, ThreadRow, digest
 from amem.storage.scoped import ScopeData
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 #: "new": ids are trusted. "resent": a framework's history, whose ids may have been made afresh. "whole": the
 #: caller's statement of the entire conversation.
@@ -52,11 +50,13 @@ class Recorded:
     new_messages: int = 0
 
 
-def storable(engine: "Engine", messages: Iterable[Message]) -> list[Message | None]:
+def storable(before_store: BeforeStore | None, messages: Iterable[Message]) -> list[Message | None]:
     """Each message as it may be stored, after `before_store`. Call this outside a transaction."""
     prepared: list[Message | None] = []
     for message in messages:
-        kept = None if message.transient else engine.before_store(message) if engine.before_store else message
+        kept = None if message.transient else message
+        if kept is not None and before_store is not None:
+            kept = before_store(kept)
         prepared.append(None if kept is None else as_message(kept))
     return prepared
 
@@ -71,7 +71,7 @@ def fingerprint(message: Message) -> str:
 
 
 def record(
-    engine: "Engine",
+    writer: NoteWriter,
     data: ScopeData,
     thread: str,
     messages: Sequence[Message | None],
@@ -79,12 +79,12 @@ def record(
     arrival: Arrival = "new",
     tool_notes: bool = False,
 ) -> Recorded:
-    return _Recorder(engine, data, thread, tool_notes).record(messages, arrival)
+    return _Recorder(writer, data, thread, tool_notes).record(messages, arrival)
 
 
 class _Recorder:
-    def __init__(self, engine: "Engine", data: ScopeData, thread: str, tool_notes: bool) -> None:
-        self._engine = engine
+    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: bool) -> None:
+        self._writer = writer
         self._data = data
         self._thread = thread
         self._key = digest(thread)
@@ -205,25 +205,25 @@ class _Recorder:
             self._edits.append((standing, message))
 
     def _write(self) -> None:
-        data, engine = self._data, self._engine
+        data, writer = self._data, self._writer
         if self._rows and data.threads.first(digest=self._key) is None:
             data.threads.insert([ThreadRow(digest=self._key, name=self._thread)])
         data.messages.insert(self._rows)
         if self._drafts:
             last = self._rows[-1]
-            awaits_reply = engine.model is not None and (last.role != "assistant" or "tool_calls" in last.body)
+            awaits_reply = writer.has_model and (last.role != "assistant" or "tool_calls" in last.body)
             delay = writing.AWAIT_REPLY_SECONDS if awaits_reply else writing.GATHER_SECONDS
-            self._result.notes += writing.store(engine, data, self._drafts, delay=delay).changed
+            self._result.notes += writer.store(data, self._drafts, delay=delay).changed
         for standing, message in self._edits:
             data.messages.set({"body": _body(message), "versions": standing.versions}, seq=standing.seq)
             note = data.notes.first(message=standing.seq)
             edited = self._draft(message, message.at, standing.seq, standing.turn)
             if note is None:
-                self._result.notes += writing.store(engine, data, edited).changed
+                self._result.notes += writer.store(data, edited).changed
             elif not edited:
                 graph.remove(data, [note])
-            elif writing.correct(engine, data, note, edited[0]):
-                writing.queue_analysis(engine, data, [note], writing.GATHER_SECONDS)
+            elif writer.correct(data, note, edited[0]):
+                writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
                 self._result.notes.append(note)
 
     def _replace_instructions(self, present: dict[int, Message]) -> None:

@@ -12,7 +12,7 @@ from amem.evaluation import systems
 from amem.evaluation.model import Model, Written
 from amem.evaluation.systems import Size
 from amem.evaluation.transcript import Transcript
-from amem.notes.vectorizer import Vectorizer
+from amem.indexes.vectorizer import Vectorizer
 from amem.ports import Floats
 from amem.summaries.extractive import most_informative
 from amem.text.quoting import inert

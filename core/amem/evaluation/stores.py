@@ -10,8 +10,8 @@ from pathlib import Path
 from amem.errors import AmemError, LLMError
 from amem.evaluation.ledger import code_digest, digest
 from amem.evaluation.model import Model
+from amem.indexes.vectorizer import Vectorizer
 from amem.memory import AgenticMemory
-from amem.notes.vectorizer import Vectorizer
 from amem.settings import Ranking, Settings
 from amem.testing import AnalysisPrompt
 from amem.transfer.locomo import Conversation

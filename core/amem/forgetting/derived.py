@@ -13,11 +13,13 @@ from amem.conversation import overflow
 from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
 from amem.forgetting.selection import Doomed
 from amem.forgetting.traces import Traces, message_text
-from amem.notes import documents, vectors
+from amem.indexes import vectors
+from amem.notes import documents
 from amem.ports import TokenCounter
 from amem.storage import queue
 from amem.storage.rows import FIELDS, BlockRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData
+from amem.summaries import gists
 from amem.text import chunks
 
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
@@ -92,9 +94,9 @@ def reset_gists(data: ScopeData, doomed: Doomed, traces: Traces) -> None:
         if data.notes.first(document=document) is None:
             documents.drop(data, document)
     pages = [p for p in data.pages.find() if (p.document, p.number) in shortened or traces.carried_by(p.gist)]
-    documents.queue_gists(data, [page for page in pages if page.by_model], needs_llm=True)
+    gists.queue_for(data, [page for page in pages if page.by_model], needs_llm=True)
     for page in pages:
-        page.gist, page.by_model = documents.local_gist(documents.page_text(data, page.document, page.number)), False
+        page.gist, page.by_model = gists.local_gist(data.page_text(page.document, page.number)), False
     data.pages.save(pages)
 
 

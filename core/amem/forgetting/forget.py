@@ -1,30 +1,27 @@
-"""`forget` and `erase`."""
+"""`forget`."""
 
-from typing import TYPE_CHECKING
-
-from amem.errors import StorageError
 from amem.forgetting import derived
+from amem.forgetting.clearing import clear_bytes
 from amem.forgetting.selection import Doomed, Selection, recalled_results
 from amem.forgetting.traces import Traces, message_text, own_text
-from amem.notes import graph, vectors
+from amem.indexes.vectors import Vectors
+from amem.notes import graph
+from amem.ports import TokenCounter
 from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.types import Forgotten
 
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
-
-def forget(engine: "Engine", scope: str, selection: Selection, *, dry_run: bool) -> Forgotten:
+def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool) -> Forgotten:
     """A dry run does all the same work and rolls it back, so it cannot differ from the real one."""
-    with engine.write(scope) as data:
+    with vectors.db.write(scope) as data:
         doomed = selection.resolve(data)
         traces = _traces(data, doomed, selection)
         _remove(data, doomed, selection.whole_thread)
         quoting, recalled = _compare_with_survivors(data, traces)
         reset = derived.reset_notes(data, doomed, traces)
         scrubbed = derived.scrub_results(data, recalled, doomed, traces)
-        derived.reset_summaries(data, [*doomed.messages, *scrubbed], traces, engine.count)
+        derived.reset_summaries(data, [*doomed.messages, *scrubbed], traces, count)
         derived.reset_gists(data, doomed, traces)
         first_stored = min(
             [*(n.stored_at for n in doomed.notes), *(m.stored_at for m in doomed.messages)], default=None
@@ -35,32 +32,15 @@ def forget(engine: "Engine", scope: str, selection: Selection, *, dry_run: bool)
             data.withdraw_prompts()
         changed = data.changed = data.changed and not dry_run
     if changed:
-        vectors.embed_or_queue(engine, scope, reset)
+        vectors.embed_or_queue(scope, reset)
     return Forgotten(
         notes=[note.as_note(scope) for note in doomed.notes],
         messages=len(doomed.messages),
         reset=[note.id for note in reset],
         blocks=blocks,
         quoted_by=quoted_by,
-        pending=_clear_bytes(engine, scope, None) if changed else [],
+        pending=clear_bytes(vectors.db, vectors.indexes, scope, None) if changed else [],
         dry_run=dry_run,
-    )
-
-
-def erase(engine: "Engine", scope: str, *, dry_run: bool) -> Forgotten:
-    with engine.write(scope) as data:
-        notes = [note.as_note(scope) for note in data.notes.scan("seq")]
-        messages = data.messages.count(place__not="forgotten")
-        blocks = [name for (name,) in data.blocks.values("name", order="name", current=True)]
-        existed = data.scope.version > 1
-        if existed and not dry_run:
-            data.bury([digest for (digest,) in data.messages.values("id_digest") if digest])
-            data.bury(data.key_tombstone(note.key) for note in notes if note.key)
-            data.drop_scope()
-    engine.indexes.drop(scope)
-    pending = _clear_bytes(engine, scope, data.scope.pk) if data.changed else []
-    return Forgotten(
-        notes=notes, messages=messages, reset=[], blocks=blocks, quoted_by=[], pending=pending, dry_run=dry_run
     )
 
 
@@ -104,11 +84,3 @@ def _compare_with_survivors(data: ScopeData, traces: Traces) -> tuple[list[str],
         else:
             traces.survives(message_text(row))
     return quoting, recalled
-
-
-def _clear_bytes(engine: "Engine", scope: str, erased_pk: int | None) -> list[str]:
-    pending = engine.indexes.withdraw(scope, erased_pk)
-    try:
-        return engine.db.clear_deleted(thorough=False) + pending
-    except StorageError as error:  # the rows are gone all the same, and the caller must learn both
-        return [f"the database file could not be rewritten ({error})", *pending]

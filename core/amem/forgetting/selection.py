@@ -7,12 +7,11 @@ from typing import Any
 from amem import validation
 from amem.conversation.tool_specs import TOOL_NAMES
 from amem.errors import InvalidInputError, NotFoundError
+from amem.filters import Filters
 from amem.forgetting.traces import Phrase, message_text, own_text
 from amem.notes import graph
-from amem.retrieval.query import Filters
 from amem.storage.rows import MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
-from amem.text.words import fold
 
 
 @dataclass
@@ -95,10 +94,7 @@ class Selection:
         return [
             note
             for note in candidates
-            if filters.covers(note.at)
-            and filters.thread in (None, note.thread)
-            and set(filters.tags) <= set(map(fold, note.tags))
-            and filters.where.items() <= note.metadata.items()
+            if filters.admits(note.at, note.thread, note.tags, note.metadata)
             and (phrase is None or note.id in once_said or phrase.found_in(own_text(note)))
         ]
 
@@ -115,7 +111,8 @@ class Selection:
         return [
             row.seq
             for row in data.messages.scan("seq", None, **where)
-            if filters.covers(row.at) and (self.phrase is None or self.phrase.found_in(message_text(row)))
+            if filters.admits_time(row.at.timestamp())
+            and (self.phrase is None or self.phrase.found_in(message_text(row)))
         ]
 
 

@@ -10,12 +10,12 @@ from typing import TypeVar
 from amem.errors import InvalidInputError
 from amem.forking import ForkAware
 from amem.indexes import chroma, chroma_client
-from amem.indexes.catalog import Catalog
+from amem.indexes.catalog import Catalog, Measure
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
 from amem.indexes.exact import ExactIndex
 from amem.indexes.port import Closeness, VectorIndex
-from amem.ports import Floats, Positions, TokenCounter
+from amem.ports import Floats, Positions
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
 from amem.storage.scoped import ScopeData
@@ -63,11 +63,11 @@ class ScopeView:
 
 
 class Indexes(ForkAware):
-    def __init__(self, db: Database, index: str, settings: Settings, count: TokenCounter) -> None:
+    def __init__(self, db: Database, index: str, settings: Settings, measure: Measure) -> None:
         super().__init__()
         self._db = db
         self._settings = settings
-        self._count = count
+        self._measure = measure
         if index == "chroma" and db.backend.is_server:
             raise InvalidInputError("embedded Chroma needs a store in a folder; with PostgreSQL, give a server's URL")
         self.chroma = None if index == "exact" else Chroma(index, db.backend.folder)
@@ -88,7 +88,7 @@ class Indexes(ForkAware):
     @contextmanager
     def open(self, scope: str) -> Iterator[ScopeView]:
         with self._lock:
-            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog(self._count)))
+            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog(self._measure)))
             self._entries.move_to_end(scope)
         # The lock comes first, so that no other thread can move the indexes past this snapshot.
         with entry.lock, self._db.read(scope) as data:
@@ -178,7 +178,7 @@ class Indexes(ForkAware):
         if entry.identity != identity or was_restored or entry.catalog.mostly_stale:
             entry.identity, entry.catalog, entry.exact, entry.chroma = (
                 identity,
-                Catalog(self._count),
+                Catalog(self._measure),
                 ExactIndex(),
                 None,
             )

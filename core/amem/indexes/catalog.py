@@ -3,15 +3,15 @@
 import math
 import re
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from amem.indexes.vectorizer import searchable_fields
 from amem.indexes.words import WordIndex
-from amem.notes.vectorizer import searchable_fields
-from amem.ports import Positions, TokenCounter
-from amem.retrieval import rendering
+from amem.ports import Positions
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text.dates import MOST_PERIODS_PER_NOTE
@@ -46,6 +46,9 @@ _ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps fo
 
 NONE = -1
 
+#: The tokens that a note takes in a prompt.
+Measure: TypeAlias = Callable[[NoteRow], int]
+
 
 class Catalog:
     """A sitting is one thread's notes of one day; `before` and `after` chain them in time order."""
@@ -73,7 +76,7 @@ class Catalog:
     before: Positions
     after: Positions
 
-    def __init__(self, count: TokenCounter) -> None:
+    def __init__(self, measure: Measure) -> None:
         self.version = 0
         self.embedder_checked_at = -1
         self.ids: list[str] = []
@@ -86,7 +89,7 @@ class Catalog:
         self.sittings: dict[tuple[str | None, int], int] = {}
         self.years: set[int] = set()
         self.words = WordIndex()
-        self._count = count
+        self._measure = measure
         self._seen_terms: set[str] = set()
         self._last_of_sitting: dict[int, int] = {}
         self._in_order = True
@@ -169,7 +172,7 @@ class Catalog:
         is_named = note.speaker and note.speaker.lower() not in ("user", "assistant")
         columns["speaker"][row] = self.speakers.setdefault(note.speaker or "", len(self.speakers)) if is_named else NONE
         columns["message"][row] = note.message or NONE
-        columns["tokens"][row] = self._count(rendering.line(note, note.content))
+        columns["tokens"][row] = self._measure(note)
         columns["statement"][row] = hash((note.speaker, note.role, statement(note.content)))
         columns["periods"][row] = [*note.periods, *[[0, 0]] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]
         speaks_of_self = role != "assistant" and bool(FIRST_PERSON.search(note.content))

@@ -1,24 +1,19 @@
 """Long texts, kept as ReadAgent does: pages with a gist each. A page's passages are notes, so recall finds them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amem import validation
 from amem.errors import NotFoundError
-from amem.jobs.task import Task
-from amem.notes import graph, vectors, writing
-from amem.storage import queue
-from amem.storage.rows import DocumentRow, JobRow, NoteRow, PageRow, digest
+from amem.notes import graph, writing
+from amem.storage.rows import DocumentRow, NoteRow, PageRow, digest
 from amem.storage.scoped import ScopeData
-from amem.summaries.extractive import extract
+from amem.summaries import gists
 from amem.text import chunks
-from amem.text.tokens import count_tokens
 from amem.types import Document
 
-if TYPE_CHECKING:
-    from amem.engine import Engine
-
-_PAGE_TOKENS, _PASSAGE_TOKENS, _GIST_TOKENS = 600, 120, 50
+_PAGE_TOKENS = 600
+_PASSAGE_TOKENS = 120
 
 
 def _pieces(text: str, tokens: int) -> list[str]:
@@ -31,20 +26,8 @@ def _pieces(text: str, tokens: int) -> list[str]:
     return pieces
 
 
-def local_gist(text: str) -> str:
-    return extract(text, _GIST_TOKENS, count_tokens)
-
-
-def page_text(data: ScopeData, document: str, number: int) -> str:
-    return "".join(text for (text,) in data.notes.values("content", order="seq", document=document, page=number))
-
-
-def queue_gists(data: ScopeData, pages: Sequence[PageRow], *, needs_llm: bool) -> None:
-    queue.enqueue(data, "gist", [f"{page.document}:{page.number}" for page in pages], needs_llm=needs_llm)
-
-
 def add(
-    engine: "Engine",
+    writer: writing.NoteWriter,
     scope: str,
     text: str,
     *,
@@ -60,12 +43,12 @@ def add(
     )
     pages, passages = [], []
     for number, page in enumerate(_pieces(text, _PAGE_TOKENS), 1):
-        pages.append(PageRow(document=document.digest, number=number, gist=local_gist(page)))
+        pages.append(PageRow(document=document.digest, number=number, gist=gists.local_gist(page)))
         source = {**validation.metadata(metadata), "document": key, "title": document.title, "page": number}
         for passage in _pieces(page, _PASSAGE_TOKENS):
             passages.append(note := writing.draft(passage, role="document", at=at, tags=tags, metadata=source))
             note.document, note.page = document.digest, number
-    with engine.write(scope) as data:
+    with writer.db.write(scope) as data:
         old = data.notes.find("seq", document=document.digest)
         if _substance(old) == _substance(passages):
             return describe(data, key)
@@ -73,11 +56,11 @@ def add(
         drop(data, document.digest)
         data.documents.insert([document])
         data.pages.insert(pages)
-        writing.store(engine, data, passages)
-        queue_gists(data, pages, needs_llm=engine.model is not None)
+        writer.store(data, passages)
+        gists.queue_for(data, pages, needs_llm=writer.has_model)
         if old:
             data.withdraw_prompts()
-    vectors.embed_or_queue(engine, scope, passages)
+    writer.vectors.embed_or_queue(scope, passages)
     return Document(key=key, title=document.title, gists=[page.gist for page in pages])
 
 
@@ -95,23 +78,12 @@ def drop(data: ScopeData, document: str) -> None:
 def describe(data: ScopeData, key: str) -> Document:
     if (document := data.documents.first(digest=digest(validation.name(key, "key")))) is None:
         raise NotFoundError("this scope has no document with that key")
-    gists = [gist for (gist,) in data.pages.values("gist", order="number", document=document.digest)]
-    return Document(key=key, title=document.title, gists=gists)
+    of_pages = [gist for (gist,) in data.pages.values("gist", order="number", document=document.digest)]
+    return Document(key=key, title=document.title, gists=of_pages)
 
 
 def read_page(data: ScopeData, key: str, number: int) -> str:
     pages = describe(data, key).pages
     if validation.whole_number(number, "the page number", minimum=1) > pages:
         raise NotFoundError(f"the document's pages are numbered from 1 to {pages}")
-    return page_text(data, digest(key), number)
-
-
-def write_gist(task: Task, jobs: Sequence[JobRow]) -> None:
-    document, _, number = jobs[0].target.partition(":")
-    with task.engine.db.read(task.scope) as data:
-        text = page_text(data, document, int(number)) if task.with_llm else ""
-    gist = task.summarizer().gist(text, _GIST_TOKENS) if text else None
-    with task.commit() as data:
-        if gist:
-            data.pages.set({"gist": gist, "by_model": True}, document=document, number=int(number))
-        task.finish(data, jobs)
+    return data.page_text(digest(key), number)

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
-from typing import TYPE_CHECKING
 
 from amem.errors import LLMError
-from amem.jobs.task import Task
-from amem.notes import documents, revisions, vectors
+from amem.indexes.cache import Indexes
+from amem.indexes.vectors import Vectors
+from amem.notes import revisions
 from amem.notes.analysis import Finding, Reply, Request, Tasks
 from amem.notes.graph import MODEL_LINK_BONUS, Graph
 from amem.notes.writing import wants_model
 from amem.storage import queue
-from amem.storage.rows import FIELDS, JobRow, NoteRow, Source
+from amem.storage.database import Database
+from amem.storage.rows import FIELDS, NoteRow, Source
 from amem.storage.scoped import ScopeData
+from amem.summaries import gists
+from amem.tasks.task import Task
 from amem.types import Cause
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 LOCAL_BATCH = 128
 _LONE_NOTES_AFTER_A_MIX_UP = 100
@@ -32,32 +32,31 @@ class _Surroundings:
     preceding: list[str]
 
 
-def queue_unanalyzed(engine: "Engine", scope: str) -> int:
-    with engine.write(scope) as data:
+def queue_unanalyzed(db: Database, scope: str) -> int:
+    with db.write(scope) as data:
         notes = [note.id for note in data.notes.scan("seq", analyzed=False) if wants_model(note)]
         pages = data.pages.find("document number", by_model=False)
         threads = list({thread for (thread,) in data.messages.values("thread", place="evicted")})
         queue.enqueue(data, "analyze", notes, needs_llm=True)
         queue.enqueue(data, "summarize", threads, needs_llm=True)
-        documents.queue_gists(data, pages, needs_llm=True)
+        gists.queue_for(data, pages, needs_llm=True)
     return len(notes) + len(pages) + len(threads)
 
 
-def run(task: Task, jobs: Sequence[JobRow]) -> None:
-    engine = task.engine
-    with engine.db.read(task.scope) as data:
+def run(task: Task, vectors: Vectors) -> None:
+    jobs = task.jobs
+    with task.db.read(task.scope) as data:
         notes = {note.id: note for note in data.notes.scan(id__in=[job.target for job in jobs])}
-    for_model = [job for job in jobs if task.with_llm and job.target in notes and wants_model(notes[job.target])]
-    model = engine.model if for_model else None
+    for_model = [job for job in jobs if task.model and job.target in notes and wants_model(notes[job.target])]
+    model = task.model if for_model else None
     alone = model is not None and model.lone_notes_left > 0
-    task.jobs = list(jobs)
     if model is not None:
         model.lone_notes_left -= alone
         # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
-        task.jobs = for_model[: 1 if alone else max(engine.settings.batch_size >> for_model[0].attempts, 1)]
+        task.jobs = for_model[: 1 if alone else max(task.settings.batch_size >> for_model[0].attempts, 1)]
     ids = [job.target for job in task.jobs if job.target in notes]
-    vectors.embed_missing(engine, task.scope, ids)
-    around = _surroundings(task, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
+    vectors.embed_missing(task.scope, ids)
+    around = _surroundings(vectors.indexes, task.scope, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
     if for_model:
         _analyze(task, ids, around, alone=alone)
     else:
@@ -66,8 +65,8 @@ def run(task: Task, jobs: Sequence[JobRow]) -> None:
             task.finish(data, task.jobs)
 
 
-def _surroundings(task: Task, ids: Sequence[str], k: int) -> _Surroundings:
-    with task.engine.indexes.open(task.scope) as view:
+def _surroundings(indexes: Indexes, scope: str, ids: Sequence[str], k: int) -> _Surroundings:
+    with indexes.open(scope) as view:
         rows = [view.catalog.rows[id] for id in ids if id in view.catalog.rows]
         nearest = {
             view.catalog.ids[row]: {view.catalog.ids[other]: cosine for other, cosine in found}
@@ -78,7 +77,7 @@ def _surroundings(task: Task, ids: Sequence[str], k: int) -> _Surroundings:
 
 
 def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, float]]) -> None:
-    if not task.engine.settings.link:
+    if not task.settings.link:
         return
     pairs = [
         (id, other, cosine)
@@ -88,17 +87,17 @@ def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, floa
     ]
     graph = Graph(data, chain.from_iterable(pair[:2] for pair in pairs))
     for id, other, cosine in pairs:
-        graph.link(id, other, min(cosine, MODEL_LINK_BONUS - 0.01), task.engine.settings.max_links)
+        graph.link(id, other, min(cosine, MODEL_LINK_BONUS - 0.01), task.settings.max_links)
     graph.save()
 
 
 def _analyze(task: Task, ids: list[str], around: _Surroundings, *, alone: bool) -> None:
-    settings = task.engine.settings
+    settings = task.settings
     by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
     candidates = list(dict.fromkeys(id for id in by_rank if id and id not in ids))[:_MOST_CANDIDATES]
     if not (settings.link or settings.evolve or settings.supersede):
         candidates = []
-    with task.engine.db.read(task.scope) as data:
+    with task.db.read(task.scope) as data:
         new = data.notes.find("seq", id__in=ids)
         earlier = [] if alone else data.notes.find(id__in={*candidates, *around.preceding} - {*ids})
     tasks = Tasks(link=settings.link, evolve=settings.evolve, supersede=settings.supersede)
@@ -113,8 +112,8 @@ def _analyze(task: Task, ids: list[str], around: _Surroundings, *, alone: bool) 
     except LLMError as error:
         reply, failure = Reply({}, {}), error
     # The jobs stay due with no attempt counted, so this must not apply to the second try, which shows a note alone.
-    if task.engine.model and len(request.shown) > 1 and request.is_mixed_up(reply):
-        task.engine.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
+    if task.model and len(request.shown) > 1 and request.is_mixed_up(reply):
+        task.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
         return
     with task.commit() as data:
         rewritten = _apply(task, data, request, reply, around)
@@ -134,7 +133,7 @@ def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: 
     for id, finding in reply.analyses.items():
         for other in finding.links:
             weight = MODEL_LINK_BONUS + max(around.nearest.get(id, {}).get(other, 0.0), 0.0)
-            graph.link(id, other, weight, task.engine.settings.max_links)
+            graph.link(id, other, weight, task.settings.max_links)
         if finding.replaces:
             graph.propose_replacement(id, finding.replaces)
     graph.save()
@@ -147,7 +146,7 @@ def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: 
             before = replace(note)
             note.analyzed |= cause == "analyzed"
             if _rewrite(note, finding, shown):
-                revisions.record(data, before, note, cause, task.engine.settings.max_revisions)
+                revisions.record(data, before, note, cause, task.settings.max_revisions)
                 rewritten[id] = None
             data.notes.save([note], *FIELDS, "sources", "revision", "analyzed")
     return list(rewritten)

@@ -5,18 +5,18 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amem import validation
 from amem.errors import InvalidInputError
-from amem.notes import local, revisions, vectors
+from amem.indexes.vectors import Vectors, discard
+from amem.notes import local, revisions
+from amem.settings import Settings
 from amem.storage import queue
+from amem.storage.database import Database
 from amem.storage.rows import FIELDS, NoteRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text.dates import mentioned_periods
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 # Analysis waits a moment so that notes added together share a model call, and longer while a reply is on its way.
 GATHER_SECONDS = 0.25
@@ -87,69 +87,73 @@ class Stored:
     changed: list[NoteRow]
 
 
-def store(engine: "Engine", data: ScopeData, new: Sequence[NoteRow], *, delay: float = GATHER_SECONDS) -> Stored:
-    """Insert drafts together with their jobs. A draft whose key is known corrects that note, or changes nothing."""
-    keys = {note.key_digest for note in new} - {None}
-    by_key = {note.key_digest: note for note in data.notes.scan(key_digest__in=keys)}
-    pairs, fresh = [], []
-    for note in new:
-        target = by_key.get(note.key_digest, note)
-        if target is note:
-            note.seq = data.next_seq()
-            fresh.append(note)
-            if note.key_digest:
-                by_key[note.key_digest] = note
-        pairs.append((target, note))
-    data.notes.insert(fresh)
-    changed = {note.id: note for note in fresh}
-    for target, note in pairs:
-        if target is not note and correct(engine, data, target, note):
-            changed[target.id] = target
-    # The caller embeds next, and needs a head start on the worker.
-    queue_analysis(engine, data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
-    return Stored([target for target, _ in pairs], list(changed.values()))
-
-
-def correct(engine: "Engine", data: ScopeData, note: NoteRow, correction: NoteRow) -> bool:
-    """Give `note` the correction's text, and whatever else the correction states. False if the text is the same."""
-    if note.content == correction.content:
-        return False
-    before = replace(note)
-    states_time = correction.at != correction.stored_at
-    note.content = correction.content
-    note.at = correction.at if states_time else note.at
-    for name in ("speaker", "role", "thread", "metadata"):
-        setattr(note, name, getattr(correction, name) or getattr(note, name))
-    for name in FIELDS:
-        if name in correction.given or name not in note.given:
-            setattr(note, name, getattr(correction, name))
-    note.given = [name for name in FIELDS if name in note.given or name in correction.given]
-    note.sources, note.analyzed = [], False
-    note.periods = [list(period) for period in mentioned_periods(note.content, note.at)]
-    revisions.record(data, before, note, "corrected", engine.settings.max_revisions)
-    data.notes.save([note])
-    vectors.discard(data, [note.id])
-    data.withdraw_prompts()
-    return True
-
-
 def wants_model(note: NoteRow) -> bool:
     """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
     return note.document is None and len(note.given) < len(FIELDS)
 
 
-def queue_analysis(engine: "Engine", data: ScopeData, notes: Sequence[NoteRow], delay: float) -> None:
-    for needs_llm in (True, False):
-        ids = [note.id for note in notes if (engine.model is not None and wants_model(note)) == needs_llm]
-        queue.enqueue(data, "analyze", ids, needs_llm=needs_llm, delay=delay)
+@dataclass(frozen=True)
+class NoteWriter:
+    db: Database
+    vectors: Vectors
+    settings: Settings
+    has_model: bool
 
+    def add(self, scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
+        awaits_reply = bool(new) and new[-1].role == "user" and self.has_model
+        with self.db.write(scope) as data:
+            if not revive:
+                buried = data.buried(data.key_tombstone(note.key) for note in new if note.key)
+                new = [note for note in new if not note.key or data.key_tombstone(note.key) not in buried]
+            stored = self.store(data, new, delay=AWAIT_REPLY_SECONDS if awaits_reply else GATHER_SECONDS)
+        self.vectors.embed_or_queue(scope, stored.changed)
+        return stored.notes
 
-def add(engine: "Engine", scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
-    awaits_reply = bool(new) and new[-1].role == "user" and engine.model is not None
-    with engine.write(scope) as data:
-        if not revive:
-            buried = data.buried(data.key_tombstone(note.key) for note in new if note.key)
-            new = [note for note in new if not note.key or data.key_tombstone(note.key) not in buried]
-        stored = store(engine, data, new, delay=AWAIT_REPLY_SECONDS if awaits_reply else GATHER_SECONDS)
-    vectors.embed_or_queue(engine, scope, stored.changed)
-    return stored.notes
+    def store(self, data: ScopeData, new: Sequence[NoteRow], *, delay: float = GATHER_SECONDS) -> Stored:
+        """Insert drafts together with their jobs. A draft whose key is known corrects that note, or changes nothing."""
+        keys = {note.key_digest for note in new} - {None}
+        by_key = {note.key_digest: note for note in data.notes.scan(key_digest__in=keys)}
+        pairs, fresh = [], []
+        for note in new:
+            target = by_key.get(note.key_digest, note)
+            if target is note:
+                note.seq = data.next_seq()
+                fresh.append(note)
+                if note.key_digest:
+                    by_key[note.key_digest] = note
+            pairs.append((target, note))
+        data.notes.insert(fresh)
+        changed = {note.id: note for note in fresh}
+        for target, note in pairs:
+            if target is not note and self.correct(data, target, note):
+                changed[target.id] = target
+        # The caller embeds next, and needs a head start on the worker.
+        self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
+        return Stored([target for target, _ in pairs], list(changed.values()))
+
+    def correct(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> bool:
+        """Give `note` the correction's text, and whatever else the correction states. False if the text is the same."""
+        if note.content == correction.content:
+            return False
+        before = replace(note)
+        states_time = correction.at != correction.stored_at
+        note.content = correction.content
+        note.at = correction.at if states_time else note.at
+        for name in ("speaker", "role", "thread", "metadata"):
+            setattr(note, name, getattr(correction, name) or getattr(note, name))
+        for name in FIELDS:
+            if name in correction.given or name not in note.given:
+                setattr(note, name, getattr(correction, name))
+        note.given = [name for name in FIELDS if name in note.given or name in correction.given]
+        note.sources, note.analyzed = [], False
+        note.periods = [list(period) for period in mentioned_periods(note.content, note.at)]
+        revisions.record(data, before, note, "corrected", self.settings.max_revisions)
+        data.notes.save([note])
+        discard(data, [note.id])
+        data.withdraw_prompts()
+        return True
+
+    def queue_analysis(self, data: ScopeData, notes: Sequence[NoteRow], delay: float) -> None:
+        for needs_llm in (True, False):
+            ids = [note.id for note in notes if (self.has_model and wants_model(note)) == needs_llm]
+            queue.enqueue(data, "analyze", ids, needs_llm=needs_llm, delay=delay)

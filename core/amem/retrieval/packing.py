@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from amem.indexes.catalog import Catalog
-from amem.notes.vectorizer import CHUNK_TOKENS
+from amem.indexes.vectorizer import CHUNK_TOKENS
 from amem.ports import Floats, TokenCounter
 from amem.retrieval import rendering
 from amem.retrieval.query import Query

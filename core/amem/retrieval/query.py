@@ -1,15 +1,13 @@
 """A query and its filters, read into what the signals need."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import regex
 
-from amem import validation
+from amem.filters import Filters
 from amem.indexes.catalog import Catalog
 from amem.ports import Mask
 from amem.storage.scoped import ScopeData
@@ -70,53 +68,16 @@ def read_query(text: str, known_speakers: Iterable[str]) -> Query:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    since: datetime | None = None
-    until: datetime | None = None
-    as_of: datetime | None = None
-    tags: list[str] = field(default_factory=list)
-    thread: str | None = None
-    where: dict[str, Any] = field(default_factory=dict)
-    #: Messages that the prompt shows already.
-    except_messages: Collection[int] = ()
-
-    @classmethod
-    def checked(
-        cls,
-        since: validation.When | None,
-        until: validation.When | None,
-        as_of: validation.When | None,
-        tags: Iterable[str] | None,
-        thread: str | None,
-        where: Mapping[str, Any] | None,
-    ) -> "Filters":
-        return cls(
-            since=None if since is None else validation.moment(since, "since"),
-            until=None if until is None else validation.moment(until, "until", end_of_day=True),
-            as_of=None if as_of is None else validation.moment(as_of, "as_of", end_of_day=True),
-            tags=[] if tags is None else [fold(tag) for tag in validation.labels(tags, "tags")],
-            thread=validation.optional_name(thread, "thread"),
-            where=validation.metadata(where, "where"),
-        )
-
-    def covers(self, at: datetime) -> bool:
-        return (self.since is None or at >= self.since) and (self.until is None or at <= self.until)
-
-    def mask(self, catalog: Catalog, data: ScopeData) -> Mask:
-        allowed = catalog.alive.copy()
-        if self.since:
-            allowed &= catalog.moment >= self.since.timestamp()
-        for limit in filter(None, (self.until, self.as_of)):
-            allowed &= catalog.moment <= limit.timestamp()
-        if self.thread is not None:
-            allowed &= catalog.thread == catalog.threads.get(self.thread, len(catalog.threads))
-        for tag in self.tags:
-            allowed &= np.array([tag in tags for tags in catalog.tags], dtype=bool)
-        if self.where:
-            matching = np.zeros_like(allowed)
-            matching[[catalog.rows[id] for id in data.notes_where(self.where)]] = True
-            allowed &= matching
-        if self.except_messages:
-            allowed &= ~np.isin(catalog.message, list(self.except_messages))
-        return allowed
+def admitted(filters: Filters, catalog: Catalog, data: ScopeData) -> Mask:
+    allowed: Mask = catalog.alive & filters.admits_time(catalog.moment)
+    if filters.thread is not None:
+        allowed &= catalog.thread == catalog.threads.get(filters.thread, len(catalog.threads))
+    if filters.tags:
+        allowed &= np.array([filters.admits_tags(tags) for tags in catalog.tags], dtype=bool)
+    if filters.where:
+        matching = np.zeros_like(allowed)
+        matching[[catalog.rows[id] for id in data.notes_with_metadata(filters)]] = True
+        allowed &= matching
+    if filters.except_messages:
+        allowed &= ~np.isin(catalog.message, list(filters.except_messages))
+    return allowed

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date
 
+from amem.ports import TokenCounter
 from amem.storage.rows import NoteRow
 from amem.text.dates import spelled_day
 from amem.text.quoting import entry, one_line
@@ -32,3 +33,7 @@ def under_headings(lines: Iterable[tuple[date, str]]) -> str:
             parts.append(heading(current := day))
         parts.append(text)
     return "".join(parts).removesuffix("\n")
+
+
+def tokens_of(note: NoteRow, count: TokenCounter) -> int:
+    return count(line(note, note.content))

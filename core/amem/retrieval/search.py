@@ -4,28 +4,43 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from amem import validation
 from amem.errors import EmbedderError
-from amem.indexes.cache import ScopeView
-from amem.ports import Floats
+from amem.filters import Filters
+from amem.indexes.cache import Indexes, ScopeView
+from amem.indexes.vectorizer import Vectorizer
+from amem.ports import Floats, TokenCounter
 from amem.retrieval import packing, rendering
-from amem.retrieval.query import Filters, Query, read_query
+from amem.retrieval.query import Query, admitted, read_query
 from amem.retrieval.ranking import Ranked, rank
 from amem.settings import Ranking
 from amem.storage.database import read_property
 from amem.storage.rows import NoteRow
 from amem.types import Hit, Recall
 
-if TYPE_CHECKING:
-    from amem.engine import Engine
-
 _TOKENS_PER_CANDIDATE = 10
 _MOST_CANDIDATES = 5000
 
 logger = logging.getLogger("amem")
+
+
+@dataclass(frozen=True)
+class Retriever:
+    indexes: Indexes
+    vectorizer: Vectorizer
+    count: TokenCounter
+    ranking: Ranking
+
+    def search(self, scope: str, text: str, k: int, filters: Filters, *, distinct: bool = False) -> list[Hit]:
+        validation.text(text, "the query", validation.MAX_QUERY)
+        validation.whole_number(k, "k")
+        return search(self, scope, text, k, filters, self.ranking, distinct=distinct)
+
+    def recall(self, scope: str, text: str, budget: int, filters: Filters) -> Recall:
+        return recall(self, scope, text, budget, filters, self.ranking)
 
 
 @dataclass
@@ -56,15 +71,15 @@ class _Found:
 
 @contextmanager
 def _find(
-    engine: "Engine", scope: str, text: str, filters: Filters, wanted: int, ranking: Ranking
+    retriever: "Retriever", scope: str, text: str, filters: Filters, wanted: int, ranking: Ranking
 ) -> Iterator[_Found | None]:
     """What is embedded depends on the scope's speakers, and embedding must happen outside the transaction."""
-    speakers = engine.indexes.speakers(scope)
+    speakers = retriever.indexes.speakers(scope)
     while True:
         query = None if speakers is None else read_query(text, speakers)
-        vector = _embed(engine, query) if query and ranking.meaning else None
-        with engine.indexes.open(scope) as view:
-            allowed = filters.mask(view.catalog, view.data)
+        vector = _embed(retriever, query) if query and ranking.meaning else None
+        with retriever.indexes.open(scope) as view:
+            allowed = admitted(filters, view.catalog, view.data)
             if not allowed.any():
                 yield None
                 return
@@ -72,9 +87,9 @@ def _find(
             current = query if known == speakers else read_query(text, speakers)
             if query is not None and current is not None and current.spoken == query.spoken:
                 if vector is not None and view.catalog.embedder_checked_at != view.catalog.version:
-                    engine.vectorizer.check(read_property(view.data.connection, "embedder"))
+                    retriever.vectorizer.check(read_property(view.data.connection, "embedder"))
                     view.catalog.embedder_checked_at = view.catalog.version
-                trust = current.readable_share(latin_only=engine.vectorizer.reads_only_latin)
+                trust = current.readable_share(latin_only=retriever.vectorizer.reads_only_latin)
                 ranked = rank(
                     view,
                     current,
@@ -89,18 +104,18 @@ def _find(
                 return
 
 
-def _embed(engine: "Engine", query: Query) -> Floats | None:
+def _embed(retriever: "Retriever", query: Query) -> Floats | None:
     try:
-        return engine.vectorizer.query(query.spoken)
+        return retriever.vectorizer.query(query.spoken)
     except EmbedderError as error:
         logger.warning("searching by words alone: %s", error)
         return None
 
 
 def search(
-    engine: "Engine", scope: str, text: str, k: int, filters: Filters, ranking: Ranking, *, distinct: bool = False
+    retriever: "Retriever", scope: str, text: str, k: int, filters: Filters, ranking: Ranking, *, distinct: bool = False
 ) -> list[Hit]:
-    with _find(engine, scope, text, filters, k, ranking) as found:
+    with _find(retriever, scope, text, filters, k, ranking) as found:
         if found is None:
             return []
         places: Sequence[int] = range(len(found.ranked.rows))
@@ -110,34 +125,34 @@ def search(
         return [found.hit(place, note) for place, note in zip(places, found.notes(places), strict=True)]
 
 
-def recall(engine: "Engine", scope: str, text: str, budget: int, filters: Filters, ranking: Ranking) -> Recall:
+def recall(retriever: "Retriever", scope: str, text: str, budget: int, filters: Filters, ranking: Ranking) -> Recall:
     wanted = min(budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)
-    with _find(engine, scope, text, filters, wanted, ranking) as found:
+    with _find(retriever, scope, text, filters, wanted, ranking) as found:
         if found is None or not found.ranked.relevant.any():
             return Recall()
-        picks = packing.choose(found.view.catalog, found.ranked, budget, engine.count, ranking.brevity)
+        picks = packing.choose(found.view.catalog, found.ranked, budget, retriever.count, ranking.brevity)
         notes = found.notes([pick.place for pick in picks])
-        lines = [_line(engine, found, note, pick.excerpt) for note, pick in zip(notes, picks, strict=True)]
+        lines = [_line(retriever, found, note, pick.excerpt) for note, pick in zip(notes, picks, strict=True)]
         hits = [found.hit(pick.place, note) for note, pick in zip(notes, picks, strict=True)]
     # The plan adds up the parts, and the budget holds for the whole. The picks that were made last go first.
     for kept in range(len(picks), 0, -1):
         order = sorted(range(kept), key=lambda index: (notes[index].at, notes[index].seq))
         rendered = rendering.under_headings((notes[index].at.date(), lines[index]) for index in order)
-        if (tokens := engine.count(rendered)) <= budget:
+        if (tokens := retriever.count(rendered)) <= budget:
             best_first = sorted(hits[:kept], key=lambda hit: -hit.score)
             return Recall(rendered, [hits[index].note for index in order], tokens, best_first)
     return Recall()
 
 
-def _line(engine: "Engine", found: _Found, note: NoteRow, excerpt_tokens: int | None) -> str:
+def _line(retriever: "Retriever", found: _Found, note: NoteRow, excerpt_tokens: int | None) -> str:
     past = note.superseded_by is not None
     if excerpt_tokens is None:
         return rendering.line(note, note.content, past=past)
     stored = found.view.data.vectors.first(id=note.id)
     closeness = stored.matrix() @ found.vector if stored and found.vector is not None else None
-    room = excerpt_tokens - engine.count(rendering.line(note, " …"))
+    room = excerpt_tokens - retriever.count(rendering.line(note, " …"))
 
     def count(text: str) -> int:
-        return engine.count(rendering.line(note, text)) - engine.count(rendering.line(note, ""))
+        return retriever.count(rendering.line(note, text)) - retriever.count(rendering.line(note, ""))
 
     return rendering.line(note, packing.excerpt(note.content, found.query, closeness, room, count), past=past)

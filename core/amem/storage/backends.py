@@ -14,9 +14,9 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, StaticPool, create_en
 from sqlalchemy.exc import ArgumentError
 
 from amem.errors import InvalidInputError, MissingExtraError, StorageError
+from amem.locations import IN_MEMORY, folder_at
 from amem.storage import schema
 
-IN_MEMORY = ":memory:"
 DATABASE_FILE = "amem.db"
 _LOCK_WAIT_SECONDS = 120
 _CHECKPOINT_WAIT_SECONDS = 2
@@ -195,13 +195,6 @@ class Postgres(Backend):
             for name in schema.tables.tables:
                 connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {name}")
         return []
-
-
-def folder_at(location: str | os.PathLike[str]) -> Path | None:
-    """The folder that a location names, if it names one."""
-    if not isinstance(location, str | os.PathLike) or not str(location).strip() or "\0" in str(location):
-        raise InvalidInputError('the location must be a folder, ":memory:" or a postgresql:// URL')
-    return None if isinstance(location, str) and (location == IN_MEMORY or "://" in location) else Path(location)
 
 
 def backend_for(location: str | os.PathLike[str]) -> Backend:

@@ -3,7 +3,7 @@
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,6 +49,8 @@ def drop_property(connection: Connection, name: str) -> None:
 class Database(ForkAware):
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.closed = False
+        #: Runs before each write to a scope.
+        self.before_write: Callable[[], None] = lambda: None
         try:
             self.backend = backend_for(location)
         except OSError as error:
@@ -83,6 +85,7 @@ class Database(ForkAware):
     @contextmanager
     def write(self, scope: str) -> Iterator[ScopeData]:
         """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
+        self.before_write()
         wanted = {"wanted": digest(scope)}
         with self.transaction(write=True) as connection:
             while not (found := connection.execute(_LOCK_SCOPE, wanted).mappings().first()):

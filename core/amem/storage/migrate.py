@@ -8,10 +8,11 @@ from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import SQLAlchemyError
 
 from amem.errors import StorageError
+from amem.locations import is_url
 from amem.storage import schema
 from amem.storage.backends import DATABASE_FILE, Backend, backend_for
 
-FORMATS = ("1",)
+FORMATS = ("1", "2")
 VERSION_TABLE = "amem_format"
 
 _alembic_is_global = threading.Lock()
@@ -19,7 +20,7 @@ _alembic_is_global = threading.Lock()
 
 def require_store(location: str) -> None:
     """Opening creates a store, which would hide a mistyped folder or database."""
-    if "://" in location:
+    if is_url(location):
         exists = True  # if the server cannot say, opening it gives the reason
         with closing(backend_for(location)) as backend, suppress(SQLAlchemyError):
             location, exists = backend.label, inspect(backend.engine).has_table(VERSION_TABLE)

@@ -31,6 +31,8 @@ class Claim:
     scope: str | None = None
     #: While a worker's model is paused, it must not finish without it the jobs that it would have used it for.
     embed_only: bool = False
+    #: Count the jobs whose retry is not due yet.
+    retries_too: bool = False
 
 
 def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm: bool, delay: float = 0.0) -> None:
@@ -44,7 +46,7 @@ def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm
 
 
 def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
-    due = _jobs.due_at <= time.time()
+    due = true() if claim.retries_too else _jobs.due_at <= time.time()
     return [
         _jobs.failed == False,  # noqa: E712  (IS would not use the index)
         or_(due, _jobs.attempts == 0) if eager else due,
@@ -128,6 +130,11 @@ def _in_scope(column: ColumnElement[int], scope: str | None) -> ColumnElement[bo
     if scope is None:
         return true()
     return column == select(_scopes.pk).where(_scopes.digest == digest(scope)).correlate(None).scalar_subquery()
+
+
+def has_jobs(db: Database, scope: str | None, kind: JobKind) -> bool:
+    with db.transaction(write=False) as connection:
+        return connection.execute(_ANY_JOB.where(_jobs.kind == kind, _in_scope(_jobs.scope, scope))).first() is not None
 
 
 def retry_now(db: Database) -> int:

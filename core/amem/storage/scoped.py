@@ -23,6 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from amem.filters import Filters
 from amem.storage import rows, schema
 
 R = TypeVar("R")
@@ -225,6 +226,15 @@ class ScopeData:
         found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(digests))
         return {digest for page in found for digest in page}
 
+    def page_text(self, document: str, number: int) -> str:
+        return "".join(text for (text,) in self.notes.values("content", order="seq", document=document, page=number))
+
+    def current_blocks(self) -> list[rows.BlockRow]:
+        return self.blocks.find("name", current=True)
+
+    def thread_named(self, name: str) -> rows.ThreadRow | None:
+        return self.threads.first(digest=rows.digest(name))
+
     def thread_names(self, after: str) -> list[str]:
         """A page of the threads that have messages or notes."""
         notes, threads = schema.notes.c, schema.threads.c
@@ -234,13 +244,13 @@ class ScopeData:
         )
         return list(self.connection.scalars(names.order_by("name").limit(PAGE)))
 
-    def notes_where(self, wanted: dict[str, Any]) -> list[str]:
-        """The ids of the notes whose metadata has all these values."""
+    def notes_with_metadata(self, filters: Filters) -> list[str]:
+        """The ids of the notes whose metadata the filters admit."""
         notes = schema.notes.c
         statement = select(notes.id, notes.metadata).where(notes.scope == self.scope.pk)
-        for key, value in wanted.items():
+        for key, value in filters.where.items():
             # Only a prefilter, on what has a single spelling in JSON.
             spelled = json.dumps({key: value} if isinstance(value, str) else key, ensure_ascii=False).strip("{}")
             statement = statement.where(type_coerce(notes.metadata, schema.AnyText).contains(spelled, autoescape=True))
         found = self.connection.execute(statement)
-        return [id for id, metadata in found if all(k in metadata and metadata[k] == v for k, v in wanted.items())]
+        return [id for id, metadata in found if filters.admits_metadata(metadata)]

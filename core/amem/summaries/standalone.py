@@ -1,7 +1,7 @@
 """`amem.summarize`: the summarizers for use without a store."""
 
 from amem import validation
-from amem.notes.vectorizer import Vectorizer
+from amem.indexes.vectorizer import Vectorizer
 from amem.ports import LLM, Embedder, TokenCounter
 from amem.providers.language_model import LanguageModel
 from amem.settings import Prompts

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,13 +18,11 @@ from amem import validation
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError, StorageError
 from amem.messages import Message
-from amem.notes import vectors, writing
+from amem.notes import writing
 from amem.storage import queue, rows
+from amem.storage.database import Database
 from amem.storage.scoped import PAGE, ScopeData, column_names, in_pages
 from amem.types import Imported
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 FORMAT, VERSION = "amem-export", 1
 
@@ -44,23 +42,23 @@ _PARTICULAR_TO_THE_STORE = ("version", "key_digest", "id_digest")
 _ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def export(engine: "Engine", scope: str, file: str | os.PathLike[str] | TextIO) -> None:
+def export(db: Database, scope: str, file: str | os.PathLike[str] | TextIO) -> None:
     if not isinstance(file, str | os.PathLike):
-        _write_records(engine, scope, file.write)
+        _write_records(db, scope, file.write)
         return
     try:
         with open(file, "w", encoding="utf-8", newline="\n", opener=partial(os.open, mode=0o600)) as opened:
-            _write_records(engine, scope, opened.write)
+            _write_records(db, scope, opened.write)
     except OSError as error:
         raise StorageError(f"cannot write {file}: {error.strerror}") from None
 
 
-def _write_records(engine: "Engine", scope: str, write: Callable[[str], object]) -> None:
+def _write_records(db: Database, scope: str, write: Callable[[str], object]) -> None:
     def emit(record: dict[str, Any]) -> None:
         line = json.dumps(record, ensure_ascii=False, default=datetime.isoformat)
         write(_ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n")
 
-    with engine.db.read(scope) as data:
+    with db.read(scope) as data:
         emit({"type": FORMAT, "version": VERSION})
         records = 0
         for kind, (row_type, table, order) in _KINDS.items():
@@ -75,10 +73,10 @@ def is_header(record: object) -> bool:
     return isinstance(record, dict) and record.get("type") == FORMAT
 
 
-def restore(engine: "Engine", scope: str, records: Iterable[tuple[int, Any]]) -> Imported:
+def restore(writer: writing.NoteWriter, scope: str, records: Iterable[tuple[int, Any]]) -> Imported:
     """Read an export, given as (line number, record), in one transaction. What the scope already has is kept."""
-    with engine.write(scope) as data:
-        restorer = _Restorer(engine, data)
+    with writer.db.write(scope) as data:
+        restorer = _Restorer(data, has_model=writer.has_model)
         for line, kind, row in _checked(iter(records)):
             try:
                 getattr(restorer, kind)(row)
@@ -89,9 +87,9 @@ def restore(engine: "Engine", scope: str, records: Iterable[tuple[int, Any]]) ->
                 raise InvalidInputError(f"line {line}: {cause}") from None
         restorer.finish()
     for ids in in_pages(restorer.notes):
-        with engine.db.read(scope) as data:
+        with writer.db.read(scope) as data:
             notes = data.notes.find(id__in=ids)
-        vectors.embed_or_queue(engine, scope, notes)
+        writer.vectors.embed_or_queue(scope, notes)
     return Imported(notes=len(restorer.notes), messages=restorer.messages)
 
 
@@ -128,8 +126,8 @@ def _checked(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, str, Any
 class _Restorer:
     """Rows keep their ids. Their `seq` numbers are issued anew, and references to them follow."""
 
-    def __init__(self, engine: "Engine", data: ScopeData) -> None:
-        self._engine = engine
+    def __init__(self, data: ScopeData, *, has_model: bool) -> None:
+        self._has_model = has_model
         self._data = data
         self.notes: dict[str, None] = {}
         self.messages = 0
@@ -202,7 +200,7 @@ class _Restorer:
         target = row.target.partition(":")[0]
         is_new = target in self.notes or target in self._new_threads or target in self._new_documents
         if is_new and row.kind != "embed":
-            needs_llm = row.needs_llm and self._engine.model is not None
+            needs_llm = row.needs_llm and self._has_model
             queue.enqueue(self._data, row.kind, [row.target], needs_llm=needs_llm)
 
     def finish(self) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import PurePath
-from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias, get_args
+from typing import BinaryIO, Literal, TypeAlias, get_args
 
 from amem import validation
 from amem.conversation import transcript
 from amem.errors import InvalidInputError
-from amem.messages import Message
-from amem.notes import documents, vectors, writing
+from amem.messages import BeforeStore, Message
+from amem.notes import documents
+from amem.notes.writing import NoteWriter
 from amem.storage.rows import NoteRow, digest
 from amem.storage.scoped import ScopeData, in_pages
 from amem.transfer import archive, locomo, reading
@@ -21,9 +22,6 @@ from amem.transfer.reading import Entry, located
 from amem.transfer.records import Records
 from amem.transfer.times import DateOrder
 from amem.types import Imported
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
 
 Format: TypeAlias = Literal["export", "notes", "chat", "locomo", "text"]
 #: Takes the work done and its total, if that is known.
@@ -88,18 +86,20 @@ class Import:
             self._read(reading.numbered_lines(reading.decoded(file)), is_named=path is not None, progress=progress)
             choices.check_apply_to(self.format)
 
-    def store(self, engine: "Engine", scope: str, progress: Progress = _unreported) -> Outcome:
+    def store(
+        self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress = _unreported
+    ) -> Outcome:
         with located(self._label):
             if self.format == "export":
-                restored = archive.restore(engine, scope, ((entry.line, entry.value) for entry in self._entries))
+                restored = archive.restore(writer, scope, ((entry.line, entry.value) for entry in self._entries))
                 return Outcome(notes=restored.notes, messages=restored.messages)
             if self.format == "text":
-                return self._store_document(engine, scope)
-            outcome, changed = self._store_records(engine, scope)
-        with engine.worker.keeping_out_of(scope):
+                return self._store_document(writer, scope)
+            outcome, changed = self._store_records(writer, before_store, scope)
+        with writer.vectors.without_workers(scope):
             for page, notes in enumerate(in_pages(changed, _EMBEDDED_PER_STEP)):
                 progress(page * _EMBEDDED_PER_STEP, len(changed))
-                vectors.embed_or_queue(engine, scope, notes)
+                writer.vectors.embed_or_queue(scope, notes)
         return outcome
 
     def _read(self, lines: Iterator[tuple[int, str]], *, is_named: bool, progress: Progress) -> None:
@@ -137,25 +137,27 @@ class Import:
             raise InvalidInputError("it holds no notes or messages")
         self.format = "chat" if records.chats else "notes"
 
-    def _store_document(self, engine: "Engine", scope: str) -> Outcome:
+    def _store_document(self, writer: NoteWriter, scope: str) -> Outcome:
         def passages() -> set[str]:
-            with engine.db.read(scope) as data:
+            with writer.db.read(scope) as data:
                 return {id for (id,) in data.notes.values("id", document=digest(self._key))}
 
         before = passages()
-        documents.add(engine, scope, self._text, key=self._key, title=None, at=None, tags=None, metadata=None)
+        documents.add(writer, scope, self._text, key=self._key, title=None, at=None, tags=None, metadata=None)
         after = passages()
         return Outcome(notes=len(after - before), replaced=len(before - after))
 
-    def _store_records(self, engine: "Engine", scope: str) -> tuple[Outcome, list[NoteRow]]:
+    def _store_records(
+        self, writer: NoteWriter, before_store: BeforeStore | None, scope: str
+    ) -> tuple[Outcome, list[NoteRow]]:
         stem, chosen = self._path.stem, self._choices.thread
-        chats = [(chat, transcript.storable(engine, chat.identified(stem))) for chat in self._records.chats]
+        chats = [(chat, transcript.storable(before_store, chat.identified(stem))) for chat in self._records.chats]
         taken = {chat.thread for chat in self._records.chats}
         names = (f"{chosen or stem}-{number}" if number > 1 else chosen or stem for number in count(1))
         outcome, forgotten = Outcome(), 0
-        with engine.write(scope) as data:
+        with writer.db.write(scope) as data:
             before = data.notes.count()
-            changed = writing.store(engine, data, self._records.notes).changed
+            changed = writer.store(data, self._records.notes).changed
             for chat, messages in chats:
                 is_distinct = all(message.id or message.at for message in chat.messages)
                 thread = chat.thread or next(
@@ -163,7 +165,7 @@ class Import:
                     for name in names
                     if chosen or (name not in taken and _may_continue(data, name, messages, is_distinct=is_distinct))
                 )
-                recorded = transcript.record(engine, data, thread, messages)
+                recorded = transcript.record(writer, data, thread, messages)
                 changed += recorded.notes
                 outcome.messages += recorded.new_messages
                 outcome.threads.append(thread)
@@ -180,9 +182,11 @@ class Import:
         return outcome, changed
 
 
-def import_file(engine: "Engine", scope: str, path: str | os.PathLike[str], choices: Choices) -> Imported:
+def import_file(
+    writer: NoteWriter, before_store: BeforeStore | None, scope: str, path: str | os.PathLike[str], choices: Choices
+) -> Imported:
     with reading.opened(path) as file:
-        outcome = Import(file, str(path), choices).store(engine, scope)
+        outcome = Import(file, str(path), choices).store(writer, before_store, scope)
     return Imported(notes=outcome.notes, messages=outcome.messages)
 
 

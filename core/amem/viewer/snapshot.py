@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from amem.engine import Engine
+from amem.administration import Administration
 from amem.errors import EmbedderError
+from amem.indexes.vectors import EMBED_BATCH
 from amem.notes import revisions
-from amem.notes.vectors import EMBED_BATCH
 from amem.ports import Floats
 from amem.scope import Scope
 from amem.storage.rows import NoteRow
@@ -33,8 +33,8 @@ class Snapshot:
 
 def take(scope: Scope, required: Sequence[str], limit: int) -> Snapshot:
     """The `required` notes, and as many of the newest as `limit` leaves room for."""
-    engine = scope._engine
-    with engine.db.read(scope.id) as data:
+    admin = Administration(scope.memory)
+    with admin.read(scope.id) as data:
         newest_first = [id for *_, id in sorted(map(tuple, data.notes.values("at", "seq", "id")), reverse=True)]
         ids = list(dict.fromkeys([*required, *newest_first]))[: max(limit, len(required))]
         notes = sorted(data.notes.scan(id__in=ids), key=lambda note: (note.at, note.seq))
@@ -43,19 +43,19 @@ def take(scope: Scope, required: Sequence[str], limit: int) -> Snapshot:
         vectors = {row.id: row.matrix().mean(axis=0) for row in data.vectors.scan(id__in=ids)}
     stripped = [replace(note, keywords=[], tags=[], context="") for note in notes if note.has_written_fields()]
     try:
-        vectors |= _embed(engine, [note for note in notes if note.id not in vectors or note.id in outdated])
-        alone, failure = vectors | _embed(engine, stripped), None
+        vectors |= _embed(admin, [note for note in notes if note.id not in vectors or note.id in outdated])
+        alone, failure = vectors | _embed(admin, stripped), None
     except EmbedderError as error:
         logger.warning("the page's maps have only the stored vectors: %s", error)
         alone, failure = {} if stripped else vectors, str(error)
     return Snapshot(notes, len(newest_first), histories, vectors, alone, failure)
 
 
-def _embed(engine: Engine, notes: Sequence[NoteRow]) -> dict[str, Floats]:
+def _embed(admin: Administration, notes: Sequence[NoteRow]) -> dict[str, Floats]:
     if notes:
-        engine.vectorizer.check(engine.stored_embedder())
+        admin.check_embedder()
     return {
         note.id: chunks.mean(axis=0)
         for page in in_pages(notes, EMBED_BATCH)
-        for note, chunks in zip(page, engine.vectorizer.embed_notes(page), strict=True)
+        for note, chunks in zip(page, admin.embed(page), strict=True)
     }

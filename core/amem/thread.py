@@ -7,13 +7,13 @@ from amem import validation
 from amem.awaitable import awaitable
 from amem.conversation import overflow, sections, transcript
 from amem.conversation.context import Composer, Context, Options, Snapshot
-from amem.conversation.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.messages import Message, as_message
-from amem.notes import vectors
+from amem.runtime.engine import Engine
 from amem.storage.rows import digest
 from amem.storage.scoped import ScopeData
+from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
 
 if TYPE_CHECKING:
     from amem.scope import Scope
@@ -33,10 +33,10 @@ def _listed(messages: Messages) -> list[Message]:
 class Thread:
     """A conversation of any length, which yields a prompt that fits. Get one from `Scope.thread`."""
 
-    def __init__(self, scope: "Scope", id: str, options: Options) -> None:
+    def __init__(self, scope: "Scope", engine: Engine, id: str, options: Options) -> None:
         self.scope = scope
         self.id = id
-        self._engine = scope._engine
+        self._engine = engine
         self._key = digest(id)
         self._options = options
 
@@ -101,10 +101,10 @@ class Thread:
 
     def reset(self, messages: Messages = ()) -> None:
         """Start the conversation over, empty or from `messages`. Notes stay; `Scope.forget` removes those."""
-        prepared = transcript.storable(self._engine, _listed(messages))
-        with self._engine.write(self.scope.id) as data:
+        prepared = transcript.storable(self._engine.before_store, _listed(messages))
+        with self._engine.db.write(self.scope.id) as data:
             recorded = transcript.record(
-                self._engine, data, self.id, prepared, arrival="whole", tool_notes=self._options.tool_notes
+                self._engine.writer, data, self.id, prepared, arrival="whole", tool_notes=self._options.tool_notes
             )
             kept = {each.seq: each.place for each in recorded.standings if each}
             stored = data.messages.values("seq", "place", thread=self._key)
@@ -119,7 +119,9 @@ class Thread:
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""
-        return Toolbox(self.scope, self, forget=forget, result_tokens=result_tokens, budget=self._options.budget)
+        return Toolbox(
+            self.scope, self._engine, self.id, forget=forget, result_tokens=result_tokens, budget=self._options.budget
+        )
 
     aappend = awaitable(append)
     arecord = awaitable(record)
@@ -130,25 +132,34 @@ class Thread:
     areset = awaitable(reset)
 
     def _record(self, messages: Sequence[Message], arrival: transcript.Arrival) -> Recorded:
-        prepared = transcript.storable(self._engine, messages)
-        with self._engine.write(self.scope.id) as data:
+        prepared = transcript.storable(self._engine.before_store, messages)
+        with self._engine.db.write(self.scope.id) as data:
             recorded = transcript.record(
-                self._engine, data, self.id, prepared, arrival=arrival, tool_notes=self._options.tool_notes
+                self._engine.writer, data, self.id, prepared, arrival=arrival, tool_notes=self._options.tool_notes
             )
         self._embed(recorded)
         return recorded
 
     def _embed(self, recorded: Recorded) -> None:
         short = [note for note in recorded.notes if len(note.content) <= _MOST_CHARACTERS_EMBEDDED_AT_ONCE]
-        vectors.embed_or_queue(self._engine, self.scope.id, short)
+        self._engine.vectors.embed_or_queue(self.scope.id, short)
 
     def _composer(self, snapshot: Snapshot) -> Composer:
-        return Composer(self._engine, self.scope.id, self.id, self._options, snapshot)
+        engine = self._engine
+        return Composer(
+            engine.db,
+            engine.retriever,
+            self.scope.id,
+            self.id,
+            self._options,
+            snapshot,
+            has_model=engine.writer.has_model,
+        )
 
     def _snapshot(self, data: ScopeData, system: Iterable[Message], items: list[Item]) -> Snapshot:
         given = [Message(role="system", content=self._options.system, transient=True)] if self._options.system else []
         distinct = {transcript.fingerprint(message): message for message in (*given, *system)}
-        blocks = sections.blocks(data.blocks.find("name", current=True))
+        blocks = sections.blocks(data.current_blocks())
         return Snapshot(list(distinct.values()), blocks, data.threads.first(digest=self._key), items)
 
     def _stored(self) -> Snapshot:

@@ -11,6 +11,7 @@ from amem import validation
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.ports import Embedder, Floats
 from amem.providers.local_embedder import DEFAULT_MODEL, LocalEmbedder, local_embedder
+from amem.storage.database import Database, read_property
 from amem.storage.rows import NoteRow
 from amem.text import chunks
 from amem.text.quoting import printable
@@ -27,6 +28,12 @@ class Identity(TypedDict):
     #: What to load, if amem can load it by itself.
     source: str | None
     probe: list[float]
+
+
+def stored_embedder(db: Database) -> Identity | None:
+    with db.transaction(write=False) as connection:
+        stored: Identity | None = read_property(connection, "embedder")
+        return stored
 
 
 def searchable_fields(note: NoteRow) -> str:

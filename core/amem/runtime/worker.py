@@ -1,25 +1,24 @@
 """Runs queued jobs, in background threads or in the caller of `flush`."""
 
-import atexit
 import logging
 import math
-import secrets
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from contextlib import contextmanager
+from dataclasses import replace
 
 from amem.errors import AmemError, StorageError
 from amem.forking import ForkAware
-from amem.jobs.handlers import run_next
-from amem.providers.language_model import threads_awaiting_a_model
+from amem.indexes.vectors import Vectors
+from amem.ports import TokenCounter
+from amem.providers.language_model import LanguageModel, threads_awaiting_a_model
+from amem.runtime import handlers
+from amem.settings import Settings
 from amem.storage import queue
-
-if TYPE_CHECKING:
-    from amem.engine import Engine
+from amem.tasks.leases import Leases
+from amem.tasks.task import Task
 
 _THREAD_NAME = "amem-worker"
 _LONGEST_EXIT_WAIT = 20.0
@@ -30,19 +29,13 @@ _SECONDS_AFTER_STORAGE_FAULT = 2.0
 logger = logging.getLogger("amem")
 
 
-_workers: weakref.WeakSet["Worker"] = weakref.WeakSet()
-
-
 def _spawn(target: Callable[..., None], *arguments: object) -> None:
     # Daemon threads, because closing and exiting never wait for a model: the queue is durable.
     threading.Thread(target=target, args=arguments, name=_THREAD_NAME, daemon=True).start()
 
 
-@atexit.register
-def _settle() -> None:
+def await_threads() -> None:
     """Let threads leave native code before the interpreter ends them, which would abort the process."""
-    for worker in list(_workers):
-        worker._engine.close()
     deadline = time.monotonic() + _LONGEST_EXIT_WAIT
     for thread in threading.enumerate():
         while thread.name == _THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
@@ -52,18 +45,30 @@ def _settle() -> None:
 
 
 class Worker(ForkAware):
-    def __init__(self, engine: "Engine", *, background: bool) -> None:
+    def __init__(
+        self,
+        vectors: Vectors,
+        leases: Leases,
+        model: LanguageModel | None,
+        settings: Settings,
+        count: TokenCounter,
+        *,
+        background: bool,
+    ) -> None:
         super().__init__()
-        self._engine = engine
+        self._db = vectors.db
+        self._indexes = vectors.indexes
+        self._handlers = handlers.handlers(vectors)
+        self._leases = leases
+        self._model = model
+        self._settings = settings
+        self._count = count
         self._background = background
-        _workers.add(self)
         self.after_fork()
 
     def after_fork(self) -> None:
-        """The parent keeps its leases. The child starts its own thread when it first writes."""
-        self._leases: dict[str, str] = {}
+        """The child starts its own thread when it first writes."""
         self._starting = threading.Lock()
-        self._leasing = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
 
@@ -75,9 +80,7 @@ class Worker(ForkAware):
         """Take no more work, and hand back what is in progress."""
         self._stopping.set()
         self._wake.set()
-        with self._leasing, suppress(StorageError):  # an unreachable store lets the leases expire instead
-            for token, scope in list(self._leases.items()):
-                queue.release(self._engine.db, scope, token)
+        self._leases.close()
 
     def flush(self, scope: str | None, timeout: float | None) -> None:
         if timeout is None:
@@ -97,29 +100,33 @@ class Worker(ForkAware):
         if wait([outcome], timeout).done:
             outcome.result()
 
-    def keeping_out_of(self, scope: str) -> AbstractContextManager[object]:
-        """Holds the scope's lease, if it is free, so that no worker of any process starts on its jobs meanwhile."""
-        token = self._lease(queue.Claim(with_llm=True, eager=True, scope=scope))
-        return self._holding(token) if token else nullcontext()
+    def is_drained(self) -> bool:
+        """Whether nothing waits that this worker could ever run."""
+        try:
+            if self._model is not None and not self._model.refused:
+                return not queue.backlog(self._db, None).waiting
+            return not queue.has_work(self._db, replace(self._claim(), retries_too=True))
+        except StorageError:  # the dispatcher logs it, and outlasts a database restart
+            return False
 
     def _claim(self, *, eager: bool = False, scope: str | None = None) -> queue.Claim:
-        model = self._engine.model
+        model = self._model
         paused = model is not None and not model.available
         return queue.Claim(with_llm=model is not None and not paused, eager=eager, scope=scope, embed_only=paused)
 
     def _drain(self, scope: str | None, deadline: float) -> None:
         while time.monotonic() < deadline and not self._stopping.is_set():
             claim = self._claim(eager=True, scope=scope)
-            if token := self._lease(claim):
+            if token := self._leases.take(claim):
                 self._work(token, claim)
-            elif queue.has_work(self._engine.db, claim):
+            elif queue.has_work(self._db, claim):
                 time.sleep(_FLUSH_POLL_SECONDS)
             else:
-                self._engine.indexes.push_changes(scope, wait=True)
+                self._indexes.push_changes(scope, wait=True)
                 return
 
     def _dispatch(self) -> None:
-        slots = threading.Semaphore(self._engine.settings.concurrency)
+        slots = threading.Semaphore(self._settings.concurrency)
 
         def work(token: str, claim: queue.Claim) -> None:
             with self._surviving():
@@ -129,16 +136,16 @@ class Worker(ForkAware):
 
         def push() -> None:
             with self._surviving():
-                self._engine.indexes.push_changes(None, wait=False)
+                self._indexes.push_changes(None, wait=False)
 
         while not self._stopping.is_set():
             self._wake.clear()
-            if self._engine.indexes.has_changes_to_push:
+            if self._indexes.has_changes_to_push:
                 _spawn(push)
             token, claim = None, self._claim()
             if slots.acquire(blocking=False):
                 with self._surviving():
-                    token = self._lease(claim)
+                    token = self._leases.take(claim)
                 if token:
                     _spawn(work, token, claim)
                     continue
@@ -156,34 +163,24 @@ class Worker(ForkAware):
                 logger.warning("background work is interrupted and will be tried again: %s", reason)
                 self._stopping.wait(_SECONDS_AFTER_STORAGE_FAULT)
 
-    def _lease(self, claim: queue.Claim) -> str | None:
-        token = secrets.token_hex(8)
-        with self._leasing:
-            if self._stopping.is_set() or (scope := queue.lease(self._engine.db, claim, token)) is None:
-                return None
-            self._leases[token] = scope
-        return token
-
     def _work(self, token: str, claim: queue.Claim) -> None:
-        with self._holding(token) as scope:
-            run_next(self._engine, scope, token, claim)
+        with self._leases.holding(token) as scope:
+            if found := self._next_task(scope, token, claim):
+                handlers.run(*found)
 
-    @contextmanager
-    def _holding(self, token: str) -> Iterator[str]:
-        """Keeps a lease alive, and then releases it."""
-        scope, done = self._leases[token], threading.Event()
-
-        def keep_lease() -> None:
-            while not done.wait(queue.LEASE_SECONDS / 4) and not self._stopping.is_set():
-                with suppress(StorageError):
-                    queue.renew(self._engine.db, scope, token)
-
-        threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
-        try:
-            yield scope
-        finally:
-            done.set()
-            try:
-                queue.release(self._engine.db, scope, token)
-            finally:
-                del self._leases[token]
+    def _next_task(self, scope: str, token: str, claim: queue.Claim) -> tuple[handlers.Handler, Task] | None:
+        with self._db.read(scope) as data:
+            for handler in self._handlers:
+                if jobs := queue.ready(data, claim, handler.kind, handler.batch):
+                    task = Task(
+                        db=self._db,
+                        scope=scope,
+                        settings=self._settings,
+                        count=self._count,
+                        model=self._model if claim.with_llm else None,
+                        lease=token,
+                        epoch=data.scope.epoch,
+                        jobs=jobs,
+                    )
+                    return handler, task
+        return None

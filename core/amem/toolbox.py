@@ -11,12 +11,13 @@ from amem.awaitable import awaitable
 from amem.conversation import blocks, overflow, sections
 from amem.conversation.tool_specs import TOOL_NAMES, tool_specs
 from amem.errors import InvalidInputError, NotFoundError
+from amem.filters import Filters
 from amem.forgetting.forget import forget
 from amem.forgetting.selection import Selection
 from amem.messages import Message
 from amem.notes import writing
-from amem.retrieval.query import Filters
 from amem.retrieval.rendering import PAST
+from amem.runtime.engine import Engine
 from amem.storage.rows import MessageRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text import chunks
@@ -26,7 +27,6 @@ from amem.text.words import fold, stem, words
 from amem.types import Note
 
 if TYPE_CHECKING:
-    from amem.conversation.thread import Thread
     from amem.scope import Scope
 
 DEFAULT_RESULT_TOKENS = 800
@@ -41,11 +41,18 @@ class Toolbox:
     """The memory tools, bound to one scope. Get one from `Scope.tools` or `Thread.tools`."""
 
     def __init__(
-        self, scope: "Scope", thread: "Thread | None", *, forget: bool, result_tokens: int, budget: int | None = None
+        self,
+        scope: "Scope",
+        engine: Engine,
+        thread: str | None,
+        *,
+        forget: bool,
+        result_tokens: int,
+        budget: int | None = None,
     ) -> None:
         self.specs = tool_specs(forget=forget)
         self._scope = scope
-        self._engine = scope._engine
+        self._engine = engine
         self._thread = thread
         self._budget = budget
         self._result_tokens = validation.whole_number(result_tokens, "result_tokens", _LEAST_RESULT_TOKENS)
@@ -87,11 +94,11 @@ class Toolbox:
         return self._edit_block(block, blocks.replacing(old, new))
 
     def _edit_block(self, name: str, change: Callable[[str | None], str]) -> str:
-        with self._engine.write(self._scope.id) as data:
-            before = data.blocks.find("name", current=True)
+        with self._engine.db.write(self._scope.id) as data:
+            before = data.current_blocks()
             try:
                 edited = blocks.edit(data, name, change, by_model=True, turn=self._turn(data))
-                after = data.blocks.find("name", current=True)
+                after = data.current_blocks()
                 if len(after) > max(_MOST_BLOCKS, len(before)):
                     raise InvalidInputError("no more blocks can be created")
                 sizes = [self._engine.count(sections.blocks(each)) for each in (before, after)]
@@ -107,11 +114,15 @@ class Toolbox:
     def _conversation_search(self, query: str, since: str, until: str, page: int) -> str:
         if not (query.strip() or since or until):
             raise InvalidInputError("give a query, or since and until")
-        filters = Filters.checked(since or None, until or None, None, None, None, None)
+        filters = Filters.checked(since or None, until or None)
         wanted = {stem(word) for word in words(validation.text(query, "query", validation.MAX_QUERY, blank=True))}
 
         def matches(row: MessageRow) -> bool:
-            if row.place in ("forgotten", "cleared") or row.role == "system" or not filters.covers(row.at):
+            if (
+                row.place in ("forgotten", "cleared")
+                or row.role == "system"
+                or not filters.admits_time(row.at.timestamp())
+            ):
                 return False
             text = row.as_message().text if row.body.get("name") not in TOOL_NAMES else ""
             return bool(text) and (
@@ -134,16 +145,16 @@ class Toolbox:
 
     def _memory_insert(self, text: str) -> str:
         # The key makes a replayed call harmless.
-        note = writing.draft(text, thread=self._thread.id if self._thread else None, key=f"inserted:{digest(text)}")
+        note = writing.draft(text, thread=self._thread, key=f"inserted:{digest(text)}")
         with self._engine.db.read(self._scope.id) as data:
             note.turn = self._turn(data)
-        return f"Saved as note {writing.add(self._engine, self._scope.id, [note])[0].id}."
+        return f"Saved as note {self._engine.writer.add(self._scope.id, [note])[0].id}."
 
     def _memory_search(self, query: str, page: int) -> str:
         with self._engine.db.read(self._scope.id) as data:
             asking = self._turn(data)  # the question that led to this search is no answer to it
         filters = Filters(except_messages=[asking] if asking else [])
-        hits = self._scope._search(query, _MOST_HITS, filters)
+        hits = self._engine.retriever.search(self._scope.id, query, _MOST_HITS, filters)
         return self._results([hit.note for hit in hits], _note_line, page)
 
     def _memory_open(self, id: str, page: int) -> str:
@@ -172,11 +183,11 @@ class Toolbox:
         with self._engine.db.read(self._scope.id) as data:
             request = self._turn(data)  # the request to forget usually repeats what is to be forgotten
         selection = Selection.checked(ids=id.strip("[] ") or None, phrase=phrase or None, also_turn=request)
-        forgotten = forget(self._engine, self._scope.id, selection, dry_run=False)
+        forgotten = forget(self._engine.vectors, self._engine.count, self._scope.id, selection, dry_run=False)
         return f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."
 
     def _turn(self, data: ScopeData) -> int | None:
-        head = self._thread and data.messages.first("-seq", thread=digest(self._thread.id), role="user")
+        head = self._thread and data.messages.first("-seq", thread=digest(self._thread), role="user")
         return head.seq if head else None
 
     def _results(self, found: Sequence[Any], render: Callable[[Any], str], page: int) -> str:

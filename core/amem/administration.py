@@ -1,0 +1,57 @@
+"""What the command and the viewer need of an open memory beyond its public methods. It is not exported."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from amem.indexes.vectorizer import Identity, stored_embedder
+from amem.memory import AgenticMemory
+from amem.ports import Floats
+from amem.storage import queue
+from amem.storage.rows import NoteRow
+from amem.storage.scoped import ScopeData
+from amem.transfer.importing import Import, Outcome, Progress
+from amem.types import Backlog
+
+
+class Administration:
+    def __init__(self, memory: AgenticMemory) -> None:
+        self._memory = memory
+        self._engine = memory._engine
+
+    @property
+    def label(self) -> str:
+        """The location, safe to print."""
+        return self._engine.db.label
+
+    @property
+    def embedder_name(self) -> str:
+        return self._engine.vectors.vectorizer.name
+
+    def stored_embedder(self) -> Identity | None:
+        return stored_embedder(self._engine.db)
+
+    def check_embedder(self) -> None:
+        self._engine.vectors.check_embedder()
+
+    def embed(self, notes: Sequence[NoteRow]) -> list[Floats]:
+        """Each note's vectors, which are not stored."""
+        return self._engine.vectors.vectorizer.embed_notes(notes)
+
+    def backlog(self, scope: str | None = None) -> Backlog:
+        return queue.backlog(self._engine.db, scope)
+
+    def lacks_vectors(self, scope: str | None) -> bool:
+        return queue.has_jobs(self._engine.db, scope, "embed")
+
+    def is_drained(self) -> bool:
+        return self._engine.worker.is_drained()
+
+    def read(self, scope: str) -> AbstractContextManager[ScopeData]:
+        return self._engine.db.read(scope)
+
+    def add(self, scope: str, draft: NoteRow) -> str:
+        """Store a note that was checked before the store was opened, and return its id."""
+        return self._engine.writer.add(scope, [draft])[0].id
+
+    def store_import(self, scope: str, file: Import, progress: Progress) -> Outcome:
+        return file.store(self._engine.writer, self._engine.before_store, scope, progress)

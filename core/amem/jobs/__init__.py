@@ -1,1 +1,0 @@
-"""Background work: the worker, and the rules that every job follows."""

@@ -1,0 +1,1 @@
+"""The rules that every background job follows: leases, and commits that a withdrawal can cancel."""
