@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 
 from amem import validation
 from amem.conversation.alignment import Mark, align
-from amem.conversation.sections import without_recalled
-from amem.conversation.tool_specs import TOOL_NAMES
+from amem.conversation.calls import Call, Calls
+from amem.conversation.noting import ToolNotes, note_of
 from amem.messages import BeforeStore, Message, as_message, block_text
 from amem.notes import graph, writing
 from amem.notes.writing import NoteWriter
@@ -77,13 +77,13 @@ def record(
     messages: Sequence[Message | None],
     *,
     arrival: Arrival = "new",
-    tool_notes: bool = False,
+    tool_notes: ToolNotes = False,
 ) -> Recorded:
     return _Recorder(writer, data, thread, tool_notes).record(messages, arrival)
 
 
 class _Recorder:
-    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: bool) -> None:
+    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: ToolNotes) -> None:
         self._writer = writer
         self._data = data
         self._thread = thread
@@ -94,7 +94,7 @@ class _Recorder:
         self._rows: list[MessageRow] = []
         self._drafts: list[NoteRow] = []
         self._edits: list[tuple[Standing, Message]] = []
-        self._own_calls: set[str] = set()
+        self._calls = Calls(data, self._key)
 
     def record(self, messages: Sequence[Message | None], arrival: Arrival) -> Recorded:
         present = {index: message for index, message in enumerate(messages) if message is not None}
@@ -182,20 +182,15 @@ class _Recorder:
         else:
             row.body, row.versions = _body(message), [version]
             self._result.new_messages += 1
-            self._drafts += self._draft(message, row.at, seq, row.turn)
+            dated = message.model_copy(update={"at": row.at})
+            self._drafts += self._draft(dated, self._calls.follow(message), seq, row.turn)
         self._rows.append(row)
         return Standing(seq, row.role, row.place, row.turn, row.versions)
 
-    def _draft(self, message: Message, at: datetime | None, seq: int, turn: int) -> list[NoteRow]:
-        self._own_calls.update(call["id"] for call in message.tool_calls if call["name"] in TOOL_NAMES)
-        is_recalled = message.name in TOOL_NAMES or message.tool_call_id in self._own_calls
-        is_wanted = self._tool_notes and not is_recalled if message.role == "tool" else message.role != "system"
-        text = without_recalled(message.text)[: validation.MAX_TEXT]
-        if not is_wanted or not text.strip():
+    def _draft(self, message: Message, call: Call | None, seq: int, turn: int) -> list[NoteRow]:
+        note = note_of(message, call, thread=self._thread, tool_notes=self._tool_notes)
+        if note is None:
             return []
-        note = writing.draft(
-            text, speaker=message.name, role=message.role, at=at, thread=self._thread, metadata=message.metadata
-        )
         note.message, note.message_id, note.turn = seq, message.id, turn
         return [note]
 
@@ -217,7 +212,8 @@ class _Recorder:
         for standing, message in self._edits:
             data.messages.set({"body": _body(message), "versions": standing.versions}, seq=standing.seq)
             note = data.notes.first(message=standing.seq)
-            edited = self._draft(message, message.at, standing.seq, standing.turn)
+            call = Calls(data, self._key, standing.seq).follow(message)
+            edited = self._draft(message, call, standing.seq, standing.turn)
             if note is None:
                 self._result.notes += writer.store(data, edited).changed
             elif not edited:

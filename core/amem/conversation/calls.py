@@ -1,0 +1,65 @@
+"""Which call a tool's result answers, and whether it is a memory tool's."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from amem.conversation.tool_specs import TOOL_NAMES
+from amem.messages import Message
+from amem.storage.rows import MessageRow
+from amem.storage.scoped import ScopeData
+
+#: One of a message's `tool_calls`: its "id", "name" and "args".
+Call: TypeAlias = dict[str, Any]
+
+# A result follows its call closely, so the search among stored messages is bounded.
+_REPLIES_SEARCHED = 50
+
+
+def is_memory_result(message: Message, call: Call | None) -> bool:
+    """Such a result is a copy of text that is stored already. It is never indexed, summarized or searched."""
+    if message.role != "tool":
+        return False
+    return message.name in TOOL_NAMES or (call is not None and call["name"] in TOOL_NAMES)
+
+
+class Calls:
+    """Follows one thread's messages in order, from the position `start` in its transcript."""
+
+    def __init__(self, data: ScopeData, thread: str, start: int | None = None) -> None:
+        self._data = data
+        self._thread = thread
+        self._start = start
+        self._followed: dict[str | None, Call] = {}
+        self._earlier: dict[str | None, Call] | None = None
+
+    def follow(self, message: Message) -> Call | None:
+        """Take in the next message, and return the call that it answers. Of calls that share an id, the latest."""
+        self._followed.update({call["id"]: call for call in message.tool_calls})
+        if message.role != "tool":
+            return None
+        call = self._followed.get(message.tool_call_id) or self._stored().get(message.tool_call_id)
+        if call and message.tool_call_id is None and message.name not in (None, call["name"]):
+            return None  # with no ids, only the names can tell calls apart
+        return call
+
+    def _stored(self) -> dict[str | None, Call]:
+        if self._earlier is None:
+            before = {} if self._start is None else {"seq__below": self._start}
+            latest = self._data.messages.find(
+                "-seq", _REPLIES_SEARCHED, thread=self._thread, role="assistant", **before
+            )
+            self._earlier = {call["id"]: call for row in reversed(latest) for call in row.body.get("tool_calls", [])}
+        return self._earlier
+
+
+def memory_results(data: ScopeData, rows: Iterable[MessageRow]) -> set[int]:
+    """The `seq` of each memory tool's result among `rows`, which are stretches of their threads, in order."""
+    threads: dict[str, Calls] = {}
+    found = set()
+    for row in rows:
+        if row.thread not in threads:
+            threads[row.thread] = Calls(data, row.thread, row.seq)
+        message = row.as_message()
+        if is_memory_result(message, threads[row.thread].follow(message)):
+            found.add(row.seq)
+    return found
