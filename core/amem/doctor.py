@@ -104,6 +104,7 @@ def _embedder(db: Database, embedder: str | None) -> str:
     if embedder is None and stored and not stored["source"]:
         return f"not checked: {stored['name']!r} is an object that only the application has"
     vectorizer = Vectorizer(embedder or (stored["source"] if stored else None))
+    vectorizer.follow(stored)
     vectorizer.check(stored)
     return f"{vectorizer.name} gives {len(vectorizer.identity()['probe'])} dimensions"
 

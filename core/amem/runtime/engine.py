@@ -57,6 +57,8 @@ class Engine:
             stored = stored_embedder(self.db)
             if embedder is None and stored and stored["source"] and not reembed:
                 vectorizer = Vectorizer(stored["source"])
+            if not reembed:
+                vectorizer.follow(stored)
             leases = Leases(self.db)
             self.indexes = Indexes(self.db, index, settings, partial(rendering.tokens_of, count=self.count))
             self.vectors = Vectors(self.db, vectorizer, self.indexes, settings.retry_delay, leases.without_workers)
