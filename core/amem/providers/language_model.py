@@ -3,24 +3,18 @@
 import contextvars
 import logging
 import math
-import re
 import threading
 import time
 from asyncio import CancelledError
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from amem.errors import InvalidInputError, LLMError
 from amem.forking import ForkAware
 from amem.ports import LLM, GuidedLLM
-from amem.providers.openai_llm import NotACompletionError, OpenAILLM
-
-_THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z")
-_NOT_A_COMPLETION = "the endpoint did not answer with a chat completion; check OPENAI_BASE_URL"
-_REFUSED_KEY = (401, 403)
-_LONGEST_RETRY_AFTER = 3600.0
+from amem.providers import failures
+from amem.providers.openai_llm import OpenAILLM
+from amem.providers.thinking import without_thinking
 
 logger = logging.getLogger("amem")
 
@@ -50,7 +44,7 @@ class LanguageModel(ForkAware):
 
     @property
     def refused(self) -> bool:
-        """Whether the provider has rejected the key."""
+        """Whether the provider has rejected the key, or the account has no credit left."""
         return self._paused_until == math.inf
 
     def resume(self) -> None:
@@ -71,7 +65,8 @@ class LanguageModel(ForkAware):
             threads_awaiting_a_model.discard(threading.get_ident())
         if not isinstance(reply, str):
             raise LLMError(f"the model returned {type(reply).__name__}, not text")
-        if not (answer := _THINKING.sub("", reply).strip()):
+        answer = without_thinking(reply)
+        if not answer:
             raise LLMError("the model's reply was empty")
         return answer
 
@@ -84,31 +79,10 @@ class LanguageModel(ForkAware):
         return self._llm(prompt)
 
     def _explained(self, error: BaseException) -> LLMError:
-        """Providers' messages quote prompts and keys, so only the error's type and status are kept."""
-        response = getattr(error, "response", None)
-        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
-        cause = _NOT_A_COMPLETION if isinstance(error, NotACompletionError) else type(error).__name__
-        message = f"the model call failed: {cause}" + (f" (HTTP {status})" if isinstance(status, int) else "")
-        if isinstance(error, LLMError):
-            retry_after, permanent = error.retry_after, error.permanent
-        else:
-            retry_after, permanent = _retry_after(getattr(response, "headers", None)), status in _REFUSED_KEY
-        if permanent and not self.refused:
+        failure = failures.explained(error)
+        if failure.permanent and not self.refused:
             self._paused_until = math.inf
-            logger.error(
-                "%s. Check the key; jobs wait until the memory is reopened or retry_failed() is called", message
-            )
-        elif retry_after:
-            self._paused_until = max(self._paused_until, time.time() + retry_after)
-        return LLMError(message, retry_after=retry_after, permanent=permanent)
-
-
-def _retry_after(headers: object) -> float | None:
-    """The Retry-After header, which holds either seconds or a date."""
-    if not isinstance(headers, Mapping):
-        return None
-    value = next((str(value) for name, value in headers.items() if str(name).lower() == "retry-after"), "")
-    with suppress(ValueError):
-        seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-        return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER)
-    return None
+            logger.error("%s. Jobs wait until the memory is reopened or retry_failed() is called", failure)
+        elif failure.retry_after:
+            self._paused_until = max(self._paused_until, time.time() + failure.retry_after)
+        return failure

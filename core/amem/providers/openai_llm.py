@@ -1,18 +1,22 @@
 """Any OpenAI-compatible endpoint, through the official client."""
 
 import os
+import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.forking import ForkAware
+from amem.providers.failures import UnusableReplyError
+from amem.providers.thinking import without_thinking
+from amem.text.tokens import count_tokens
 
 _DEFAULT_TIMEOUT_SECONDS = 120.0
-
-
-class NotACompletionError(Exception):
-    """The endpoint answered with something else, such as a web page."""
+_TEMPERATURE = 0.2
+# Ollama reads only the first, and OpenAI's reasoning models take only the second.
+_CAPS = ("max_tokens", "max_completion_tokens")
+_UNFINISHED = ("length", "content_filter", "error")
 
 
 class OpenAILLM(ForkAware):
@@ -33,34 +37,48 @@ class OpenAILLM(ForkAware):
         except ValueError:
             raise InvalidInputError("AMEM_LLM_TIMEOUT must be a number of seconds") from None
         self._client: Any = None
-        self._unsupported: set[str] = set()
+        self._unsupported: set[str] = set() if self._base_url else {"max_tokens"}
 
     def __call__(self, prompt: str) -> str:
         return self.guided(prompt, schema=None, max_tokens=None)
 
     def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str:
-        import openai
-
-        wanted: dict[str, Any] = {"temperature": 0.2, "max_completion_tokens": max_tokens}
+        is_capped = not self._unsupported.issuperset(_CAPS)
+        choice = self._negotiate(prompt, schema, max_tokens)
+        text = _text(choice.message.content)
+        if choice.finish_reason not in _UNFINISHED:
+            return text
+        if choice.finish_reason == "length" and max_tokens:
+            # Callers allow twice what they keep, so a reply this long lost nothing that they would have kept.
+            if count_tokens(without_thinking(text)) >= max_tokens / 2:
+                return text
+            if is_capped:  # a reasoning model spent the rest on thinking
+                text = self.guided(prompt, schema=schema, max_tokens=None)
+                self._unsupported.update(_CAPS)
+                return text
         if schema:
-            wanted["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-        options = {name: value for name, value in wanted.items() if value and name not in self._unsupported}
-        try:
-            choice = self._complete(prompt, options)
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            if not options:
-                raise
-            # Endpoints differ in the options they take. Remember a refusal only once the call works without them.
-            refused = {name for name in options if name in str(error)} or set(options)
-            choice = self._complete(prompt, {name: options[name] for name in options.keys() - refused})
-            self._unsupported |= refused
-        if not choice.message.content and choice.finish_reason == "length" and "max_completion_tokens" in options:
-            self._unsupported.add("max_completion_tokens")  # a reasoning model spent it all on thinking
-            return self.guided(prompt, schema=schema, max_tokens=None)
-        return str(choice.message.content or "")
+            return text  # the items that are whole can be used
+        raise UnusableReplyError(f"the endpoint cut the reply off (finish_reason {choice.finish_reason})")
 
     def after_fork(self) -> None:
         self._client = None
+
+    def _negotiate(self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> Any:
+        """Endpoints differ in the options that they take, and name one that they refuse at a time."""
+        import openai
+
+        left_out = set(self._unsupported)
+        while True:
+            options = _options(schema, max_tokens, left_out)
+            try:
+                choice = self._complete(prompt, options)
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if not options:
+                    raise
+                left_out |= _refused(options, error.response.text)
+            else:
+                self._unsupported |= left_out  # only now is it clear that the prompt was not at fault
+                return choice
 
     def _complete(self, prompt: str, options: dict[str, Any]) -> Any:
         import openai
@@ -73,5 +91,35 @@ class OpenAILLM(ForkAware):
         messages = [{"role": "user", "content": prompt}]
         completion = self._client.chat.completions.create(model=self._model, messages=messages, **options)
         if not getattr(completion, "choices", None):
-            raise NotACompletionError
+            raise UnusableReplyError("the endpoint did not answer with a chat completion; check OPENAI_BASE_URL")
         return completion.choices[0]
+
+
+def _options(schema: Mapping[str, Any] | None, max_tokens: int | None, left_out: set[str]) -> dict[str, Any]:
+    wanted: dict[str, Any] = {"temperature": _TEMPERATURE}
+    if max_tokens:
+        wanted |= dict.fromkeys(_CAPS, max_tokens)
+    if schema:
+        described: dict[str, Any] = {"name": "reply", "schema": schema}
+        if "strict" not in left_out:
+            described["strict"] = True  # without it, OpenAI takes the schema as a hint
+        wanted["response_format"] = {"type": "json_schema", "json_schema": described}
+    return {name: value for name, value in wanted.items() if name not in left_out}
+
+
+def _refused(options: Mapping[str, Any], complaint: str) -> set[str]:
+    """What to leave out next: the least that the complaint points to, or else all options."""
+    is_strict = "response_format" in options and "strict" in options["response_format"]["json_schema"]
+    if is_strict and re.search(r"(?i)\bstrict\b|invalid schema", complaint):
+        return {"strict"}
+    caps = [name for name in _CAPS if name in options]
+    named = [name for name in options if name in complaint]
+    if not named and any(name in complaint for name in _CAPS):  # OpenAI calls either cap max_tokens
+        named = caps
+    return set(named[:1] or options)
+
+
+def _text(content: object) -> str:
+    if isinstance(content, list):  # Mistral's reasoning models: parts of thinking and of text
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    return content if isinstance(content, str) else ""

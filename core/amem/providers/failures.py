@@ -1,0 +1,99 @@
+"""What a provider's error means for the calls that follow. Its text may quote a prompt or a key, and is never kept."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+from typing import Any
+
+from amem.errors import LLMError
+
+_LONGEST_RETRY_AFTER = 3600.0
+_WRAPPERS_LOOKED_THROUGH = 5
+_ABOUT_THE_INPUT = re.compile(r"(?i)flagged|moderation|guardrail")
+
+
+class UnusableReplyError(Exception):
+    """A fault that amem found in an endpoint's answer, so that its message is safe to keep."""
+
+
+def explained(error: BaseException) -> LLMError:
+    name = str(error) if isinstance(error, UnusableReplyError) else type(error).__name__
+    message = f"the model call failed: {name}"
+    if isinstance(error, LLMError):
+        return LLMError(message, retry_after=error.retry_after, permanent=error.permanent)
+    cause = _with_status(error)
+    status = _status(cause)
+    if status is None:
+        return LLMError(message, retry_after=_retry_after(cause))
+    message += f" (HTTP {status})"
+    if _is_out_of_credit(status, _body(cause)):
+        return LLMError(f"{message}; the account has no credit left", permanent=True)
+    if status == HTTPStatus.FORBIDDEN and _ABOUT_THE_INPUT.search(f"{cause} {_body(cause)}"):  # OpenRouter's moderation
+        return LLMError(f"{message}; the provider refused this text")
+    if _is_key_refused(status, _body(cause)):
+        return LLMError(f"{message}; check the key", permanent=True)
+    return LLMError(message, retry_after=_retry_after(cause))
+
+
+def _with_status(error: BaseException) -> BaseException:
+    """The client's own error, which a framework may have wrapped in one of its own."""
+    cause = error
+    for _ in range(_WRAPPERS_LOOKED_THROUGH):
+        if _status(cause) is not None:
+            return cause
+        cause = cause.__cause__ or cause
+    return error
+
+
+def _status(error: BaseException) -> int | None:
+    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    return status if isinstance(status, int) else None
+
+
+def _body(error: BaseException) -> Mapping[str, Any]:
+    """The "error" object of the response. Google's client keeps the response's JSON as `details`."""
+    body = getattr(error, "body", None) or getattr(error, "details", None)
+    if isinstance(body, Mapping):
+        body = body.get("error", body)
+    return body if isinstance(body, Mapping) else {}
+
+
+def _google_detail(body: Mapping[str, Any], name: str) -> Any:
+    details = body.get("details")
+    if not isinstance(details, list):
+        return None
+    return next((detail[name] for detail in details if isinstance(detail, Mapping) and name in detail), None)
+
+
+def _is_out_of_credit(status: int, body: Mapping[str, Any]) -> bool:
+    return (
+        status == HTTPStatus.PAYMENT_REQUIRED
+        or "insufficient_quota" in (body.get("code"), body.get("type"))  # OpenAI, as a 429
+        or str(body.get("message")).startswith("Your credit balance is too low")  # Anthropic, as a 400
+    )
+
+
+def _is_key_refused(status: int, body: Mapping[str, Any]) -> bool:
+    is_refused_by_gemini = _google_detail(body, "reason") == "API_KEY_INVALID"  # as a 400
+    return is_refused_by_gemini or status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+
+def _retry_after(error: BaseException) -> float | None:
+    with suppress(ValueError):
+        return min(max(_asked_seconds(error), 0.0), _LONGEST_RETRY_AFTER)
+    return None
+
+
+def _asked_seconds(error: BaseException) -> float:
+    """Raises ValueError if the provider asked for no wait."""
+    given = getattr(getattr(error, "response", None), "headers", None)
+    headers = {str(name).lower(): str(value) for name, value in given.items()} if isinstance(given, Mapping) else {}
+    if headers.get("retry-after-ms", "")[:1].isdigit():
+        return float(headers["retry-after-ms"]) / 1000
+    wait = headers.get("retry-after") or str(_google_detail(_body(error), "retryDelay")).removesuffix("s")
+    if wait[:1].isdigit():
+        return float(wait)
+    return parsedate_to_datetime(wait).timestamp() - time.time()
