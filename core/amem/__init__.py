@@ -23,7 +23,7 @@ from amem.settings import Prompts, Ranking, Settings
 from amem.summaries.standalone import summarize
 from amem.thread import Thread
 from amem.toolbox import Toolbox
-from amem.types import Backlog, Block, Document, Forgotten, Hit, Imported, Job, Note, Recall, Revision, Stats
+from amem.types import Backlog, Block, Document, Fact, Forgotten, Hit, Imported, Job, Note, Recall, Revision, Stats
 
 __all__ = [
     "AgenticMemory",
@@ -37,6 +37,7 @@ __all__ = [
     "Embedder",
     "EmbedderError",
     "EmbedderMismatchError",
+    "Fact",
     "FifoPolicy",
     "Forgotten",
     "Hit",

@@ -12,19 +12,19 @@ from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
 from amem.conversation.meter import Meter
 from amem.conversation.policies import FifoPolicy, PagingPolicy
 from amem.errors import InvalidInputError
+from amem.facts import given
 from amem.filters import Filters
 from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
-from amem.notes import documents, enrichment, graph, revisions, writing
+from amem.notes import documents, enrichment, graph, paging, revisions, writing
 from amem.runtime.engine import Engine
 from amem.storage import queue
-from amem.storage.scoped import PAGE
 from amem.summaries.strategies import Strategy, checked_strategy
 from amem.thread import Thread
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
 from amem.transfer.times import DateOrder
-from amem.types import Backlog, Document, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
+from amem.types import Backlog, Document, Fact, FactKind, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
 from amem.validation import When
 
 if TYPE_CHECKING:
@@ -92,16 +92,38 @@ class Scope:
         with self._engine.db.read(self.id) as data:
             return revisions.history(data, graph.require(data, id))
 
-    def notes(self) -> Iterator[Note]:
-        """All notes in the order of storing, read in pages."""
-        after = 0
-        while True:
-            with self._engine.db.read(self.id) as data:
-                page = data.notes.find("seq", PAGE, seq__above=after)
-            yield from (note.as_note(self.id) for note in page)
-            if len(page) < PAGE:
-                return
-            after = page[-1].seq
+    def notes(
+        self, limit: int | None = None, after: str | None = None, role: str | None = None, thread: str | None = None
+    ) -> Iterator[Note]:
+        """Notes in the order of storing. For the next page, pass the last one's id as `after`."""
+        yield from paging.notes(self._engine.db, self.id, limit, after, role, thread)
+
+    def add_fact(
+        self,
+        text: str,
+        *,
+        sources: str | Iterable[str] = (),
+        kind: FactKind = "fact",
+        topic: str | None = None,
+        at: When | None = None,
+        key: str | None = None,
+        speaker: str | None = None,
+        tags: Iterable[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Fact:
+        """Store a fact, a standing rule or an outcome, which the model never rewrites.
+
+        `sources` are the ids of the notes that it came from, and `at` and `speaker` are by default the first one's.
+        Adding a known `key` with other text corrects that fact.
+        """
+        fact = given.draft(
+            text, sources=sources, kind=kind, topic=topic, at=at, key=key, speaker=speaker, tags=tags, metadata=metadata
+        )
+        return given.add(self._engine.vectors, self.id, fact, self._engine.settings.max_revisions).as_fact(self.id)
+
+    def facts(self, kind: FactKind | None = None, limit: int | None = None, after: str | None = None) -> Iterator[Fact]:
+        """The current facts in the order of storing. For the next page, pass the last one's id as `after`."""
+        yield from paging.facts(self._engine.db, self.id, kind, limit, after)
 
     def threads(self) -> Iterator[str]:
         """The ids of all threads, read in pages."""
@@ -322,6 +344,7 @@ class Scope:
 
     aadd = awaitable(add)
     aadd_many = awaitable(add_many)
+    aadd_fact = awaitable(add_fact)
     aadd_document = awaitable(add_document)
     aget = awaitable(get)
     ahistory = awaitable(history)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-Cause: TypeAlias = Literal["added", "corrected", "analyzed", "evolved"]
+Cause: TypeAlias = Literal["added", "corrected", "analyzed", "evolved", "replaced", "contradicted"]
+FactKind: TypeAlias = Literal["fact", "rule", "outcome"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,31 @@ class Note:
     context: str = field(repr=False)
     links: list[str]
     superseded_by: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fact:
+    """A short statement that stands by itself. `sources` are the ids of the notes that it came from.
+
+    A "rule" is a standing instruction or preference, and an "outcome" is what the assistant advised, did or learned.
+    """
+
+    id: str
+    scope: str = field(repr=False)
+    key: str | None = field(repr=False)
+    text: str = field(repr=False)
+    kind: FactKind
+    topic: str = field(repr=False)
+    at: datetime
+    speaker: str | None = field(repr=False)
+    sources: list[str]
+    links: list[str]
+    #: The ids of the facts that disagree with this one, where neither is known to be the right one.
+    contradicts: list[str]
+    superseded_by: str | None
+    tags: list[str] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    by_model: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,8 @@ class Vectors:
         for scope in self.db.scope_names():
             with self.db.write(scope) as data:
                 discard(data, [id for (id,) in data.notes.values("id")])
+                data.facts.set({"vector": None})
+                queue.enqueue(data, "embed", [id for (id,) in data.facts.values("id")], needs_llm=False)
                 data.scope.generation += 1
                 data.save_scope("generation")
         with self.db.transaction(write=True) as connection:

@@ -9,6 +9,7 @@ from typing import Any
 
 from amem import validation
 from amem.errors import InvalidInputError
+from amem.facts import rules
 from amem.indexes.vectors import Vectors, discard
 from amem.notes import local, revisions
 from amem.settings import Settings
@@ -123,6 +124,7 @@ class NoteWriter:
                     by_key[note.key_digest] = note
             pairs.append((target, note))
         data.notes.insert(fresh)
+        rules.recognize(data, fresh)
         changed = {note.id: note for note in fresh}
         for target, note in pairs:
             if target is not note and self.correct(data, target, note):

@@ -7,6 +7,7 @@ from functools import partial
 
 from amem import validation
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
+from amem.facts import rules
 from amem.indexes.cache import Indexes
 from amem.indexes.vectorizer import Identity, Vectorizer, stored_embedder
 from amem.indexes.vectors import Vectors
@@ -63,6 +64,7 @@ class Engine:
             self.indexes = Indexes(self.db, index, settings, partial(rendering.tokens_of, count=self.count))
             self.vectors = Vectors(self.db, vectorizer, self.indexes, settings.retry_delay, leases.without_workers)
             _check_embedder(self.vectors, stored, reembed)
+            rules.recognize_in_old_notes(self.db)
         except BaseException:
             self.db.close()
             raise

@@ -7,6 +7,7 @@ from functools import partial
 
 from amem.conversation import overflow
 from amem.errors import StorageError
+from amem.facts import embedding
 from amem.indexes.vectors import EMBED_BATCH, Vectors
 from amem.notes import enrichment
 from amem.storage.rows import JobKind
@@ -48,5 +49,6 @@ def _embed(task: Task, vectors: Vectors) -> None:
     with task.db.read(task.scope) as data:
         notes = data.notes.find(id__in=[job.target for job in task.jobs])
     vectors.embed_and_store(task.scope, notes)
+    embedding.embed(vectors, task.scope, [job.target for job in task.jobs])
     with task.commit() as data:
         task.finish(data, task.jobs)

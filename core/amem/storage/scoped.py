@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from amem.filters import Filters
-from amem.storage import rows, schema
+from amem.storage import facts, rows, schema
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -178,6 +178,7 @@ class ScopeData:
         self._salt = salt
         self._issued = 0
         self.notes = Rows(self, schema.notes, rows.NoteRow)
+        self.facts = Rows(self, facts.facts, facts.FactRow)
         self.vectors = Rows(self, schema.vectors, rows.VectorRow)
         self.removals = Rows(self, schema.removals, rows.RemovalRow)
         self.revisions = Rows(self, schema.revisions, rows.RevisionRow)

@@ -1,8 +1,10 @@
 """Format 2. Its steps, in `migrations/format_2`, commit together."""
 
+from amem.storage.migrations.format_2 import facts
+
 revision = "2"
 down_revision = "1"
 
 
 def upgrade() -> None:
-    pass
+    facts.upgrade()

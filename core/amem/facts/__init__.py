@@ -1,0 +1,1 @@
+"""Facts: short statements that cite the notes they came from. Standing rules and outcomes are kinds of them."""

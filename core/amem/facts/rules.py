@@ -1,0 +1,52 @@
+"""Keeping the standing rules that users state in their own messages."""
+
+from collections.abc import Iterable
+
+from amem.facts import records
+from amem.facts.recognizer import standing_requests
+from amem.storage.database import Database, drop_property, read_property
+from amem.storage.facts import FactRow
+from amem.storage.rows import NoteRow
+from amem.storage.scoped import ScopeData
+from amem.text.words import statement
+
+_OWED = "rules_owed"
+
+
+def can_make_rules(note: NoteRow) -> bool:
+    return (note.role or note.speaker or "").lower() == "user"
+
+
+def recognize(data: ScopeData, notes: Iterable[NoteRow]) -> None:
+    """Store the plain instructions in these notes. Doing it twice changes nothing."""
+    stated = [(note, text) for note in notes if can_make_rules(note) for text in standing_requests(note.content)]
+    if not stated:
+        return
+    stored = data.facts.find("seq", kind="rule", supported=True)
+    kept = {(id, statement(rule.history[0]["text"])) for rule in stored for id in rule.sources}
+    current = {_identity(rule): rule for rule in stored if rule.superseded_by is None}
+    for note, text in stated:
+        if (note.id, statement(text)) in kept:
+            continue
+        rule = records.draft(text, "rule", "recognizer", [note])
+        known = current.setdefault(_identity(rule), rule)
+        if known is rule:
+            records.insert(data, [rule])
+        else:
+            records.add_sources(data, known, [note])
+
+
+def recognize_in_old_notes(db: Database) -> None:
+    """Finish the upgrade of a store whose notes were written before rules were kept."""
+    with db.transaction(write=False) as connection:
+        if not read_property(connection, _OWED):
+            return
+    for scope in db.scope_names():
+        with db.write(scope) as data:
+            recognize(data, data.notes.scan("seq"))
+    with db.transaction(write=True) as connection:
+        drop_property(connection, _OWED)
+
+
+def _identity(rule: FactRow) -> tuple[str | None, tuple[str, ...]]:
+    return rule.speaker, statement(rule.text)
