@@ -17,6 +17,15 @@ class FactIndex:
     def __init__(self) -> None:
         self._start_afresh((0, 0))
 
+    def _start_afresh(self, identity: tuple[int, int]) -> None:
+        self._identity = identity
+        self.version = 0
+        #: By position, without their `history` and `vector`. A removed fact leaves None.
+        self.facts: list[FactRow | None] = []
+        self.positions: dict[str, int] = {}
+        self.words = WordIndex()
+        self._vectors: Floats = np.zeros((0, 0), np.float32)
+
     def __len__(self) -> int:
         return len(self.facts)
 
@@ -49,15 +58,6 @@ class FactIndex:
         # einsum stays on this thread; BLAS would wake threads that fight the embedding model's.
         cosines: Floats = np.einsum("ij,j->i", self._vectors[: len(self)], query)
         return cosines
-
-    def _start_afresh(self, identity: tuple[int, int]) -> None:
-        self._identity = identity
-        self.version: int = 0
-        #: By position, without their `history` and `vector`. A removed fact leaves None.
-        self.facts: list[FactRow | None] = []
-        self.positions: dict[str, int] = {}
-        self.words: WordIndex = WordIndex()
-        self._vectors: Floats = np.zeros((0, 0), np.float32)
 
     def _remove(self, id: str) -> None:
         if (position := self.positions.pop(id, None)) is not None:
