@@ -1,11 +1,15 @@
 """What a location names: a folder, memory, or a server."""
 
 import os
+import re
 from pathlib import Path
 
 from amem.errors import InvalidInputError
 
 IN_MEMORY = ":memory:"
+DATABASE_FILE = "amem.db"
+CHROMA_FOLDER = "chroma"
+_STORE_ENTRIES = re.compile(rf"amem\.db(-wal|-shm|-journal)?|amem\.(.+\.)?lock|{CHROMA_FOLDER}", re.IGNORECASE)
 
 
 def is_url(location: object) -> bool:
@@ -19,6 +23,14 @@ def folder_at(location: str | os.PathLike[str]) -> Path | None:
     if location == IN_MEMORY or is_url(location):
         return None
     return Path(location)
+
+
+def is_part_of_a_store(path: Path) -> bool:
+    """Told by names alone, because closing any descriptor of an open database drops this process's locks on it."""
+    return any(
+        _STORE_ENTRIES.fullmatch(entry.name) and entry.with_name(DATABASE_FILE).exists()
+        for entry in (path, *path.parents)
+    )
 
 
 def checked_index(index: str) -> str:

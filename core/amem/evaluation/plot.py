@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from amem import files
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.evaluation import tables
 from amem.evaluation.figures import Report
@@ -49,10 +50,8 @@ def draw(report: Report, path: Path) -> None:
     if swept:
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(f"{tables.heading(report)}; 95% intervals", parse_math=False)
-    try:
-        figure.savefig(path, dpi=130)
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
+    with files.replacing(path, private=False) as file:
+        figure.savefig(file, format="png", dpi=130)
 
 
 def _curves(rows: list[dict[str, Any]], axis: str, axes: Axes) -> None:

@@ -9,14 +9,14 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from typing import Any, TextIO
 
 from pydantic import TypeAdapter, ValidationError
 
-from amem import validation
+from amem import files, validation
 from amem.conversation.blocks import checked_name
-from amem.errors import InvalidInputError, StorageError
+from amem.errors import InvalidInputError
 from amem.messages import Message
 from amem.notes import writing
 from amem.storage import queue, rows
@@ -46,11 +46,8 @@ def export(db: Database, scope: str, file: str | os.PathLike[str] | TextIO) -> N
     if not isinstance(file, str | os.PathLike):
         _write_records(db, scope, file.write)
         return
-    try:
-        with open(file, "w", encoding="utf-8", newline="\n", opener=partial(os.open, mode=0o600)) as opened:
-            _write_records(db, scope, opened.write)
-    except OSError as error:
-        raise StorageError(f"cannot write {file}: {error.strerror}") from None
+    with files.replacing(file) as opened:
+        _write_records(db, scope, lambda line: opened.write(line.encode()))
 
 
 def _write_records(db: Database, scope: str, write: Callable[[str], object]) -> None:
