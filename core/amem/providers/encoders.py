@@ -1,6 +1,7 @@
 """The two runtimes of a local embedding model, and the prompts by which a model tells queries from documents."""
 
 import re
+import threading
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,17 +26,20 @@ _UNCONFIGURED_PROMPTS = (
 class TorchModel:
     def __init__(self, source: str) -> None:
         self._model = _sentence_transformer(source)
+        # Its tokenizer is not thread-safe. A lock for each batch lets a query in between the batches of an import.
+        self._lock = threading.Lock()
         self._query_prompt, self._document_prompt = _prompts(Path(source).name, self._model.prompts)
         #: Whether a document's vector differs from that of the plain text.
         self.marks_documents = not np.allclose(self.encode(["a"], "document"), self.encode(["a"], "plain"), atol=1e-4)
 
     def encode(self, texts: list[str], purpose: Purpose) -> Any:
         options = {"batch_size": BATCH, "show_progress_bar": False}
-        if purpose == "query":
-            return self._model.encode_query(texts, prompt=self._query_prompt, **options)
-        if purpose == "document":
-            return self._model.encode_document(texts, prompt=self._document_prompt, **options)
-        return self._model.encode(texts, **options)
+        with self._lock:
+            if purpose == "query":
+                return self._model.encode_query(texts, prompt=self._query_prompt, **options)
+            if purpose == "document":
+                return self._model.encode_document(texts, prompt=self._document_prompt, **options)
+            return self._model.encode(texts, **options)
 
 
 class OnnxModel:

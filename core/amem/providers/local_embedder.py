@@ -59,20 +59,19 @@ class _SharedModel(ForkAware):
         self._runtime = runtime
         self._model: OnnxModel | TorchModel | None = None
         self._failure: tuple[float, str] | None = None
-        self._lock = threading.Lock()
+        self._loading = threading.Lock()
 
     def encode(self, texts: Sequence[str], purpose: Purpose) -> Floats:
         by_length = sorted(range(len(texts)), key=lambda index: len(texts[index]))  # less padding in each batch
         batches = []
         for start in range(0, len(texts), BATCH):
             batch = [texts[index] for index in by_length[start : start + BATCH]]
-            # The tokenizer is not thread-safe. Locking per batch lets a query in between the batches of an import.
-            with no_fork(), self._lock:
+            with no_fork():
                 batches.append(self._loaded().encode(batch, purpose))
         return np.concatenate(batches, dtype=np.float32)[np.argsort(by_length)]
 
     def marks_documents(self) -> bool:
-        with no_fork(), self._lock:
+        with no_fork():
             return self._loaded().marks_documents
 
     def after_fork(self) -> None:
@@ -84,12 +83,16 @@ class _SharedModel(ForkAware):
             self._model = None
 
     def _loaded(self) -> OnnxModel | TorchModel:
-        if self._model is not None:
+        with self._loading:
+            if self._model is None:
+                self._model = self._load_or_explain()
             return self._model
+
+    def _load_or_explain(self) -> OnnxModel | TorchModel:
         if self._failure and time.monotonic() < self._failure[0]:
             raise EmbedderError(self._failure[1])
         try:
-            self._model = self._load()
+            return self._load()
         except Exception as error:
             reason = str(error).strip().partition("\n")[0][:200]
             message = (
@@ -98,14 +101,13 @@ class _SharedModel(ForkAware):
             )
             self._failure = (time.monotonic() + _SECONDS_BETWEEN_LOAD_ATTEMPTS, message)
             raise EmbedderError(message) from error
-        return self._model
 
     def _load(self) -> OnnxModel | TorchModel:
         if self._runtime != "torch" and self.source == DEFAULT_MODEL and find_spec("onnxruntime"):
             try:
                 return OnnxModel()
             except OSError:
-                if self._runtime == "onnx":
+                if self._runtime == "onnx" or not find_spec("sentence_transformers"):
                     raise
                 logger.info("the ONNX build of the embedding model cannot be fetched; using sentence-transformers")
         return TorchModel(self.source)
@@ -119,6 +121,13 @@ def local_embedder(source: str) -> LocalEmbedder:
         raise InvalidInputError("AMEM_RUNTIME must be torch, onnx or auto")
     if runtime == "onnx" and not find_spec("onnxruntime"):
         raise MissingExtraError.naming("onnx", "AMEM_RUNTIME=onnx")
+    runs_on_onnx = source == DEFAULT_MODEL and runtime != "torch" and find_spec("onnxruntime")
+    if not runs_on_onnx and not find_spec("sentence_transformers"):
+        feature = "AMEM_RUNTIME=torch" if runtime == "torch" else f"the embedding model {source!r}"
+        raise MissingExtraError(
+            f"{feature} needs sentence-transformers, which the slim install leaves out: "
+            "run pip install sentence-transformers"
+        )
     return LocalEmbedder(_shared(source, runtime))
 
 

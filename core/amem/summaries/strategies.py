@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from string import Template
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from amem.errors import InvalidInputError, LLMError
+from amem.errors import InvalidInputError, LLMError, MissingExtraError
 from amem.ports import Floats, TokenCounter
 from amem.settings import Prompts
 from amem.text import chunks
@@ -32,6 +33,10 @@ _REFUSAL = re.compile(
 
 
 def checked_strategy(name: str) -> Strategy:
+    if name == "cluster" and not find_spec("sklearn"):
+        raise MissingExtraError(
+            "the cluster strategy needs scikit-learn, which the slim install leaves out: run pip install scikit-learn"
+        )
     for strategy in get_args(Strategy):
         if name == strategy:
             return strategy  # type: ignore[no-any-return]
