@@ -19,7 +19,7 @@ class Requirements(MetadataHookInterface):
         metadata.update({name: full[name] for name in metadata["dynamic"]})
         kept = [each for each in full["dependencies"] if not each.startswith("sentence-transformers")]
         metadata["dependencies"] = kept + full["optional-dependencies"]["onnx"]
-        metadata["version"] += "+slim"
+        metadata["version"] = full["version"] + "+slim"
 
 
 class Packages(BuildHookInterface):
