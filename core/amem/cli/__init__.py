@@ -11,6 +11,7 @@ import typer
 from amem.cli import output, reading, removing, stores, summarize, work, writing
 from amem.cli.common import report
 from amem.cli.evaluate import evaluate
+from amem.cli.mcp import mcp
 from amem.cli.view import view
 from amem.errors import AmemError
 
@@ -29,6 +30,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "Forget": {"forget": removing.forget, "erase": removing.erase, "compact": removing.compact},
     "Operate": {
+        "mcp": mcp,
         "worker": work.worker,
         "jobs": work.jobs,
         "enrich": work.enrich,

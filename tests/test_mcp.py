@@ -1,0 +1,99 @@
+"""`amem mcp`, through the official client."""
+
+import os
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from amem import tool_specs
+from amem.mcp.server import server_for
+from support import bytes_of, exported
+
+
+def texts(result):
+    return [part.text for part in result.content]
+
+
+def command(folder, *options, before=""):
+    program = f"{before}from amem.cli import main; main()"
+    arguments = ["-c", program, "mcp", "--memory", str(folder), "--scope", "ada", *options]
+    return StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+
+
+@pytest.fixture
+def ada(open_memory):
+    return open_memory().scope("ada")
+
+
+async def test_a_client_shares_the_memory_with_an_application_that_has_it_open(open_memory, folder):
+    memory = open_memory(embedder=None)
+    memory.scope("bob").add("I live in Oslo")
+    async with Client(command(folder, "--forget")) as client:
+        memory.scope("ada").add("I moved to Berlin \ud83d")
+        found = texts(await client.call_tool("memory_search", {"query": "Where do I live?"}))[0]
+        assert "Berlin" in found and "Oslo" not in found
+        await client.call_tool("memory_insert", {"text": "Ada's greyhound is called Zwieback"})
+        assert "Zwieback" in memory.scope("ada").recall("What is my dog's name?").text
+        assert not (await client.call_tool("memory_forget", {"phrase": "Zwieback"})).is_error
+        assert b"zwieback" not in bytes_of(folder)
+
+
+async def test_the_older_handshake_is_answered_with_no_model_to_load(folder):
+    never_loading = "import amem.providers.local_embedder as e, os; e._SharedModel._load = lambda _: os._exit(1); "
+    async with Client(command(folder, before=never_loading), mode="legacy") as client:
+        assert "memory_search" in client.instructions and "memory_forget" not in client.instructions
+        listed = [(tool.name, tool.input_schema) for tool in (await client.list_tools()).tools]
+        assert listed == [(spec.name, spec.parameters) for spec in tool_specs()]
+        assert (await client.call_tool("memory_forget", {"phrase": "x"})).is_error
+
+
+async def test_the_annotations_say_what_each_tool_does(ada):
+    note = ada.add("I keep bees")
+    ada.add_document("Hives need shade.", key="bees")
+    ada.flush()
+    calls = {
+        "core_memory_append": {"block": "user", "text": "Likes honey"},
+        "core_memory_replace": {"block": "user", "old": "Likes honey", "new": ""},
+        "conversation_search": {"query": "bees"},
+        "memory_insert": {"text": "Ada has two hives"},
+        "memory_search": {"query": "bees"},
+        "memory_open": {"id": note.id},
+        "document_read": {"key": "bees", "number": 1},
+        "memory_forget": {"phrase": "two hives"},
+    }
+
+    def held():
+        return {note.content for note in ada.notes()} | {line for b in ada.blocks for line in b.text.splitlines()}
+
+    async with Client(server_for(ada, forget=True)) as client:
+        for tool in (await client.list_tools()).tools:
+            hints, before, known = tool.annotations, exported(ada), held()
+            assert not (await client.call_tool(tool.name, calls.pop(tool.name))).is_error
+            assert hints.read_only_hint == (exported(ada) == before), tool.name
+            assert hints.destructive_hint == bool(known - held()), tool.name
+            assert hints.open_world_hint is False
+        assert not calls
+        for _ in range(2):
+            await client.call_tool("memory_insert", {"text": "Ada has a smoker"})
+        assert sum("smoker" in note.content for note in ada.notes()) == 1
+
+
+async def test_a_search_brings_the_rules_and_blocks_as_they_are_now(ada):
+    async with Client(server_for(ada, forget=False)) as client:
+        assert texts(await client.call_tool("memory_search", {"query": "taxes"})) == ["0 results."]
+        ada.blocks.set("user", "Ada is a beekeeper")
+        rule = ada.add_fact("Answer in French", kind="rule")
+        shown = "\n".join(texts(await client.call_tool("memory_search", {"query": "taxes"})))
+        assert "Ada is a beekeeper" in shown and "Answer in French" in shown and rule.id in shown
+        ada.erase()
+        assert texts(await client.call_tool("memory_search", {"query": "taxes"})) == ["0 results."]
+
+
+async def test_faults_reach_the_model_as_errors_and_no_call_chooses_a_scope(ada):
+    async with Client(server_for(ada, forget=False)) as client:
+        wrong = await client.call_tool("memory_search", {"query": "bees", "scope": "bob"})
+        assert wrong.is_error and "scope" in texts(wrong)[0]
+        ada.memory.close()
+        failed = await client.call_tool("memory_insert", {"text": "I keep bees"})
+        assert failed.is_error and "closed" in texts(failed)[0]
