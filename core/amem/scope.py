@@ -203,11 +203,13 @@ class Scope:
         until: When | None = None,
         tags: Iterable[str] | None = None,
         where: Mapping[str, Any] | None = None,
+        quotes: bool = False,
         dry_run: bool = False,
     ) -> Forgotten:
         """Remove the notes and messages that match all that is given, and every trace in text derived from them.
 
-        A message takes its turn's replies and tool traffic with it.
+        A message takes its turn's replies and tool traffic with it. With `quotes`, the notes that would be named in
+        `quoted_by` go too, and so does tool traffic that quotes the text.
         """
         selection = Selection.checked(
             ids=ids,
@@ -218,6 +220,7 @@ class Scope:
             tags=tags,
             thread=thread,
             where=where,
+            quotes=quotes,
         )
         return forget.forget(self._engine.vectors, self._engine.count, self.id, selection, dry_run=dry_run)
 

@@ -11,6 +11,7 @@ from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.messages import Message, as_message
 from amem.runtime.engine import Engine
+from amem.storage import transcripts
 from amem.storage.rows import digest
 from amem.storage.scoped import ScopeData
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
@@ -22,7 +23,6 @@ Messages: TypeAlias = Iterable[Message | Mapping[str, Any]] | Message | Mapping[
 
 # Embedding more than this would make the reply wait, so the worker does it.
 _MOST_CHARACTERS_EMBEDDED_AT_ONCE = 20_000
-_HIDDEN = ("forgotten", "cleared")
 
 
 def _listed(messages: Messages) -> list[Message]:
@@ -86,10 +86,14 @@ class Thread:
     def messages(self) -> list[Message]:
         """The whole transcript, oldest first."""
         with self._engine.db.read(self.scope.id) as data:
-            return [row.as_message() for row in data.messages.scan("seq", thread=self._key) if row.place not in _HIDDEN]
+            return [
+                row.as_message()
+                for row in data.messages.scan("seq", thread=self._key)
+                if row.place not in transcripts.HIDDEN
+            ]
 
     def summary(self, budget: int = 1000) -> str:
-        """The rolling summary of the evicted messages, with the digest of those that it does not cover yet."""
+        """The rolling summary of the evicted messages, with the extract of those that it does not cover yet."""
         validation.whole_number(budget, "budget")
         with self._engine.db.read(self.scope.id) as data:
             return overflow.summary_text(data.threads.first(digest=self._key), budget, self._engine.count)
@@ -106,11 +110,11 @@ class Thread:
             recorded = transcript.record(
                 self._engine.writer, data, self.id, prepared, arrival="whole", tool_notes=self._options.tool_notes
             )
-            kept = {each.seq: each.place for each in recorded.standings if each}
+            kept = {each.seq: each.state for each in recorded.entries if each}
             stored = data.messages.values("seq", "place", thread=self._key)
-            dropped = {seq: place for seq, place in stored if seq not in kept and place not in _HIDDEN}
-            data.messages.set({"place": "cleared"}, seq__in=dropped)
-            data.messages.set({"place": "window"}, seq__in=[s for s in kept if kept[s] in ("cleared", "replaced")])
+            dropped = {seq: place for seq, place in stored if seq not in kept and place not in transcripts.HIDDEN}
+            transcripts.clear(data, dropped)
+            transcripts.restore(data, [s for s in kept if kept[s] in ("cleared", "replaced")])
             if {"evicted", "summarized"} & set(dropped.values()) and (thread := data.threads.first(digest=self._key)):
                 thread.excerpts = [excerpt for excerpt in thread.excerpts if excerpt["seq"] not in dropped]
                 overflow.fall_back(data, thread, [], self._engine.count)
@@ -165,7 +169,7 @@ class Thread:
     def _stored(self) -> Snapshot:
         meter = self._options.meter
         with self._engine.db.read(self.scope.id) as data:
-            rows = data.messages.find("seq", thread=self._key, place="window")
+            rows = transcripts.in_state(data, self._key, "window")
             items = [Item(row.as_message(), row.seq, meter) for row in rows if row.role != "system"]
             last = data.messages.first("-seq", thread=self._key)
             if last and last.place == "forgotten" and last.role == "tool":
@@ -173,22 +177,22 @@ class Thread:
             return self._snapshot(data, (row.as_message() for row in rows if row.role == "system"), items)
 
     def _from_history(self, history: list[Message]) -> Snapshot:
-        standings = self._record(history, "resent").standings
+        entries = self._record(history, "resent").entries
         newest = max((place for place, message in enumerate(history) if message.role == "user"), default=0)
         # After time travel the newest turn may have been evicted long ago. It is what the model must answer.
-        restored = (head := next(iter(standings[newest:]), None)) is not None and head.place != "window"
+        restored = (head := next(iter(entries[newest:]), None)) is not None and head.state != "window"
         everything: list[Item] = []
         remaining: list[Item] = []
         is_evicted = False
         for place in reversed(range(len(history))):
-            message, standing = history[place], standings[place]
-            if message.role == "system" or (standing and standing.place == "forgotten" and place < newest):
+            message, entry = history[place], entries[place]
+            if message.role == "system" or (entry and entry.state == "forgotten" and place < newest):
                 continue
-            if standing and transcript.SCRUBBED in standing.versions:
+            if entry and transcript.SCRUBBED in entry.versions:
                 message = message.model_copy(update={"content": transcript.SCRUBBED_TEXT})
-            if standing:  # a message that is not stored goes with the one after it
-                is_evicted = standing.place in ("evicted", "summarized") and not (restored and place >= newest)
-            everything.append(item := Item(message, standing.seq if standing else None, self._options.meter))
+            if entry:  # a message that is not stored goes with the one after it
+                is_evicted = entry.state in ("evicted", "summarized") and not (restored and place >= newest)
+            everything.append(item := Item(message, entry.seq if entry else None, self._options.meter))
             if not is_evicted or place == newest:
                 remaining.append(item)
         with self._engine.db.read(self.scope.id) as data:

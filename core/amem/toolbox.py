@@ -1,6 +1,7 @@
 """Runs the memory tools for a model."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,8 @@ from pydantic import ValidationError
 from amem import validation
 from amem.awaitable import awaitable
 from amem.conversation import blocks, overflow, sections
-from amem.conversation.tool_specs import TOOL_NAMES, tool_specs
+from amem.conversation.calls import with_origin
+from amem.conversation.tool_specs import tool_specs
 from amem.errors import InvalidInputError, NotFoundError
 from amem.filters import Filters
 from amem.forgetting.forget import forget
@@ -18,6 +20,7 @@ from amem.messages import Message
 from amem.notes import writing
 from amem.retrieval.rendering import PAST
 from amem.runtime.engine import Engine
+from amem.storage import transcripts
 from amem.storage.rows import MessageRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text import chunks
@@ -118,16 +121,12 @@ class Toolbox:
         wanted = {stem(word) for word in words(validation.text(query, "query", validation.MAX_QUERY, blank=True))}
 
         def matches(row: MessageRow) -> bool:
-            if (
-                row.place in ("forgotten", "cleared")
-                or row.role == "system"
-                or not filters.admits_time(row.at.timestamp())
-            ):
+            if row.place in transcripts.HIDDEN or row.role == "system" or not filters.admits_time(row.at.timestamp()):
                 return False
-            text = row.as_message().text if row.body.get("name") not in TOOL_NAMES else ""
-            return bool(text) and (
-                fold(query) in fold(text) or (bool(wanted) and wanted <= set(map(stem, words(text))))
-            )
+            text = row.as_message().text
+            if not text:
+                return False
+            return fold(query) in fold(text) or (bool(wanted) and wanted <= set(map(stem, words(text))))
 
         def render(row: MessageRow) -> str:
             message = row.as_message()
@@ -140,7 +139,8 @@ class Toolbox:
             return f"{row.at:%Y-%m-%d %H:%M} {one_line(message.name or message.role)}: {entry(text)}"
 
         with self._engine.db.read(self._scope.id) as data:
-            found = [row for row in data.messages.scan() if matches(row)]
+            stored = with_origin(data, data.messages.scan("seq"))
+            found = [row for row, is_memory_result in stored if not is_memory_result and matches(row)]
         return self._results(sorted(found, key=lambda row: (row.at, row.seq), reverse=True), render, page)
 
     def _memory_insert(self, text: str) -> str:
@@ -187,14 +187,14 @@ class Toolbox:
         return f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."
 
     def _turn(self, data: ScopeData) -> int | None:
-        head = self._thread and data.messages.first("-seq", thread=digest(self._thread), role="user")
-        return head.seq if head else None
+        request = transcripts.latest_request(data, digest(self._thread)) if self._thread else None
+        return request.seq if request else None
 
     def _results(self, found: Sequence[Any], render: Callable[[Any], str], page: int) -> str:
         if not found:
             return "0 results."
         size = max(self._room // _TOKENS_PER_RESULT, 1)
-        pages = _checked_pages(page, -(-len(found) // size))
+        pages = _checked_pages(page, math.ceil(len(found) / size))
         lines = (
             clip(render(each), self._room // size - 1, self._engine.count) for each in found[(page - 1) * size :][:size]
         )
@@ -221,4 +221,5 @@ def _note_line(note: Note) -> str:
     who = note.speaker or note.role or "note"
     if note.role == "document":
         who = f"document {quoted(str(note.metadata.get('document')))}, number {note.metadata.get('page')}"
-    return f"[{note.id}] {note.at:%Y-%m-%d} {one_line(who)}{PAST * bool(note.superseded_by)}: {entry(note.content)}"
+    past = PAST if note.superseded_by else ""
+    return f"[{note.id}] {note.at:%Y-%m-%d} {one_line(who)}{past}: {entry(note.content)}"

@@ -161,6 +161,10 @@ class Forgotten:
     #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
     pending: list[str]
     dry_run: bool
+    #: The new names of the threads whose names held the phrase.
+    renamed: list[str] = field(default_factory=list)
+    #: Where the phrase still stands, and what would remove it.
+    left: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Which call a tool's result answers, and whether it is a memory tool's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from amem.conversation.tool_specs import TOOL_NAMES
 from amem.messages import Message
+from amem.storage import lookups, transcripts
 from amem.storage.rows import MessageRow
 from amem.storage.scoped import ScopeData
 
@@ -44,22 +45,24 @@ class Calls:
 
     def _stored(self) -> dict[str | None, Call]:
         if self._earlier is None:
-            before = {} if self._start is None else {"seq__below": self._start}
-            latest = self._data.messages.find(
-                "-seq", _REPLIES_SEARCHED, thread=self._thread, role="assistant", **before
-            )
-            self._earlier = {call["id"]: call for row in reversed(latest) for call in row.body.get("tool_calls", [])}
+            replies = transcripts.replies_before(self._data, self._thread, self._start, _REPLIES_SEARCHED)
+            self._earlier = {call["id"]: call for row in replies for call in row.body.get("tool_calls", [])}
         return self._earlier
 
 
-def memory_results(data: ScopeData, rows: Iterable[MessageRow]) -> set[int]:
-    """The `seq` of each memory tool's result among `rows`, which are stretches of their threads, in order."""
+def with_origin(data: ScopeData, rows: Iterable[MessageRow]) -> Iterator[tuple[MessageRow, bool]]:
+    """Each of `rows`, and whether it is a memory tool's result. They come in order, and skip no tool call."""
     threads: dict[str, Calls] = {}
-    found = set()
     for row in rows:
         if row.thread not in threads:
             threads[row.thread] = Calls(data, row.thread, row.seq)
-        message = row.as_message()
-        if is_memory_result(message, threads[row.thread].follow(message)):
-            found.add(row.seq)
-    return found
+        if row.role == "tool" or "tool_calls" in row.body:
+            message = row.as_message()
+            yield row, is_memory_result(message, threads[row.thread].follow(message))
+        else:
+            yield row, False
+
+
+def stored_memory_results(data: ScopeData, since_version: int = 0) -> list[MessageRow]:
+    rows = lookups.tool_traffic(data, TOOL_NAMES, since_version)
+    return [row for row, is_copy in with_origin(data, rows) if is_copy]

@@ -1,86 +1,104 @@
 """`forget`."""
 
-from amem.forgetting import derived
+from amem.forgetting import names
 from amem.forgetting.clearing import clear_bytes
-from amem.forgetting.selection import Doomed, Selection, recalled_results
-from amem.forgetting.traces import Traces, message_text, own_text
+from amem.forgetting.derived.gists import pages_of
+from amem.forgetting.phrase import Phrase
+from amem.forgetting.selection import Doomed, Selection, with_their_turns
+from amem.forgetting.survivors import Survivors, survey
+from amem.forgetting.texts import message_text, own_text, revision_text
+from amem.forgetting.traces import Traces
+from amem.forgetting.withdraw import withdraw
+from amem.forgetting.withdrawal import Withdrawal, Withdrawn
 from amem.indexes.vectors import Vectors
 from amem.notes import graph
 from amem.ports import TokenCounter
+from amem.storage import transcripts
 from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.types import Forgotten
 
+_SCOPE_ID_LEFT = "the scope's id holds the phrase; erase() removes it, with all of the scope"
+
 
 def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool) -> Forgotten:
     """A dry run does all the same work and rolls it back, so it cannot differ from the real one."""
+    phrase = selection.phrase_everywhere
     with vectors.db.write(scope) as data:
         doomed = selection.resolve(data)
-        traces = _traces(data, doomed, selection)
+        said = _said(data, doomed)
+        survivors = survey(data, doomed, said)
+        if selection.quotes and (survivors.quoting_notes or survivors.quoting_messages):
+            doomed = _with_quotes(data, doomed, survivors)
+            survivors = survey(data, doomed, said)
+        withdrawal = _withdrawal(data, doomed, survivors, phrase, count)
         _remove(data, doomed, selection.whole_thread)
-        quoting, recalled = _compare_with_survivors(data, traces)
-        reset = derived.reset_notes(data, doomed, traces)
-        scrubbed = derived.scrub_results(data, recalled, doomed, traces)
-        derived.reset_summaries(data, [*doomed.messages, *scrubbed], traces, count)
-        derived.reset_gists(data, doomed, traces)
-        first_stored = min(
-            [*(n.stored_at for n in doomed.notes), *(m.stored_at for m in doomed.messages)], default=None
-        )
-        blocks = derived.scrub_blocks(data, doomed, traces, first_stored)
-        quoted_by = [note.as_note(scope) for note in data.notes.find("seq", id__in=quoting)]
-        if data.changed:
-            data.withdraw_prompts()
+        renamed = names.rename_threads(data, phrase) if phrase else []
+        changes = withdraw(data, withdrawal)
+        reset = data.notes.find("seq", id__in=changes["fields"])
+        quoted_by = data.notes.find("seq", id__in=survivors.quoting_notes)
         changed = data.changed = data.changed and not dry_run
     if changed:
         vectors.embed_or_queue(scope, reset)
     return Forgotten(
         notes=[note.as_note(scope) for note in doomed.notes],
         messages=len(doomed.messages),
-        reset=[note.id for note in reset],
-        blocks=blocks,
-        quoted_by=quoted_by,
+        reset=changes["fields"],
+        blocks=changes["blocks"],
+        quoted_by=[note.as_note(scope) for note in quoted_by],
         pending=clear_bytes(vectors.db, vectors.indexes, scope, None) if changed else [],
         dry_run=dry_run,
+        renamed=renamed,
+        left=[_SCOPE_ID_LEFT] if phrase and phrase.found_in(scope) else [],
     )
 
 
-def _traces(data: ScopeData, doomed: Doomed, selection: Selection) -> Traces:
-    said = [note.content for note in doomed.notes]
-    said += {text for (text,) in data.revisions.values("content", note__in=[note.id for note in doomed.notes])}
-    everything = [*said, *map(own_text, doomed.notes), *map(message_text, doomed.messages)]
-    # An assistant's stock phrases recur in every reply, so they would make each look like a quote.
-    replies = {note.content for note in doomed.notes if note.role == "assistant"}
-    return Traces(everything, [text for text in said if text not in replies] or said, selection.phrase_everywhere)
+def _said(data: ScopeData, doomed: Doomed) -> list[str]:
+    """What others might quote. An assistant's stock phrases recur in every reply, and would make each a quote."""
+    notes = [note for note in doomed.notes if note.role not in ("assistant", "tool")] or doomed.notes
+    earlier = data.revisions.values("content", note__in=[note.id for note in notes])
+    return [*(note.content for note in notes), *{content for (content,) in earlier}]
+
+
+def _with_quotes(data: ScopeData, doomed: Doomed, survivors: Survivors) -> Doomed:
+    """Quotes of the quotes stay, or one call could unravel a whole scope."""
+    notes = [*doomed.notes, *data.notes.find(id__in=survivors.quoting_notes)]
+    return with_their_turns(data, notes, [*(row.seq for row in doomed.messages), *survivors.quoting_messages])
+
+
+def _withdrawal(
+    data: ScopeData, doomed: Doomed, survivors: Survivors, phrase: Phrase | None, count: TokenCounter
+) -> Withdrawal:
+    rows: list[NoteRow | MessageRow] = [*doomed.notes, *doomed.messages]
+    stated_rows = [row for row in rows if row.role != "assistant"] or rows
+    sources = Withdrawn(
+        notes={note.id for note in doomed.notes},
+        messages={row.seq for row in doomed.messages},
+        turns=doomed.turns,
+        pages=pages_of(doomed.notes),
+    )
+    return Withdrawal(
+        sources=sources,
+        traces=Traces(_texts(data, rows), survivors.still_say),
+        stated=Traces(_texts(data, stated_rows), survivors.still_say),
+        phrase=phrase,
+        is_edit=False,
+        since=min((row.stored_at for row in rows), default=None),
+        since_version=0,
+        count=count,
+    )
+
+
+def _texts(data: ScopeData, rows: list[NoteRow | MessageRow]) -> list[str]:
+    notes = [row for row in rows if isinstance(row, NoteRow)]
+    messages = [row for row in rows if isinstance(row, MessageRow)]
+    earlier = set(map(revision_text, data.revisions.scan(note__in=[note.id for note in notes])))
+    return [*map(own_text, notes), *sorted(earlier), *map(message_text, messages)]
 
 
 def _remove(data: ScopeData, doomed: Doomed, whole_thread: str | None) -> None:
     graph.remove(data, doomed.notes)
     data.bury(data.key_tombstone(note.key) for note in doomed.notes if note.key)
-    data.bury(row.id_digest for row in doomed.messages if row.id_digest)
-    data.messages.set({"place": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in doomed.messages])
+    transcripts.forget(data, doomed.messages)
     if whole_thread and data.threads.first(digest=whole_thread):
-        data.bury([digest for (digest,) in data.messages.values("id_digest", thread=whole_thread) if digest])
-        data.messages.delete(thread=whole_thread)
-        data.threads.delete(digest=whole_thread)
-        data.jobs.delete(kind="summarize", target=whole_thread)
-
-
-def _compare_with_survivors(data: ScopeData, traces: Traces) -> tuple[list[str], list[MessageRow]]:
-    """Returns the notes that quote the forgotten text, and the memory tools' results, which count as derived."""
-    for speaker in {speaker for (speaker,) in data.notes.values("speaker") if speaker}:
-        traces.not_telling(speaker)
-    quoting = []
-    note: NoteRow
-    for note in data.notes.scan():
-        traces.survives(own_text(note))
-        if traces.quoted_in(note.content):
-            quoting.append(note.id)
-    for (content,) in data.revisions.values("content", cause__in=["added", "corrected"]):
-        traces.survives(content)
-    recalled = []
-    for row, is_recalled in recalled_results(data.messages.scan("seq")):
-        if is_recalled:
-            recalled.append(row)
-        else:
-            traces.survives(message_text(row))
-    return quoting, recalled
+        transcripts.drop_thread(data, whole_thread)

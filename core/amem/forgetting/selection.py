@@ -1,14 +1,14 @@
 """Which notes and messages a call to `forget` takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from amem import validation
-from amem.conversation.tool_specs import TOOL_NAMES
 from amem.errors import InvalidInputError, NotFoundError
 from amem.filters import Filters
-from amem.forgetting.traces import Phrase, message_text, own_text
+from amem.forgetting.phrase import Phrase
+from amem.forgetting.texts import labels_of, message_text, revision_text
 from amem.notes import graph
 from amem.storage.rows import MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
@@ -31,6 +31,8 @@ class Selection:
     phrase: Phrase | None
     filters: Filters
     also_turn: int | None
+    #: Also take what quotes the selection.
+    quotes: bool
 
     @classmethod
     def checked(
@@ -45,6 +47,7 @@ class Selection:
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
         also_turn: int | None = None,
+        quotes: bool = False,
     ) -> "Selection":
         filters = Filters.checked(since, until, None, tags, thread, where)
         if ids is None and message_id is None and phrase is None and filters == Filters():
@@ -60,13 +63,14 @@ class Selection:
             None if phrase is None else Phrase(validation.name(phrase, "phrase")),
             filters,
             also_turn,
+            quotes,
         )
 
     @property
     def whole_thread(self) -> str | None:
         """The digest of the thread, if nothing narrows the selection further."""
         thread = self.filters.thread
-        alone = self == Selection(None, None, None, Filters(thread=thread), None)
+        alone = self == Selection(None, None, None, Filters(thread=thread), None, self.quotes)
         return digest(thread) if thread is not None and alone else None
 
     @property
@@ -74,28 +78,19 @@ class Selection:
         return self.phrase if self.ids is None and self.filters == Filters() else None
 
     def resolve(self, data: ScopeData) -> Doomed:
-        notes = {note.id: note for note in self._notes(data)}
-        seeds = {note.message for note in notes.values()} | {self.also_turn} | set(self._messages(data))
-        messages = {row.seq: row for row in data.messages.scan(seq__in=seeds - {None})}
-        # Assistants repeat what they are told, so a turn's replies go with any of its messages.
-        turns = {row.turn for row in messages.values() if row.role != "system"}
-        messages |= {row.seq: row for row in data.messages.scan(turn__in=turns, role__not="user")}
-        notes |= {n.id: n for n in data.notes.scan(turn__in=turns) if n.message is None or n.message in messages}
-        living = [row for row in messages.values() if row.place != "forgotten"]
-        return Doomed(sorted(notes.values(), key=lambda note: note.seq), living, turns)
+        requests = [] if self.also_turn is None else [self.also_turn]
+        return with_their_turns(data, self._notes(data), [*requests, *self._messages(data)])
 
-    def _notes(self, data: ScopeData) -> Iterable[NoteRow]:
+    def _notes(self, data: ScopeData) -> list[NoteRow]:
         if self.message_id is not None:
             return []
+        holding = set() if self.phrase is None else _held_in_history_or_document(data, self.phrase)
         candidates = data.notes.scan() if self.ids is None else [graph.require(data, id) for id in self.ids]
-        filters, phrase = self.filters, self.phrase
-        revised = data.revisions.values("note", "content") if phrase else ()
-        once_said = {id for id, content in revised if phrase and phrase.found_in(content)}
         return [
             note
             for note in candidates
-            if filters.admits(note.at, note.thread, note.tags, note.metadata)
-            and (phrase is None or note.id in once_said or phrase.found_in(own_text(note)))
+            if self.filters.admits(note.at, note.thread, note.tags, note.metadata)
+            and (self.phrase is None or note.id in holding or _holds(note, self.phrase))
         ]
 
     def _messages(self, data: ScopeData) -> Iterable[int]:
@@ -116,10 +111,28 @@ class Selection:
         ]
 
 
-def recalled_results(messages: Iterable[MessageRow]) -> Iterable[tuple[MessageRow, bool]]:
-    """Each message, and whether it is the result of a memory tool, and so a copy of other stored text."""
-    own_calls: set[str] = set()
-    for row in messages:
-        own_calls.update(call["id"] for call in row.body.get("tool_calls", []) if call["name"] in TOOL_NAMES)
-        is_own = row.body.get("name") in TOOL_NAMES or row.body.get("tool_call_id") in own_calls
-        yield row, row.role == "tool" and is_own
+def with_their_turns(data: ScopeData, notes: Collection[NoteRow], seqs: Iterable[int]) -> Doomed:
+    """Assistants repeat what they are told, so a turn's replies go with any of its messages."""
+    seeds = {*seqs, *(note.message for note in notes if note.message is not None)}
+    messages = {row.seq: row for row in data.messages.scan(seq__in=seeds)}
+    turns = {row.turn for row in messages.values() if row.role != "system"}
+    messages |= {row.seq: row for row in data.messages.scan(turn__in=turns, role__not="user")}
+    by_id = {note.id: note for note in notes}
+    for note in data.notes.scan(turn__in=turns):
+        if note.message is None or note.message in messages:
+            by_id[note.id] = note
+    living = [row for row in messages.values() if row.place != "forgotten"]
+    return Doomed(sorted(by_id.values(), key=lambda note: note.seq), living, turns)
+
+
+def _holds(note: NoteRow, phrase: Phrase) -> bool:
+    """A passage is only a piece, so its content is matched with its document's."""
+    return phrase.found_in(labels_of(note)) or (note.document is None and phrase.found_in(note.content))
+
+
+def _held_in_history_or_document(data: ScopeData, phrase: Phrase) -> set[str]:
+    holding = {revision.note for revision in data.revisions.scan() if phrase.found_in(revision_text(revision))}
+    for document in data.documents.find():
+        passages = list(data.notes.values("id", "content", order="seq", document=document.digest))
+        holding.update(passages[position][0] for position in phrase.pieces_holding([text for _, text in passages]))
+    return holding

@@ -1,113 +1,124 @@
-"""The words by which forgotten text can be recognized in text that was derived from it."""
+"""The words by which withdrawn text is recognized in other text: those rare in the language and in the scope."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 import regex
 
-from amem.storage.rows import MessageRow, NoteRow
-from amem.text.tokens import count_tokens
-from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
+from amem.forgetting.rarity import Rarity, is_plainly_everyday, rarity
+from amem.forgetting.readings import INVISIBLE, readings
+from amem.text.words import STOP_WORDS, UNSPACED, stem, words
 
-_SHORTEST_SUBSTRING, _MOST_SUBSTRINGS = 6, 2000
-_QUOTE_WORDS = 4
-_ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
-_SPACED_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
-_ESCAPES = re.compile(r"(?:(?<!\\)\\++(?:u[0-9a-fA-F]{4}|[nrt/]))+")
+# A word is looked for inside another, as in a tag like "mysafeword", only if chance could not put it there.
+_SHORTEST_INSIDE = 6
+_LONGEST_COMPOUND = 60
+_PASSAGE_WORDS = 4
 
-
-def _readable(text: str) -> str:
-    """With a copy in which JSON's escapes are decoded, since tools return JSON as text, often nested."""
-    decoded = _ESCAPES.sub(lambda run: json.loads('"' + re.sub(r"\\+", r"\\", run[0]) + '"'), text)
-    return text if decoded == text else f"{text}\n{decoded}"
-
-
-def _words(text: str) -> list[str]:
-    return words(_readable(text))
+_SPACED = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]"
+_ADDRESS = rf"{_SPACED}++(?:[._+\-]{_SPACED}++){{0,8}}+@{_SPACED}++(?:[.\-]{_SPACED}++)+"
+_UNIT = regex.compile(rf"{_ADDRESS}|\d++(?:[.:]\d++)+|{_SPACED}+|[{UNSPACED}]+", regex.VERSION1)
+_THOUSANDS = regex.compile(r"(?<![\d,])\d{1,3}(?:,\d{3})+(?![\d])")
+_GROUPED_DIGITS = regex.compile(r"\d++(?:[ \-]\d++)+")
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = [item for key, item in value.items() if key not in ("type", "id", "tool_call_id")]
-    if isinstance(value, list):
-        for item in value:
-            yield from _strings(item)
-    elif isinstance(value, str):
-        if not _ENCODED_FILE.fullmatch(value):
-            yield value
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        yield str(value)
+def units(text: str) -> list[str]:
+    """The words of `text`. An address or a number is one, whatever its punctuation."""
+    found: list[str] = []
+    for reading in readings(text):
+        plain = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), reading.replace(INVISIBLE, ""))
+        for unit in _UNIT.findall(plain):
+            found += words(unit) if not unit.isascii() and _UNSPACED.match(unit) else [unit]
+    return found
 
 
-def own_text(note: NoteRow) -> str:
-    """All that the caller put in a note, as opposed to what was derived."""
-    given = [getattr(note, name) for name in note.given]
-    return "\n".join([note.content, *_strings([note.speaker, list(note.metadata.values()), given])])
-
-
-def message_text(message: MessageRow) -> str:
-    return "\n".join(_strings(message.body))
-
-
-class Phrase:
-    """Matches whole words, ignoring case, accents and the kind of white space: "Ann" is not found in "planning"."""
-
-    def __init__(self, phrase: str) -> None:
-        folded = fold(phrase).strip()
-        start = rf"(?<!{_SPACED_LETTER})" if regex.match(_SPACED_LETTER, folded[:1], regex.VERSION1) else ""
-        end = rf"(?!{_SPACED_LETTER})" if regex.match(_SPACED_LETTER, folded[-1:], regex.VERSION1) else ""
-        parts = (regex.sub("['’]", "['’]", regex.escape(part)) for part in folded.split() or [phrase])
-        self._pattern = regex.compile(start + r"\s+".join(parts) + end, regex.VERSION1)
-
-    def found_in(self, text: str) -> bool:
-        return self._pattern.search(fold(_readable(text))) is not None
+def passages(found: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """The runs of words that are too particular to be said twice by chance."""
+    runs = zip(*(found[start:] for start in range(_PASSAGE_WORDS)), strict=False)
+    return (run for run in runs if len(STOP_WORDS.intersection(run)) <= _PASSAGE_WORDS // 2)
 
 
 class Traces:
-    """Starts with all the words of the forgotten text. Each surviving text takes its words out again."""
+    """Nothing is worked out before it is asked for, since most edits have no derived text to ask about."""
 
-    def __init__(self, forgotten: Iterable[str], said: Iterable[str], phrase: Phrase | None) -> None:
-        """`said` is the part of the `forgotten` text that others might quote: no names of speakers or metadata."""
-        self.phrase = phrase
-        self._unique = {word for text in forgotten for word in _words(text)} - STOP_WORDS
-        self._stems = {stem(word) for word in self._unique}
-        self._substrings: re.Pattern[str] | None = None
-        spoken = [_words(text) for text in said]
-        self._passages = {passage for each in spoken for passage in _passages(each)}
-        self._rare = {word for word in set().union(*spoken) if _is_rare(word)}
-
-    def survives(self, text: str) -> None:
-        found = set(_words(text))
-        self._unique -= found
-        self._stems.difference_update(map(stem, found))
-
-    def not_telling(self, name: str) -> None:
-        self._rare.difference_update(words(name))
-
-    def quoted_in(self, text: str) -> bool:
-        found = _words(text)
-        return not self._rare.isdisjoint(found) or not self._passages.isdisjoint(_passages(found))
+    def __init__(self, texts: Iterable[str], is_still_said: Callable[[str, str], bool]) -> None:
+        """`is_still_said(word, text)` tells whether a word of that text is also in something that stays."""
+        self._texts = list(texts)
+        self._is_still_said = is_still_said
+        self._rarities: dict[str, Rarity] = {}
+        self._verdicts: dict[str, Rarity] = {}
 
     def carried_by(self, text: str) -> bool:
-        """Whether derived text has a word that only the forgotten text had, in any form. Call `survives` first."""
-        if self.phrase and self.phrase.found_in(text):
+        """Whether a model's text has, in any form, a word of the withdrawn text that is not known to be everyday."""
+        for unit in units(text):
+            if unit not in self._verdicts:
+                self._verdicts[unit] = self._verdict(unit, text)
+            if self._verdicts[unit] != Rarity.EVERYDAY:
+                return True
+        return False
+
+    def named_in(self, text: str) -> bool:
+        """Whether a person's text has a word of the withdrawn text itself, and one that is known to be rare."""
+        return any(unit in self._origins and self._rarity(unit) == Rarity.RARE for unit in units(text))
+
+    def copied_in(self, listing: str) -> bool:
+        """Whether a listing of stored texts, each after a colon, shows one of the withdrawn ones, or a part of it."""
+        if not self._passages.isdisjoint(passages(units(listing))):
             return True
-        if any(word in self._unique or stem(word) in self._stems for word in _words(text)):
-            return True
-        if self._substrings is None:  # for a word inside another, as in a tag like "mysafeword"
-            long = sorted(
-                word for word in self._unique if len(word) >= _SHORTEST_SUBSTRING and stem(word) in self._stems
-            )
-            self._substrings = re.compile("|".join(map(re.escape, long[:_MOST_SUBSTRINGS])) or "(?!)")
-        return self._substrings.search(fold(text)) is not None
+        return any(tuple(units(line.partition(": ")[2])) in self._first_lines for line in listing.splitlines())
 
+    def _verdict(self, unit: str, text: str) -> Rarity:
+        origins = [unit] if unit in self._origins else list(self._forms_in(unit))
+        best = max(map(self._rarity, origins), default=Rarity.EVERYDAY)
+        is_other_form = best != Rarity.EVERYDAY and unit not in self._origins
+        if is_other_form and (is_plainly_everyday(unit) or self._is_still_said(unit, text)):
+            return Rarity.EVERYDAY
+        return best
 
-def _passages(found: list[str]) -> Iterator[tuple[str, ...]]:
-    runs = zip(*(found[start:] for start in range(_QUOTE_WORDS)), strict=False)
-    return (run for run in runs if len(STOP_WORDS.intersection(run)) <= _QUOTE_WORDS // 2)
+    def _forms_in(self, unit: str) -> Iterator[str]:
+        """The withdrawn words of which `unit` is an inflection or a compound."""
+        yield from self._by_stem.get(stem(unit), ())
+        if len(unit) <= _LONGEST_COMPOUND:
+            for start in range(len(unit) - _SHORTEST_INSIDE + 1):
+                for end in range(start + _SHORTEST_INSIDE, len(unit) + 1):
+                    if (
+                        unit[start:end] in self._origins
+                        and not unit[start:end].isdigit()
+                        and "@" not in unit[start:end]
+                    ):
+                        yield unit[start:end]
 
+    def _rarity(self, word: str) -> Rarity:
+        """In the language and the scope together. The cheapest test comes first."""
+        if word not in self._rarities:
+            text = self._origins[word]
+            is_common = is_plainly_everyday(word) or self._is_still_said(word, text)
+            self._rarities[word] = Rarity.EVERYDAY if is_common else rarity(word, text)
+        return self._rarities[word]
 
-def _is_rare(word: str) -> bool:
-    """The tokenizer has a single token for each common English word."""
-    return word.isascii() and len(word) >= 4 and word not in STOP_WORDS and count_tokens(f" {word}") > 1
+    @cached_property
+    def _origins(self) -> dict[str, str]:
+        """Each withdrawn word, and the first line that has it."""
+        origins: dict[str, str] = {}
+        for line in (line for text in self._texts for line in text.splitlines()):
+            found = units(line)
+            mailboxes = [part for unit in found if "@" in unit for part in words(unit.partition("@")[0])]
+            ungrouped = [regex.sub(r"\D", "", number) for number in _GROUPED_DIGITS.findall(line)]
+            for word in (*found, *mailboxes, *ungrouped):
+                origins.setdefault(word, line)
+        return origins
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        by_stem: dict[str, list[str]] = {}
+        for word in self._origins:
+            by_stem.setdefault(stem(word), []).append(word)
+        return by_stem
+
+    @cached_property
+    def _passages(self) -> set[tuple[str, ...]]:
+        return {passage for text in self._texts for passage in passages(units(text))}
+
+    @cached_property
+    def _first_lines(self) -> set[tuple[str, ...]]:
+        return {tuple(units(text.lstrip().partition("\n")[0])) for text in self._texts} - {()}

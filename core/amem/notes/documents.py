@@ -46,20 +46,20 @@ def add(
         pages.append(PageRow(document=document.digest, number=number, gist=gists.local_gist(page)))
         source = {**validation.metadata(metadata), "document": key, "title": document.title, "page": number}
         for passage in _pieces(page, _PASSAGE_TOKENS):
-            passages.append(note := writing.draft(passage, role="document", at=at, tags=tags, metadata=source))
+            note = writing.draft(passage, role="document", at=at, tags=tags, metadata=source)
             note.document, note.page = document.digest, number
+            passages.append(note)
     with writer.db.write(scope) as data:
         old = data.notes.find("seq", document=document.digest)
         if _substance(old) == _substance(passages):
             return describe(data, key)
         graph.remove(data, old)
         drop(data, document.digest)
+        writer.withdraw(data, writing.Replaced(notes=old, new_texts=[text]))
         data.documents.insert([document])
         data.pages.insert(pages)
         writer.store(data, passages)
         gists.queue_for(data, pages, needs_llm=writer.has_model)
-        if old:
-            data.withdraw_prompts()
     writer.vectors.embed_or_queue(scope, passages)
     return Document(key=key, title=document.title, gists=[page.gist for page in pages])
 

@@ -1,6 +1,7 @@
 """Links and supersession between notes."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 
 from amem.errors import InvalidInputError, NotFoundError
 from amem.storage.rows import NoteRow, RemovalRow
@@ -91,6 +92,20 @@ def _said_order(note: NoteRow) -> tuple[float, int]:
 def reinforce(note: NoteRow, when: float) -> None:
     note.strength += 1
     note.reinforced_at = max(note.reinforced_at, when)
+
+
+def reorder(data: ScopeData, note: NoteRow, old_time: datetime) -> None:
+    """After a note's time was corrected: no note stays replaced by one that was said before it."""
+    affected = [note] if note.at > old_time else data.notes.find(superseded_by=note.id)
+    for each in affected:
+        successor = data.notes.first(id=each.superseded_by) if each.superseded_by else None
+        if successor is None or successor.at >= each.at:
+            continue
+        while successor is not None and successor.at < each.at:
+            successor = data.notes.first(id=successor.superseded_by) if successor.superseded_by else None
+        each.superseded_by = successor.id if successor else None
+        each.supersession_fixed = False
+        data.notes.save([each], "superseded_by", "supersession_fixed")
 
 
 def remove(data: ScopeData, notes: Collection[NoteRow]) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -11,11 +11,11 @@ from amem import validation
 from amem.errors import InvalidInputError
 from amem.facts import rules
 from amem.indexes.vectors import Vectors, discard
-from amem.notes import local, revisions
+from amem.notes import graph, local, revisions
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database
-from amem.storage.rows import FIELDS, NoteRow, digest
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text.dates import mentioned_periods
 
@@ -88,6 +88,16 @@ class Stored:
     changed: list[NoteRow]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Replaced:
+    """Rows as they were before an edit changed or removed them."""
+
+    notes: Sequence[NoteRow] = ()
+    messages: Sequence[MessageRow] = ()
+    #: What stands in their place.
+    new_texts: Sequence[str] = ()
+
+
 def wants_model(note: NoteRow) -> bool:
     """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
     return note.document is None and len(note.given) < len(FIELDS)
@@ -99,6 +109,8 @@ class NoteWriter:
     vectors: Vectors
     settings: Settings
     has_model: bool
+    #: Takes back all that was derived from replaced text. It lives in a higher layer, with forgetting.
+    withdraw: Callable[[ScopeData, Replaced], None]
 
     def add(self, scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
         awaits_reply = bool(new) and new[-1].role == "user" and self.has_model
@@ -126,17 +138,28 @@ class NoteWriter:
         data.notes.insert(fresh)
         rules.recognize(data, fresh)
         changed = {note.id: note for note in fresh}
+        replaced = []
         for target, note in pairs:
-            if target is not note and self.correct(data, target, note):
+            if target is not note and target.content != note.content:
+                replaced.append(replace(target))
+                self.revise(data, target, note)
                 changed[target.id] = target
+        self.withdraw(data, Replaced(notes=replaced, new_texts=[changed[note.id].content for note in replaced]))
         # The caller embeds next, and needs a head start on the worker.
         self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
         return Stored([target for target, _ in pairs], list(changed.values()))
 
     def correct(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> bool:
-        """Give `note` the correction's text, and whatever else the correction states. False if the text is the same."""
+        """`revise` the note and withdraw its old text. False if the text is the same."""
         if note.content == correction.content:
             return False
+        before = replace(note)
+        self.revise(data, note, correction)
+        self.withdraw(data, Replaced(notes=[before], new_texts=[note.content]))
+        return True
+
+    def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
+        """Give `note` the correction's text, and whatever else it states. The caller must `withdraw` the old text."""
         before = replace(note)
         states_time = correction.at != correction.stored_at
         note.content = correction.content
@@ -152,8 +175,8 @@ class NoteWriter:
         revisions.record(data, before, note, "corrected", self.settings.max_revisions)
         data.notes.save([note])
         discard(data, [note.id])
-        data.withdraw_prompts()
-        return True
+        if note.at != before.at:
+            graph.reorder(data, note, before.at)
 
     def queue_analysis(self, data: ScopeData, notes: Sequence[NoteRow], delay: float) -> None:
         for needs_llm in (True, False):

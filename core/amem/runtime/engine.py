@@ -8,6 +8,7 @@ from functools import partial
 from amem import validation
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.facts import rules
+from amem.forgetting.withdraw import withdraw_replaced
 from amem.indexes.cache import Indexes
 from amem.indexes.vectorizer import Identity, Vectorizer, stored_embedder
 from amem.indexes.vectors import Vectors
@@ -68,7 +69,8 @@ class Engine:
         except BaseException:
             self.db.close()
             raise
-        self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None)
+        withdraw = partial(withdraw_replaced, count=self.count)
+        self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None, withdraw=withdraw)
         self.retriever = Retriever(self.indexes, vectorizer, self.count, settings.ranking)
         self.worker = Worker(self.vectors, leases, self.model, settings, self.count, background=worker)
         self.db.before_write = self.worker.start  # in a forked child, the thread is not running yet

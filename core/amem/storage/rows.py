@@ -12,9 +12,9 @@ from amem.messages import Message
 from amem.ports import Floats
 from amem.types import Cause, Note
 
-#: Where a message stands: in the window, evicted and awaiting the summary, in the summary, a system message that a
+#: A message's state: in the window, evicted and awaiting the summary, in the summary, a system message that a
 #: newer one replaced, set aside by a reset, or an empty placeholder that stops a resent history from reviving it.
-Place: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "forgotten"]
+State: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "forgotten"]
 JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
 
 FIELDS = ("keywords", "tags", "context")
@@ -39,7 +39,7 @@ class Summary(TypedDict):
 
 
 class Excerpt(TypedDict):
-    """A line of the extractive digest, from the message `seq`."""
+    """A line of the extract, from the message `seq`."""
 
     seq: int
     text: str
@@ -176,7 +176,8 @@ class MessageRow:
     seq: int
     thread: str
     role: str
-    place: Place = "window"
+    #: Its state.
+    place: State = "window"
     id_digest: str | None = None
     turn: int
     at: datetime

@@ -46,6 +46,15 @@ def in_pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
         yield page
 
 
+def version_of(seq: int) -> int:
+    """The version of the scope in which a `seq` was issued."""
+    return seq >> _SEQ_BITS
+
+
+def first_seq_of(version: int) -> int:
+    return version << _SEQ_BITS
+
+
 def insert_if_absent(connection: Connection, table: Table) -> Executable:
     dialect_insert = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
     return dialect_insert(table).on_conflict_do_nothing()
@@ -192,7 +201,7 @@ class ScopeData:
     def next_seq(self) -> int:
         """A number above all that this scope has issued: writers hold the scope's row and each raises its version."""
         self._issued += 1
-        return (self.scope.version << _SEQ_BITS) + self._issued
+        return first_seq_of(self.scope.version) + self._issued
 
     def save_scope(self, *columns: str) -> None:
         self.changed = True

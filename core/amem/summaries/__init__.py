@@ -1,1 +1,1 @@
-"""Summaries of long text: three strategies that use a model, and an extractive digest that needs none."""
+"""Summaries of long text: three strategies that use a model, and an extract that needs none."""

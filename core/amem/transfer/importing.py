@@ -169,7 +169,7 @@ class Import:
                 changed += recorded.notes
                 outcome.messages += recorded.new_messages
                 outcome.threads.append(thread)
-                forgotten += sum(each is not None and each.place == "forgotten" for each in recorded.standings)
+                forgotten += sum(each is not None and each.state == "forgotten" for each in recorded.entries)
             outcome.notes = max(data.notes.count() - before, 0)
         changed = list({note.id: note for note in changed}.values())
         outcome.replaced = len(changed) - outcome.notes

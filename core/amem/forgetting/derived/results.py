@@ -1,0 +1,38 @@
+"""The results of memory tools, which copy stored text. They are blanked, so that their calls keep an answer."""
+
+import re
+
+from amem.conversation.calls import stored_memory_results
+from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
+from amem.forgetting.texts import message_text
+from amem.forgetting.withdrawal import Sources, Withdrawal
+from amem.notes import graph
+from amem.storage.scoped import ScopeData
+
+_NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
+
+
+def withdraw(data: ScopeData, withdrawal: Withdrawal) -> list[str]:
+    reached = []
+    for row in stored_memory_results(data, withdrawal.since_version if withdrawal.is_edit else 0):
+        text = message_text(row)
+        if SCRUBBED in row.versions or row.seq in withdrawal.sources.messages:
+            continue
+        shown = _NOTE_ID.findall(text)
+        # Messages and pages are shown with no id, but word for word.
+        if withdrawal.reaches(text, Sources(notes=shown)) or (not shown and withdrawal.traces.copied_in(text)):
+            reached.append(row)
+
+    # A store of format 1 took a result with no name for new text, so it may be in a note and a summary.
+    unnamed = [row.seq for row in reached if "name" not in row.body]
+    copies = data.notes.find(message__in=unnamed)
+    graph.remove(data, copies)
+    withdrawal.sources.messages.update(unnamed)
+    withdrawal.sources.notes.update(note.id for note in copies)
+
+    for row in reached:
+        row.body = {name: row.body[name] for name in ("id", "name", "tool_call_id") if name in row.body}
+        row.body["content"] = SCRUBBED_TEXT
+        row.versions = [*row.versions, SCRUBBED]
+    data.messages.save(reached, "body", "versions")
+    return [str(row.seq) for row in reached]

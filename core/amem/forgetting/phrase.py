@@ -1,0 +1,198 @@
+"""The one matcher: whether a text holds a phrase."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+
+import regex
+
+from amem.forgetting.readings import INVISIBLE, SEAM, readings
+from amem.text.words import UNSPACED
+
+_CHARACTER = r"[\p{L}\p{N}\p{M}]"
+#: Of a script that puts spaces between its words. Only there can the end of a word be seen.
+_SPACED = rf"[{_CHARACTER}--[{UNSPACED}]]"
+_LETTER = rf"[{_SPACED}--\p{{N}}]"
+
+# What may stand between two characters of a phrase.
+_MARKUP = rf"[*`~{INVISIBLE}]{{0,6}}+"
+_LINE_BREAK = r"[ \t]*+\r?\n(?:[ \t>]|#|//)*+"
+_GAP_CHARACTERS = rf"\s*`~_+\-\[\]\"“”«»{INVISIBLE}"
+_GAP = rf"(?:{_LINE_BREAK}|[{_GAP_CHARACTERS}])++"
+_DIGIT_GAP = rf"(?:{_LINE_BREAK}|[ \-*`{INVISIBLE}]){{0,5}}+"
+_GROUP_GAP = rf"(?:{_LINE_BREAK}|[ \-*`{INVISIBLE}./()_]){{0,5}}+"
+
+# A number this long is a phone's, a card's or an account's, and is the same one however its digits are grouped.
+_LONG_NUMBER = 7
+# From here on, not even a dot makes another number of it.
+_VERY_LONG_NUMBER = 9
+# A run this long is not two other words, so it may be wrapped with no hyphen.
+_LONG_WORD = 10
+
+_WORDS = regex.compile(rf"({_CHARACTER}+)")
+_ADDRESS = regex.compile(r"\S+@\S+|\S*\w\.[a-z]{2,}\S*")
+_DECIMAL = regex.compile(r"\d{1,4}(?:\.\d+)+|\d+\.\d{1,2}")
+_UUID = regex.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID_GROUP = 4
+
+
+class Phrase:
+    """Matches whole words, numbers and addresses, whatever their case, accents, markup, escapes and wrapping."""
+
+    def __init__(self, phrase: str) -> None:
+        spellings = dict.fromkeys(reading for reading in readings(phrase) if reading.strip())
+        self._pattern = regex.compile("|".join(map(_pattern, spellings)), regex.VERSION1)
+
+    def found_in(self, text: str) -> bool:
+        return any(next(self._spans(reading), None) for reading in readings(text))
+
+    def pieces_holding(self, pieces: Sequence[str]) -> set[int]:
+        """The positions of the pieces that hold any part of the phrase, in the text that they make together."""
+        holding: set[int] = set()
+        for reading in readings(SEAM.join(piece.replace(SEAM, " ") for piece in pieces)):
+            parts = reading.split(SEAM)
+            seams = list(accumulate(map(len, parts)))[: len(pieces) - 1]
+            for start, end in self._spans("".join(parts)):
+                holding.update(range(bisect_right(seams, start), bisect_right(seams, end - 1) + 1))
+        return holding
+
+    def _spans(self, reading: str) -> Iterator[tuple[int, int]]:
+        for match in self._pattern.finditer(reading):
+            if not _is_part_of_uuid(reading, *match.span()):
+                yield match.span()
+
+
+def _is_part_of_uuid(text: str, start: int, end: int) -> bool:
+    """In a few thousand ids, any four digits turn up by chance."""
+    if end - start > _UUID_GROUP:
+        return False
+    nearby = _UUID.finditer(text, max(start - 36, 0), end + 36)
+    return any(found.start() <= start and end <= found.end() for found in nearby)
+
+
+def _pattern(phrase: str) -> str:
+    parts = _WORDS.split(phrase.replace(INVISIBLE, ""))
+    if len(parts) == 1:  # symbols alone
+        return rf"[\s{INVISIBLE}]*".join(map(regex.escape, "".join(parts[0].split()) or phrase))
+    opening, *inner, closing = parts
+    opening = opening.lstrip(' \t\r\n*`~_"“«([+')
+    closing = closing.rstrip(' \t\r\n*`~_"”»)].,!?;:。')
+    words, breaks = inner[::2], inner[1::2]
+    core = "".join(inner)
+    is_address = _ADDRESS.fullmatch(core) is not None
+    # In these, other punctuation makes another address or number.
+    is_exact = is_address or (_DECIMAL.fullmatch(core) is not None and not _is_dotted_phone(words))
+    digits = sum(map(str.isdigit, core))
+
+    body = _word(words[0], core, digits, is_exact)
+    for (before, word), between in zip(pairwise(words), breaks, strict=True):
+        body += _punctuation(between) if is_exact else _break(before, between, word, digits)
+        body += _word(word, core, digits, is_exact)
+    start = _punctuation(opening) if opening else _start(core, digits)
+    end = _punctuation(closing) if closing else _end(core, digits, is_address)
+    return f"(?:{start}{body}{end})"
+
+
+def _is_dotted_phone(groups: Sequence[str]) -> bool:
+    """As 415.555.0142 or 06.12.34.56.78, and unlike a decimal, a version or an IP address."""
+    return len(groups) > 4 or (len(groups) > 2 and len(groups[-1]) > 3)
+
+
+def _word(word: str, core: str, digits: int, is_exact: bool) -> str:
+    pattern = regex.escape(word[0])
+    for position, (before, character) in enumerate(pairwise(word), 1):
+        if _is_unspaced(before) or _is_unspaced(character):
+            # Korean has spaces, so there a space would make other words.
+            is_korean = regex.match(r"\p{Hangul}", character)
+            between = rf"{_MARKUP}(?:{_LINE_BREAK})?{_MARKUP}" if is_korean else f"(?:{_GAP})?"
+        elif not is_exact and digits and (before.isdigit() or character.isdigit() or not word.isalpha()):
+            between = _within_code(word, position, core, digits)
+        else:
+            hyphen = "-?" if len(core if is_exact else word) >= _LONG_WORD else f"[-{INVISIBLE}]"
+            between = rf"(?:{hyphen}{_LINE_BREAK})?{_MARKUP}"
+        pattern += between + regex.escape(character)
+    return pattern
+
+
+def _within_code(word: str, position: int, core: str, digits: int) -> str:
+    """What may stand before the character at `position` of a word with digits."""
+    is_thousands = word.isdigit() and (len(word) - position) % 3 == 0
+    thousands = "[,']?" if is_thousands else ""
+    if word == core and word.isdigit() and digits >= _VERY_LONG_NUMBER:
+        return thousands + _GROUP_GAP
+    if digits >= _VERY_LONG_NUMBER or len(word) >= _LONG_NUMBER:
+        return rf"{thousands}[()]?{_DIGIT_GAP}\(?"
+    return rf"{thousands}[`{INVISIBLE}]?(?:\*\*)?"
+
+
+def _break(before: str, between: str, after: str, digits: int) -> str:
+    """What may stand where the phrase has `between`."""
+    if before[-1].isdigit() and after[0].isdigit():
+        if regex.fullmatch(r"[ ,']", between) and len(after) == 3 and digits < _LONG_NUMBER:
+            return rf"[ ,.'{INVISIBLE}]?"  # thousands
+        if regex.fullmatch(r"[\s\-./(),_]+", between) and digits >= _LONG_NUMBER:
+            return rf",?{_GROUP_GAP}"
+        if not between.strip(" -"):
+            return rf"(?:{_GAP})"
+        return _punctuation(between)
+    marks = regex.sub(f"[{_GAP_CHARACTERS}]", "", between)
+    if marks.strip(".,:;") or "++" in between:
+        return _punctuation(between)
+    may_touch = any(character.isdigit() or _is_unspaced(character) for character in (before[-1], after[0]))
+    # People leave out the dot of "Dr. Li" or the space after it, but not both.
+    either = rf"(?:{_GAP}|[{regex.escape(marks)}])++" if marks else rf"(?:{_GAP}|\.(?={_CHARACTER}))"
+    if not marks and _is_abbreviation(before):
+        either = rf"(?:\.?{_GAP}|\.)"
+    is_long = len(before) + len(after) >= _LONG_WORD + 2
+    return f"(?:{either})?" if may_touch or is_long else either
+
+
+def _is_abbreviation(word: str) -> bool:
+    """An initial or a title, after which a dot ends no sentence."""
+    return len(word) == 1 or not regex.search("[aeiouy]", word) or word == "prof"
+
+
+def _punctuation(marks: str) -> str:
+    loose = rf"(?:{_LINE_BREAK}|[*`{INVISIBLE}]){{0,4}}?"
+    pattern = loose
+    for mark in regex.findall(r"\s+|.", marks):
+        pattern += rf"(?:{_LINE_BREAK}|\s)*" if mark.isspace() else regex.escape(mark) + loose
+    return pattern
+
+
+def _start(core: str, digits: int) -> str:
+    if _is_unspaced(core[0]):
+        return ""
+    continued = [_SPACED]
+    if "@" in core:
+        continued.append(rf"{_SPACED}[._+\-'{INVISIBLE}]")
+    if core[0].isdigit():
+        continued += [r"\d\.", rf"\d{INVISIBLE}"]
+        if digits < _LONG_NUMBER:
+            continued += [r"\d[:\-]", r" \d{1,3},"]  # a comma that follows a space is no list's, so it is a decimal
+        if regex.match(r"\d{3}(?!\d)", core):
+            continued.append(r"(?<!\d)\d{1,3},")
+    else:
+        continued.append(rf"{_LETTER}[*{INVISIBLE}]{{1,3}}")
+    return f"(?<!{'|'.join(continued)})"
+
+
+def _end(core: str, digits: int, is_address: bool) -> str:
+    if _is_unspaced(core[-1]):
+        return ""
+    continued = [_SPACED]
+    if is_address:
+        continued.append(rf"[.\-]{_SPACED}")
+    if core[-1].isdigit():
+        continued += [r"\.\d", rf"{INVISIBLE}\d"]
+        if digits < _LONG_NUMBER:
+            continued.append(r"[:\-]\d")
+        if regex.search(r"(?<!\d)\d{1,3}$", core):
+            continued.append(r",\d{3}(?!\d)")
+    else:
+        continued += [rf"[*{INVISIBLE}]{{1,3}}{_LETTER}", rf"'t(?!{_SPACED})"]  # "Don" ends in "Don's", not in "don't"
+    return f"(?!{'|'.join(continued)})"
+
+
+def _is_unspaced(character: str) -> bool:
+    return regex.match(f"[{UNSPACED}]", character) is not None

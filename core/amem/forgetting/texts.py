@@ -1,0 +1,75 @@
+"""All that a user or caller put in a stored row, keys and names included, as one text."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from amem.messages import ROLES
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
+from amem.text.words import fold
+
+_ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
+_OWN_ROLES = (*ROLES, "document")
+# No phrase runs across this, as it may across the line break between two values.
+_APART = "\n¶\n"
+
+
+def own_text(note: NoteRow) -> str:
+    """What was given with a note, as opposed to what was derived. Its thread's name is the thread's."""
+    return _APART.join([note.content, labels_of(note)])
+
+
+def labels_of(note: NoteRow) -> str:
+    """`own_text` without the content."""
+    metadata, named = dict(note.metadata), []
+    if note.document:  # amem wrote these keys
+        named = [metadata.pop("document", None), metadata.pop("title", None)]
+        metadata.pop("page", None)
+    role = None if note.role in _OWN_ROLES else note.role
+    given = [getattr(note, name) for name in note.given]
+    return _joined([note.speaker, role, note.key, note.message_id, named, metadata, given])
+
+
+def revision_text(revision: RevisionRow) -> str:
+    """A note's earlier content, and the fields that no model wrote."""
+    written = {name for source in revision.sources for name in source["fields"]}
+    given = [getattr(revision, name) for name in FIELDS if name not in written]
+    # Keywords that nobody gave are words of the content, out of their context.
+    content = fold(revision.content)
+    return _APART.join([revision.content, *(text for text in _values(given, []) if fold(text) not in content)])
+
+
+def message_text(message: MessageRow) -> str:
+    fields = dict(message.body)
+    content = fields.pop("content", "")
+    blocks = [_without_own_keys(block) for block in content] if isinstance(content, list) else content
+    calls = [_without_own_keys(call) for call in fields.pop("tool_calls", [])]
+    return _joined([blocks, calls, list(fields.values())])
+
+
+def _without_own_keys(part: object) -> object:
+    """The keys of a content block or a tool call, and a block's type, are the format's words and not the user's."""
+    if not isinstance(part, Mapping):
+        return part
+    return [value for key, value in part.items() if key != "type"]
+
+
+def _joined(value: object) -> str:
+    keys: list[str] = []
+    values = "\n".join(_values(value, keys))
+    return _APART.join([values, *keys])
+
+
+def _values(value: Any, keys: list[str]) -> Iterator[str]:
+    """The strings and numbers in `value`. Its keys are added to `keys`."""
+    if isinstance(value, dict):
+        keys += value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _values(item, keys)
+    elif isinstance(value, str):
+        if not _ENCODED_FILE.fullmatch(value):
+            yield value
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield str(value)

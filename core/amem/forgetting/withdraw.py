@@ -1,0 +1,79 @@
+"""Runs a withdrawal over every kind of derived text."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TypeAlias
+
+import regex
+
+from amem.forgetting.derived import blocks, fields, gists, results, summaries
+from amem.forgetting.texts import message_text, own_text
+from amem.forgetting.traces import Traces, units
+from amem.forgetting.withdrawal import Withdrawal, Withdrawn
+from amem.notes.writing import Replaced
+from amem.ports import TokenCounter
+from amem.storage import lookups
+from amem.storage.rows import MessageRow, NoteRow
+from amem.storage.scoped import ScopeData, version_of
+from amem.text.words import fold
+
+#: Takes what the withdrawal reaches out of one kind of text, and returns the ids or names of what changed.
+Kind: TypeAlias = Callable[[ScopeData, Withdrawal], list[str]]
+
+#: In this order, since a kind may be a source of the later ones.
+KINDS: dict[str, Kind] = {
+    "results": results.withdraw,
+    "fields": fields.withdraw,
+    "summaries": summaries.withdraw,
+    "gists": gists.withdraw,
+    "blocks": blocks.withdraw,
+}
+
+
+def withdraw(data: ScopeData, withdrawal: Withdrawal) -> dict[str, list[str]]:
+    """Call this once the withdrawn text itself is changed or gone. Returns what changed, by kind."""
+    changed = {name: kind(data, withdrawal) for name, kind in KINDS.items()}
+    if data.changed:
+        data.withdraw_prompts()
+    return changed
+
+
+def withdraw_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) -> None:
+    """The withdrawal after an edit, a correction or a document's replacement."""
+
+    @cache
+    def new_words() -> set[str]:
+        return {unit for text in replaced.new_texts for unit in units(text)}
+
+    def is_still_said(word: str, text: str) -> bool:
+        return word in new_words() or _is_in_a_note(data, word, text)
+
+    rows: list[NoteRow | MessageRow] = [*replaced.notes, *replaced.messages]
+    if not rows:
+        return
+    traces = Traces([*map(own_text, replaced.notes), *map(message_text, replaced.messages)], is_still_said)
+    # What the model saved in a turn answers the user's message. It still holds if the edit only added to that.
+    requests = [row for row in replaced.messages if row.role == "user"]
+    turns = {row.turn for row in requests if not new_words().issuperset(units(row.as_message().text))}
+    sources = Withdrawn(
+        notes={note.id for note in replaced.notes},
+        messages={row.seq for row in replaced.messages},
+        turns=turns,
+        pages=gists.pages_of(replaced.notes),
+    )
+    withdrawal = Withdrawal(
+        sources=sources,
+        traces=traces,
+        stated=traces,
+        is_edit=True,
+        since=min(row.stored_at for row in rows),
+        since_version=version_of(min(row.seq for row in rows)),
+        count=count,
+    )
+    withdraw(data, withdrawal)
+
+
+def _is_in_a_note(data: ScopeData, word: str, text: str) -> bool:
+    """The database folds no accents, so it is also given the word as `text` spells it."""
+    spellings = {word, *(each for each in regex.findall(r"\w+", text) if fold(each) == word)}
+    return any(word in units(said) for said in lookups.notes_saying(data, spellings))

@@ -1,0 +1,82 @@
+"""The recurring questions about a thread's messages, and every change of a message's state.
+
+A `thread` here is the digest of its name.
+"""
+
+from collections.abc import Collection
+
+from amem.storage.rows import MessageRow, State
+from amem.storage.scoped import ScopeData
+
+#: No longer part of the conversation.
+HIDDEN: tuple[State, ...] = ("forgotten", "cleared")
+#: Out of the window, and so in the summary or the extract.
+OUT_OF_WINDOW: tuple[State, ...] = ("evicted", "summarized")
+
+
+def in_state(data: ScopeData, thread: str, state: State, limit: int | None = None) -> list[MessageRow]:
+    """Oldest first."""
+    return data.messages.find("seq", limit, thread=thread, place=state)
+
+
+def latest_in_state(data: ScopeData, thread: str, state: State, limit: int) -> list[MessageRow]:
+    """Oldest first."""
+    return data.messages.find("-seq", limit, thread=thread, place=state)[::-1]
+
+
+def latest_request(data: ScopeData, thread: str) -> MessageRow | None:
+    """The user's message that opened the current turn."""
+    return data.messages.first("-seq", thread=thread, role="user")
+
+
+def replies_before(data: ScopeData, thread: str, seq: int | None, limit: int) -> list[MessageRow]:
+    """The assistant's last messages before `seq`, or with None before the end. Oldest first."""
+    if seq is None:
+        return data.messages.find("-seq", limit, thread=thread, role="assistant")[::-1]
+    return data.messages.find("-seq", limit, thread=thread, role="assistant", seq__below=seq)[::-1]
+
+
+def evict(data: ScopeData, seqs: Collection[int]) -> list[MessageRow]:
+    """Returns those that were still in the window."""
+    leaving = data.messages.find("seq", seq__in=seqs, place="window")
+    _set_state(data, [row.seq for row in leaving], "evicted")
+    return leaving
+
+
+def mark_summarized(data: ScopeData, seqs: Collection[int], step: int) -> None:
+    data.messages.set({"place": "summarized", "summary_step": step}, seq__in=seqs)
+
+
+def unsummarize(data: ScopeData, thread: str, after_step: int) -> None:
+    """The messages of the later summaries wait for a summary again."""
+    waiting = {"place": "evicted", "summary_step": 0}
+    data.messages.set(waiting, thread=thread, place="summarized", summary_step__above=after_step)
+
+
+def mark_replaced(data: ScopeData, seqs: Collection[int]) -> None:
+    _set_state(data, seqs, "replaced")
+
+
+def clear(data: ScopeData, seqs: Collection[int]) -> None:
+    _set_state(data, seqs, "cleared")
+
+
+def restore(data: ScopeData, seqs: Collection[int]) -> None:
+    _set_state(data, seqs, "window")
+
+
+def forget(data: ScopeData, rows: Collection[MessageRow]) -> None:
+    """Leave a placeholder of each, and a hash of its id."""
+    data.bury(row.id_digest for row in rows if row.id_digest)
+    data.messages.set({"place": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in rows])
+
+
+def drop_thread(data: ScopeData, thread: str) -> None:
+    data.bury([digest for (digest,) in data.messages.values("id_digest", thread=thread) if digest])
+    data.messages.delete(thread=thread)
+    data.threads.delete(digest=thread)
+    data.jobs.delete(kind="summarize", target=thread)
+
+
+def _set_state(data: ScopeData, seqs: Collection[int], state: State) -> None:
+    data.messages.set({"place": state}, seq__in=seqs)
