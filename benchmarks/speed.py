@@ -75,15 +75,15 @@ def bulk(load: Workload, scratch: Path) -> Results:
 
 
 def _full_reply(prompt: str) -> str:
-    """As long as a capable model's: every field, two links for each note, and two neighbors evolved."""
+    """As long as a capable model's: every field, and a fact with two links for three notes in four."""
     if not (shown := AnalysisPrompt.read(prompt)):
         return "They talked about their week. " * 30
-    texts, others = shown.new | shown.earlier, list(shown.earlier)[:2]
-    fields = {
-        n: {"context": " ".join(text.split()[:25]), "tags": ["family life", "plans"]} for n, text in texts.items()
-    }
-    notes = {number: {**fields[number], "links": others, "replaces": None} for number in shown.new}
-    return shown.reply(dict(notes), {n: {**fields[n], "keywords": texts[n].split()[:4]} for n in others})
+    said = {number: " ".join(text.split()[:18]) for number, text in shown.new.items()}
+    fields = {"kind": "fact", "topic": "family life", "action": "add", "target": None, "links": list(shown.facts)[:2]}
+    facts = [{"text": text, "sources": [number], **fields} for number, text in said.items() if number % 4]
+    return shown.reply(
+        {n: {"context": text, "tags": ["family life", "plans"]} for n, text in said.items()}, facts=facts
+    )
 
 
 def _exchanges(load: Workload, count: int, seed: int) -> list[list[Message]]:

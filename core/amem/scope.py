@@ -12,7 +12,7 @@ from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
 from amem.conversation.meter import Meter
 from amem.conversation.policies import FifoPolicy, PagingPolicy
 from amem.errors import InvalidInputError
-from amem.facts import given
+from amem.facts import given, records
 from amem.filters import Filters
 from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
@@ -83,14 +83,17 @@ class Scope:
         stored = self._engine.writer.add(self.id, writing.drafts(items), revive=revive)
         return [note.as_note(self.id) for note in stored]
 
-    def get(self, id: str) -> Note:
+    def get(self, id: str) -> Any:
+        """The `Note` or the `Fact` with this id."""
         with self._engine.db.read(self.id) as data:
-            return graph.require(data, id).as_note(self.id)
+            fact = records.find(data, id)
+            return fact.as_fact(self.id) if fact else graph.require(data, id).as_note(self.id)
 
     def history(self, id: str) -> list[Revision]:
-        """The note's revisions, oldest first. The last is the note as it stands."""
+        """A note's or a fact's revisions, oldest first. The last is how it stands."""
         with self._engine.db.read(self.id) as data:
-            return revisions.history(data, graph.require(data, id))
+            fact = records.find(data, id)
+            return records.history(fact) if fact else revisions.history(data, graph.require(data, id))
 
     def notes(
         self, limit: int | None = None, after: str | None = None, role: str | None = None, thread: str | None = None
@@ -189,8 +192,10 @@ class Scope:
             data.notes.save([note], "strength", "reinforced_at")
 
     def enrich(self) -> int:
-        """Queue for the model the notes, gists and summaries that were stored without one. Returns their number."""
-        return enrichment.queue_unanalyzed(self._engine.db, self.id)
+        """Queue for the model the notes, gists and summaries that were stored without one, and the notes that it has
+        not read for facts. Returns their number.
+        """
+        return enrichment.queue_unanalyzed(self._engine.db, self.id, self._engine.settings)
 
     def forget(
         self,

@@ -5,14 +5,19 @@ from string import Template
 
 from amem import validation
 from amem.errors import InvalidInputError
-from amem.prompts import ANALYSIS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
+from amem.prompts import ANALYSIS_PROMPT, FACTS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prompts:
-    """The prompts, as `string.Template` text. A replacement may use the placeholders of the default it replaces."""
+    """The prompts, as `string.Template` text. A replacement may use the placeholders of the default it replaces.
+
+    The background call uses `facts`, or `analysis` where it writes no facts: with `Settings(facts=False)`, or if
+    `analysis` is replaced and `facts` is not.
+    """
 
     analysis: str = field(default=ANALYSIS_PROMPT, repr=False)
+    facts: str = field(default=FACTS_PROMPT, repr=False)
     summary: str = field(default=SUMMARY_PROMPT, repr=False)
     update: str = field(default=UPDATE_PROMPT, repr=False)
     gist: str = field(default=GIST_PROMPT, repr=False)
@@ -65,11 +70,13 @@ class Ranking:
 class Settings:
     """How a memory analyzes, ranks and runs its background work."""
 
-    #: Link each new note to related ones.
+    #: Let the model write facts, outcomes and rules. Plain rules are recognized either way.
+    facts: bool = True
+    #: Link each new note and fact to related ones.
     link: bool = True
-    #: Let the model rewrite the keywords, tags and context of a new note's neighbors.
+    #: Let the model add to a known fact, and rewrite the keywords, tags and context of a new note's neighbors.
     evolve: bool = True
-    #: Let the model mark an older fact as replaced.
+    #: Let the model mark a fact or a note as replaced, and two facts as contradicting each other.
     supersede: bool = True
     #: The most notes that one model call analyzes.
     batch_size: int = 8
@@ -93,3 +100,8 @@ class Settings:
         validation.whole_number(self.max_revisions, "max_revisions", minimum=3)
         validation.whole_number(self.chroma_min_notes, "chroma_min_notes")
         validation.amount(self.retry_delay, "retry_delay")
+
+
+def asks_for_facts(settings: Settings) -> bool:
+    prompts = settings.prompts
+    return settings.facts and (prompts.analysis == ANALYSIS_PROMPT or prompts.facts != FACTS_PROMPT)

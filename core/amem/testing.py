@@ -5,7 +5,7 @@ import re
 import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from amem.text.words import terms
 __all__ = ["AnalysisPrompt", "HashingEmbedder", "ScriptedLLM"]
 
 _LISTED_NOTE = re.compile(r'^\[(\d+)\] [^\n]*?("(?:[^"\\\n]|\\.)*")(?: \(context: "[^\n]*"\))?$', re.MULTILINE)
+_LISTED_FACT = re.compile(r'^\[(F\d+)\] [^\n"]*("[^\n]*")$', re.MULTILINE)
 _MATERIAL = re.compile(r"<(summary|text)>\n(.*?)\n</\1>", re.DOTALL)
 
 
@@ -38,10 +39,12 @@ class HashingEmbedder:
 
 @dataclass(frozen=True)
 class AnalysisPrompt:
-    """The notes that the default analysis prompt shows, by their numbers, and a way to answer it."""
+    """The notes and known facts that the default analysis prompt shows, by their numbers, and a way to answer it."""
 
     new: dict[int, str]
     earlier: dict[int, str]
+    #: By labels such as "F1".
+    facts: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, prompt: str) -> "AnalysisPrompt | None":
@@ -49,25 +52,41 @@ class AnalysisPrompt:
         earlier, found, new = prompt.partition("\nNew notes:\n")
         if not found or not prompt.startswith("You index notes"):
             return None
-        return cls(*({int(n): json.loads(text) for n, text in _LISTED_NOTE.findall(part)} for part in (new, earlier)))
+        facts = {label: json.loads(text) for label, text in _LISTED_FACT.findall(earlier)}
+        return cls(_listed_notes(new), _listed_notes(earlier), facts)
 
     def number(self, text: str) -> int | None:
         """The number of the first shown note that contains `text`."""
         return next((number for number, shown in (self.new | self.earlier).items() if text in shown), None)
 
+    def label(self, text: str) -> str | None:
+        """The label of the first known fact that contains `text`."""
+        return next((label for label, shown in self.facts.items() if text in shown), None)
+
     def reply(
         self,
         notes: Mapping[int | None, Mapping[str, Any]] | None = None,
         updates: Mapping[int | None, Mapping[str, Any]] | None = None,
+        facts: Sequence[Mapping[str, Any]] | None = None,
     ) -> str:
-        """A valid reply. `notes` overrides new notes' fields, `links` and `replaces`; `updates` evolves others."""
+        """A valid reply. `notes` overrides new notes' fields, `links` and `replaces`; `updates` evolves others.
+
+        Each of `facts` has a `text`, and may have `sources` (by default the first new note), `kind`, `topic`, `links`,
+        and an `action` ("repeat", "extend", "replace" or "contradict") with its `target`.
+        """
         reply: dict[str, Any] = {
             str(number): {"keywords": keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
             | dict((notes or {}).get(number, {}))
             for number, text in self.new.items()
         }
         reply["updates"] = [{"n": number, **fields} for number, fields in (updates or {}).items() if number]
+        if facts is not None:
+            reply["facts"] = [{"sources": [1], **fact} for fact in facts]
         return json.dumps(reply)
+
+
+def _listed_notes(listing: str) -> dict[int, str]:
+    return {int(number): json.loads(text) for number, text in _LISTED_NOTE.findall(listing)}
 
 
 class ScriptedLLM:

@@ -58,8 +58,13 @@ def add_sources(data: ScopeData, fact: FactRow, notes: Sequence[NoteRow]) -> Non
     data.facts.save([fact], "sources", "at")
 
 
+def supersede(data: ScopeData, old: FactRow, new: FactRow, keep: int) -> None:
+    old.superseded_by = new.id
+    revise(data, old, "replaced", keep)
+
+
 def queue_embedding(data: ScopeData, facts: Sequence[FactRow]) -> None:
-    queue.enqueue(data, "embed", [fact.id for fact in facts], needs_llm=False)
+    queue.enqueue(data, "embed", [fact.id for fact in facts if fact.supported], needs_llm=False)
 
 
 def remove(data: ScopeData, facts: Collection[FactRow]) -> None:

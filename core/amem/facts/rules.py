@@ -36,6 +36,16 @@ def recognize(data: ScopeData, notes: Iterable[NoteRow]) -> None:
             records.add_sources(data, known, [note])
 
 
+def follow_replacement(data: ScopeData, old: NoteRow, new: NoteRow, keep: int) -> None:
+    """A note that is nothing but a rule was replaced by one that states a rule, so its rule is replaced too."""
+    current = [rule for rule in data.facts.find("seq", kind="rule", author="recognizer") if not rule.superseded_by]
+    successor = next((rule for rule in current if new.id in rule.sources), None)
+    for rule in current:
+        is_the_note = rule.sources[-1] == old.id and statement(rule.text) == statement(old.content)
+        if successor and successor is not rule and is_the_note and rule.speaker == successor.speaker:
+            records.supersede(data, rule, successor, keep)
+
+
 def recognize_in_old_notes(db: Database) -> None:
     """Finish the upgrade of a store whose notes were written before rules were kept."""
     with db.transaction(write=False) as connection:

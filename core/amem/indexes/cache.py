@@ -14,6 +14,7 @@ from amem.indexes.catalog import Catalog, Measure
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
 from amem.indexes.exact import ExactIndex
+from amem.indexes.facts import FactIndex
 from amem.indexes.port import Closeness, VectorIndex
 from amem.ports import Floats, Positions
 from amem.settings import Settings
@@ -32,6 +33,7 @@ class _Entry:
     identity: tuple[int, int] = (0, 0)
     exact: ExactIndex = field(default_factory=ExactIndex)
     chroma: ChromaIndex | None = None
+    facts: FactIndex = field(default_factory=FactIndex)
     lock: threading.Lock = field(default_factory=threading.Lock)
     bytes: int = 0
 
@@ -46,6 +48,11 @@ class ScopeView:
     @property
     def catalog(self) -> Catalog:
         return self._entry.catalog
+
+    @property
+    def facts(self) -> FactIndex:
+        self._entry.facts.catch_up(self.data)
+        return self._entry.facts
 
     def closeness(self, query: Floats, likely: Positions) -> Closeness:
         return self._ask(lambda index: index.closeness(self.data, self.catalog, query, likely))
@@ -189,7 +196,7 @@ class Indexes(ForkAware):
 
     def _account(self, scope: str, entry: _Entry) -> None:
         """Evict the least recently used scopes. The one in use stays, even if it alone is over the limit."""
-        size = _BYTES_PER_SCOPE + entry.catalog.bytes + entry.exact.bytes
+        size = _BYTES_PER_SCOPE + entry.catalog.bytes + entry.exact.bytes + entry.facts.bytes
         with self._lock:
             if self._entries.get(scope) is entry:
                 self._bytes += size - entry.bytes

@@ -1,28 +1,40 @@
-"""The background job that links new notes and, given a model, analyzes them and evolves their neighbors."""
+"""The background job that links new notes and, given a model, analyzes them and learns their facts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from amem.errors import LLMError
+from amem.facts import nearby, rules
+from amem.facts.learning import Learner
+from amem.facts.proposals import FactRequest
 from amem.indexes.cache import Indexes
 from amem.indexes.vectors import Vectors
 from amem.notes import revisions
 from amem.notes.analysis import Finding, Reply, Request, Tasks
+from amem.notes.filler import is_filler
 from amem.notes.graph import MODEL_LINK_BONUS, Graph
 from amem.notes.writing import wants_model
+from amem.settings import Settings, asks_for_facts
 from amem.storage import queue
 from amem.storage.database import Database
+from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, NoteRow, Source
 from amem.storage.scoped import ScopeData
 from amem.summaries import gists
 from amem.tasks.task import Task
+from amem.text.chunks import sentences
 from amem.types import Cause
 
 LOCAL_BATCH = 128
 _LONE_NOTES_AFTER_A_MIX_UP = 100
-_LOCAL_LINKS, _LOCAL_LINK_COSINE = 3, 0.4
-_CANDIDATES_PER_NOTE, _MOST_CANDIDATES, _PRECEDING_TURNS = 5, 12, 2
+_LOCAL_LINKS = 3
+_LOCAL_LINK_COSINE = 0.4
+_CANDIDATES_PER_NOTE = 5
+_MOST_CANDIDATES = 12
+# Known facts say more in fewer tokens, so each takes an earlier note's place in the prompt, down to this many.
+_FEWEST_CANDIDATES = 2
+_PRECEDING_TURNS = 2
 
 
 @dataclass
@@ -32,9 +44,14 @@ class _Surroundings:
     preceding: list[str]
 
 
-def queue_unanalyzed(db: Database, scope: str) -> int:
+def queue_unanalyzed(db: Database, scope: str, settings: Settings) -> int:
+    wants_facts = asks_for_facts(settings)
     with db.write(scope) as data:
-        notes = [note.id for note in data.notes.scan("seq", analyzed=False) if wants_model(note)]
+        notes = [
+            note.id
+            for note in data.notes.scan("seq")
+            if wants_model(note) and (not note.analyzed or (wants_facts and not note.read_for_facts))
+        ]
         pages = data.pages.find("document number", by_model=False)
         threads = list({thread for (thread,) in data.messages.values("thread", place="evicted")})
         queue.enqueue(data, "analyze", notes, needs_llm=True)
@@ -58,7 +75,7 @@ def run(task: Task, vectors: Vectors) -> None:
     vectors.embed_missing(task.scope, ids)
     around = _surroundings(vectors.indexes, task.scope, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
     if for_model:
-        _analyze(task, ids, around, alone=alone)
+        _analyze(task, _request(task, vectors.indexes, ids, around, alone=alone), around, alone=alone)
     else:
         with task.commit() as data:
             _link_locally(task, data, around.nearest)
@@ -91,39 +108,79 @@ def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, floa
     graph.save()
 
 
-def _analyze(task: Task, ids: list[str], around: _Surroundings, *, alone: bool) -> None:
+def _request(task: Task, indexes: Indexes, ids: list[str], around: _Surroundings, *, alone: bool) -> Request:
     settings = task.settings
-    by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
-    candidates = list(dict.fromkeys(id for id in by_rank if id and id not in ids))[:_MOST_CANDIDATES]
-    if not (settings.link or settings.evolve or settings.supersede):
-        candidates = []
-    with task.db.read(task.scope) as data:
-        new = data.notes.find("seq", id__in=ids)
-        earlier = [] if alone else data.notes.find(id__in={*candidates, *around.preceding} - {*ids})
     tasks = Tasks(link=settings.link, evolve=settings.evolve, supersede=settings.supersede)
-    # Passages stay out of prompts, so that replacing a document leaves no text derived from the old one.
-    request = Request(new, [note for note in earlier if note.document is None], tasks)
+    by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
+    nearest = list(dict.fromkeys(id for id in by_rank if id and id not in ids))
+    if not (settings.link or settings.evolve or settings.supersede):
+        nearest = []
+    with indexes.open(task.scope) as view:
+        new = view.data.notes.find("seq", id__in=ids)
+        if alone:  # a model that mixes notes up would write false facts
+            return Request(new, [], tasks, None)
+        # Passages stay out of prompts, so that replacing a document leaves no text derived from the old one.
+        found = view.data.notes.find(id__in={*nearest, *around.preceding} - {*ids})
+        others = {note.id: note for note in found if note.document is None}
+        names = " ".join({note.speaker for note in (*new, *found) if note.speaker})
+        facts, room = None, _MOST_CANDIDATES
+        if asks_for_facts(settings):
+            telling = [note for note in new if not is_filler(note, names)]
+            facts = FactRequest(nearby.known_facts(view.facts, view.data, telling), settings)
+            room = max(room - sum(fact.author == "model" for fact in facts.known), _FEWEST_CANDIDATES)
+    nearest = [id for id in nearest if id in others and not is_filler(others[id], names)]
+    shown = {*nearest[:room], *around.preceding}
+    return Request(new, [note for id, note in others.items() if id in shown], tasks, facts)
+
+
+def _analyze(task: Task, request: Request, around: _Surroundings, *, alone: bool) -> None:
     try:
-        with task.model_call(request.prompt(settings.prompts.analysis), request.max_tokens, request.schema()) as text:
+        with task.model_call(request.prompt(task.settings.prompts), request.max_tokens, request.schema()) as text:
             reply = request.read(text)
-            if not reply.analyses:
+            if not (reply.analyses or reply.skipped or reply.facts):
                 raise LLMError("the model's reply held no usable analysis")
         failure = LLMError("the model's reply held no usable analysis of this note")
     except LLMError as error:
-        reply, failure = Reply({}, {}), error
+        reply, failure = Reply(), error
     # The jobs stay due with no attempt counted, so this must not apply to the second try, which shows a note alone.
     if task.model and len(request.shown) > 1 and request.is_mixed_up(reply):
         task.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
         return
     with task.commit() as data:
         rewritten = _apply(task, data, request, reply, around)
-        _link_locally(
-            task, data, {id: found for id, found in around.nearest.items() if alone or id not in reply.analyses}
-        )
-        task.finish(data, [job for job in task.jobs if job.target in reply.analyses])
-        task.fail(data, [job for job in task.jobs if job.target not in reply.analyses], failure)
+        _learn(task, data, request, reply)
+        model_linked_notes = not alone and reply.facts is None
+        unlinked = {id: found for id, found in around.nearest.items() if not (model_linked_notes and reply.settles(id))}
+        _link_locally(task, data, unlinked)
+        task.finish(data, [job for job in task.jobs if reply.settles(job.target)])
+        task.fail(data, [job for job in task.jobs if not reply.settles(job.target)], failure)
         # The old vectors serve until the new ones exist, and this job makes sure that they will.
         queue.enqueue(data, "embed", rewritten, needs_llm=False)
+
+
+def _learn(task: Task, data: ScopeData, request: Request, reply: Reply) -> None:
+    if request.facts is None:
+        return
+    learner = Learner(data, task.settings, request.new, request.earlier, request.facts.known)
+    for proposal in reply.facts or []:
+        learner.learn(proposal)
+    for old, new in learner.replacements:
+        _retire_notes(data, old, new)
+    read = [note for note in request.new if reply.settles(note.id)]
+    for note in read:
+        note.analyzed = note.read_for_facts = True
+    data.notes.save(read, "analyzed", "read_for_facts")
+
+
+def _retire_notes(data: ScopeData, old: FactRow, new: FactRow) -> None:
+    """A note that said nothing but a replaced fact is past too."""
+    cited = data.facts.values("sources", "superseded_by", supported=True)
+    still_cited = {id for sources, successor in cited if successor is None for id in sources}
+    graph = Graph(data)
+    for note in data.notes.find(id__in=set(old.sources) - still_cited):
+        if len(sentences(note.content)) == 1 and note.at <= new.at:
+            graph.propose_replacement(note.id, new.sources[-1])
+    graph.save()
 
 
 def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: _Surroundings) -> list[str]:
@@ -137,6 +194,10 @@ def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: 
         if finding.replaces:
             graph.propose_replacement(id, finding.replaces)
     graph.save()
+    for before in request.shown:
+        old = graph.get(before.id)
+        if old and old.superseded_by and not before.superseded_by and (new := graph.get(old.superseded_by)):
+            rules.follow_replacement(data, old, new, task.settings.max_revisions)
     changes: list[tuple[Cause, dict[str, Finding]]] = [("analyzed", reply.analyses), ("evolved", reply.updates)]
     rewritten: dict[str, None] = {}
     for cause, findings in changes:

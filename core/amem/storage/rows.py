@@ -87,6 +87,8 @@ class NoteRow:
     sources: list[Source] = field(default_factory=list)
     revision: int = 0
     analyzed: bool = False
+    #: The model was asked for the facts in this content.
+    read_for_facts: bool = False
     #: Linked note ids, each with the two notes' similarity.
     links: dict[str, float] = field(default_factory=dict)
     #: The first and last day (as ordinals) of each period that the content mentions.

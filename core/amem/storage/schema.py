@@ -114,7 +114,7 @@ notes = Table(
     *_required(Time, "at", "stored_at"),
     *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods"),
     *_required(Integer, "revision"),
-    *_required(Boolean, "analyzed", "supersession_fixed"),
+    *_required(Boolean, "analyzed", "read_for_facts", "supersession_fixed"),
     *_required(Double, "strength", "reinforced_at"),
     *_optional(BigInteger, "message", "turn"),
     *_optional(Integer, "page"),

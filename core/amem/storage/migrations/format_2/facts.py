@@ -35,6 +35,7 @@ def upgrade() -> None:
     op.create_index("amem_facts_by_key", "amem_facts", ["scope", "key_digest"], unique=True)
     op.create_index("amem_facts_by_version", "amem_facts", ["scope", "version"])
     op.create_index("amem_facts_by_kind", "amem_facts", ["scope", "kind", "seq"])
+    op.add_column("amem_notes", sa.Column("read_for_facts", sa.Boolean, nullable=False, server_default=sa.false()))
     # The opening that finds this mark looks for standing rules in the old notes, and then drops it.
     op.execute(
         "INSERT INTO amem_properties (name, value) SELECT 'rules_owed', 'true' WHERE EXISTS (SELECT 1 FROM amem_notes)"
