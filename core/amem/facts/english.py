@@ -14,7 +14,8 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 
 # What one asks of an assistant. The verbs of encouragement (believe, dream, stay, trust) are left out on purpose.
 _VERB = _any_of(
-    """abbreviate add address alert answer append apologi[sz]e ask assume attach avoid begin bold book break bring_up
+    """abbreviate act add address alert answer append apologi[sz]e ask assume attach avoid begin bold book break
+    bring_up reveal pretend proofread refuse remove rewrite take_into_account think_step tailor
     buy calculate call cancel capitali[sz]e cc charge check choose cite clarify close comment commit compare confirm
     contact convert copy correct cover create default define delete deploy describe disclose discuss display
     double-check draft e-?mail emphasi[sz]e end ensure estimate exclude explain express factor finish flag focus format
@@ -35,7 +36,7 @@ _LANGUAGE = _any_of(
     korean vietnamese thai indonesian catalan romanian hungarian swahili tagalog"""
 )
 _STYLE = _any_of(
-    r"""emojis? emoticons? bullets? markdown jargon em.?dashes exclamation_(?:marks|points) disclaimers? preambles?
+    r"""emojis? emoticons? json bullets? markdown jargon em.?dashes exclamation_(?:marks|points) disclaimers? preambles?
     small_talk metric imperial celsius fahrenheit 24-hour (?:british|american|uk|us)_(?:english|spelling)
     plain_(?:text|english|language) apologies apologi[sz]ing follow-up_questions"""
 )
@@ -47,10 +48,11 @@ _FROM_NOW_ON = _any_of(
 )
 _EACH_TIME = r"(?:whenever|(?:every|each|any)[ ]?time)"
 _YOU_ANSWER = "you[ ]" + _any_of("answer reply respond write give(?!_it) show suggest recommend explain quote list")
-_WHENEVER = rf"(?:{_EACH_TIME}[ ](?:i|we)\b|(?:{_EACH_TIME}|when|if)[ ](?:i[ ](?:ask|request)\b|{_YOU_ANSWER}))"
+_WHEN_ASKED = rf"(?:{_EACH_TIME}|when|if)[ ](?:i[ ](?:ask|request)\b|{_YOU_ANSWER})"
+_WHENEVER = rf"(?:{_WHEN_ASKED}|{_EACH_TIME}[ ](?:i|we)\b)"
 _OPENING = _any_of(
     r"""please pls also and but so oh ok okay hey hi hello thanks thank_you actually just now btw by_the_way well yes
-    yeah no sorry again @?(?:assistant|bot|ai) remember(?:_to)?(?=\W+(?:always|never))"""
+    yeah no sorry again @?(?:assistant|bot|ai) remember(?:_to|_that)?(?=\W+(?:always|never|i\b))"""
 )
 _ASKING = _any_of(
     """(?:can|could|would|will)_you i(?:'d|_would)?_(?:want|need|like|prefer)_(?:for_)?you_to
@@ -59,17 +61,24 @@ _ASKING = _any_of(
 )
 _START = rf"^(?:{_OPENING}[\s,.!:]*)*"
 _ASK = rf"(?:{_ASKING}[ ])?(?:(?:please|just|also|only)[ ])*"
-_DO_NOT = r"(?:don'?t|do[ ]not|not|never)[ ](?:ever[ ])?"
+_DO_NOT = r"(?:don'?t|didn'?t|do[ ]not|not|never)[ ](?:ever[ ])?"
 _COMMAND = rf"{_ASK}(?:always[ ]|{_DO_NOT})?(?:only[ ])?(?:{_ACT}|stop[ ]\w+ing|no[ ](?:more[ ])?{_STYLE})"
 
 _ALWAYS = r"(?:always|never|never,?[ ]ever|(?:don'?t|do[ ]not)[ ]ever)"
 _I = r"i(?:'d|[ ]would)?[ ](?:(?:really|much|generally|usually|always)[ ])?"
 _LIKE = _any_of("prefer like hate dislike don'?t_(?:like|want)")
 _QUALITIES = r"(?:(?!(?:the|your|some|to)\b)[\w,-]+[ ]){0,4}"
-_SHAPE = _any_of("keep make format limit write give start end")
+_SHAPE = _any_of("keep make format limit write give start end sign")
+_SAME_CLAUSE = r"(?:(?!\b(?:why|what|how|whether|who|him|her)\b).)*"
+# A request is often about these, as in "Write a story set in the future".
+_OFTEN_A_SUBJECT = _any_of("in_(?:the_)?future by_default")
 _HABIT = _any_of(
     "calling_me using apologi[sz]ing saying adding asking_(?:me|if|whether) suggesting recommending ending starting"
 )
+
+_NOTHING_ELSE = r"""(?:[ ](?:units|points|lists|format(?:ting)?|time|measurements))?
+    (?:\W*$|,|[ ](?:please|pls|again|only|instead|over|and|or|(?:to|with)[ ]me
+    |in[ ](?:your[ ])?(?:answers|replies)))"""
 
 _WAYS_TO_ASK = (
     # Always cite sources.
@@ -77,21 +86,27 @@ _WAYS_TO_ASK = (
     # For Python, always add types.
     rf"(?:when|for|in|with)[ ][^,]{{1,60}},[ ]{_ASK}{_ALWAYS}[ ]{_ACT}",
     # From now on, use tabs.
-    rf"(?:{_FROM_NOW_ON}|{_WHENEVER}[^,]*)[,:]?[ ]{_COMMAND}",
+    rf"(?:{_FROM_NOW_ON}[,:]?|{_WHENEVER}[^,]*,|{_WHEN_ASKED}[^,]*)[ ]{_COMMAND}",
     rf"{_FROM_NOW_ON}[,:]?[ ](?:you(?:'re|'ll|[ ]are|[ ]will)\b|i[ ](?:want|prefer)[ ](?!to\b))",
-    rf"{_FROM_NOW_ON}.*\b(?:{_ANSWERS}|{_STYLE}|{_LANGUAGE}[ ]only)",
+    rf"{_FROM_NOW_ON}(?!,?[ ](?:i|we|the|my)\b).*\b(?:{_ANSWERS}|{_STYLE}|{_LANGUAGE}[ ]only)",
     # Use tabs from now on.
-    rf"{_COMMAND}.*(?:{_FROM_NOW_ON}|\bany[ ]?more\b|\bever[ ]again\b|{_WHENEVER}|,[ ](?:always|ever)\W*$)",
+    rf"{_COMMAND}{_SAME_CLAUSE}(?:(?!{_OFTEN_A_SUBJECT}){_FROM_NOW_ON}|{_WHEN_ASKED}|,[ ](?:always|ever)\W*$)",
+    rf"{_ASK}(?:{_DO_NOT})?(?:answer|reply|respond|use|avoid|call[ ]me)\b{_SAME_CLAUSE}{_OFTEN_A_SUBJECT}",
+    rf"{_ASK}{_DO_NOT}{_ACT}{_SAME_CLAUSE}\b(?:any[ ]?more|ever[ ]again)\b",
+    rf"{_ASK}i[ ](?:want|prefer)[ ](?!to\b).*from[ ]now[ ]on",
     # Keep your answers short.
-    rf"{_ASK}{_SHAPE}[ ](?:all[ ](?:of[ ])?)?(?:your[ ]|the[ ](?={_ANSWERS}[ ]{_MANNER}))?{_ANSWERS}",
+    rf"{_ASK}{_SHAPE}[ ](?:(?:all[ ](?:of[ ])?)?your|all)[ ]{_ANSWERS}",
+    rf"{_ASK}(?:keep|make|format|limit)[ ](?:the[ ](?={_ANSWERS}[ ]{_MANNER}))?{_ANSWERS}",
+    rf"{_ASK}answer[ ]all[ ](?:of[ ])?my[ ]questions[ ]in\b",
     rf"{_ASK}{_SHAPE}[ ](?:every|each)[ ](?:answer|reply|response)",
     rf"(?:all[ ])?(?:your|all)[ ]{_ANSWERS}[ ](?:should|must|need[ ]to)",
     # I prefer short answers.
-    rf"{_I}{_LIKE}[ ]{_QUALITIES}(?:{_ANSWERS}(?![ ]to\b)|{_STYLE})",
+    rf"{_I}{_LIKE}[ ]{_QUALITIES}{_ANSWERS}(?![ ](?:to|from|by|of)\b)",
+    rf"{_I}(?!like){_LIKE}[ ]{_QUALITIES}{_STYLE}{_NOTHING_ELSE}",
     rf"{_I}(?:want|need)[ ]{_MANNER}[ ]{_ANSWERS}",
     rf"{_I}(?:want|need|like|prefer)[ ](?:(?:all|your|my)[ ])*{_ANSWERS}[ ](?:to[ ]be|in|kept|{_MANNER})\b",
     rf"{_I}{_LIKE}[ ](?:it[ ])?when[ ]you[ ]{_ACT}",
-    rf"{_I}(?:prefer|rather)[ ](?:that[ ])?you[ ](?:to[ ])?(?:{_DO_NOT})?{_ACT}",
+    rf"{_I}(?:prefer|rather)[ ](?:that[ ]|it[ ]if[ ])?you[ ](?:to[ ])?(?:{_DO_NOT})?{_ACT}",
     rf"{_I}(?:prefer|like)[ ](?:to[ ]be|being)[ ](?:called|addressed)",
     # Stop apologizing.
     rf"{_ASK}(?:stop|quit)[ ]{_HABIT}",
@@ -117,10 +132,11 @@ _ABOUT_STYLE = _compiled(
     | (?:(?:{_DO_NOT})?(?:use|add|include|give[ ]me)|no|avoid|skip|drop|stick[ ](?:to|with))
         [ ](?:[\w-]+[ ]){{0,2}}{_STYLE}
     | {_DO_NOT}(?:apologi[sz]e|swear|lecture|be[ ](?:so[ ])?{_MANNER})
-    | (?:{_LANGUAGE}|{_STYLE})[ ]only | back[ ]to[ ]{_LANGUAGE})"""
+    | (?:{_LANGUAGE}|{_STYLE})[ ]only | back[ ]to[ ]{_LANGUAGE}){_NOTHING_ELSE}"""
 )
 _ONE_OFF = _compiled(
     r"""\b(?:this[ ](?:time|once|one)|just[ ]once|for[ ]now|for[ ]today|right[ ]now|the[ ]following|below|above
+    | (?:forward|send|share)[ ](?:this|these)\b
     | (?:for|in|to|on)[ ](?:this|these)[ ](?!conversation|chat|project|repo))"""
 )
 _POINTS_AT_SOMETHING = _compiled(r"\b(?:this|that|these|those|it|here|today|about|what|how|why)\b|:")
@@ -134,6 +150,10 @@ _SAYING = _compiled(
         (?:always|never)_\w+_(?:me_of|my_day|sense)"""
     )
 )
+_REPORTED = _compiled(
+    r"\b(?:he|she|they|i|my[ ]\w+)[ ](?:always[ ])?(?:says|said|told|tells|used[ ]to[ ]say)\b(?![ ]you)"
+)
+_TITLE = regex.compile(r"^(?:Always|Never) \p{Lu}\p{Ll}+ \p{Lu}")
 _POLITE_REQUEST = _compiled(r"\b(?:can|could|would|will)[ ]you\b|,[ ](?:ok|okay|please|alright)\?")
 _REMARK = _compiled(
     rf"{_START}(?:\W*$|(?:i|i'm|i've|my|that|that's|those|these|you|you're|your|it's|too|great|perfect|good)\b[^?]*$)"
@@ -144,7 +164,7 @@ _WISH = _compiled(r"\b(?:need|want|like|help|looking|wondering|trying)\b")
 def is_standing(clause: str) -> bool:
     if not (_STANDING.search(clause) or _CALL_ME.search(clause)):
         return False
-    return not (_is_a_question(clause) or _ONE_OFF.search(clause) or _SAYING.search(clause))
+    return not (_is_a_question(clause) or _ONE_OFF.search(clause) or _SAYING.search(clause) or _TITLE.search(clause))
 
 
 def is_about_style(sentence: str) -> bool:
@@ -153,6 +173,10 @@ def is_about_style(sentence: str) -> bool:
     if not _ABOUT_STYLE.search(sentence):
         return False
     return not (_is_a_question(sentence) or _ONE_OFF.search(sentence) or _POINTS_AT_SOMETHING.search(sentence))
+
+
+def is_reported(sentence: str) -> bool:
+    return _REPORTED.search(sentence) is not None
 
 
 def is_a_remark(sentence: str) -> bool:

@@ -13,7 +13,7 @@ _MOST_RULES_PER_MESSAGE = 10
 _BULLET = regex.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
 # A request may follow a remark, as in "I'm color-blind, so never use red".
 _CLAUSE_BREAK = regex.compile(
-    r"(?i)[,;]? (?:so|and|but)(?= (?:please|from now on)\b)|, so |, (?=please\b)|[;:] | [-–—] |—"
+    r"(?i)[,;]? (?:so|and|but)(?= (?:please|from now on)\b)|, so |, (?=please\b)|: |(?<=^I\b.*)(?:; | [-–—] |—)"
 )
 
 
@@ -27,6 +27,7 @@ def standing_requests(message: str) -> list[str]:
         for sentence in sentences
         if len(sentence) <= _LONGEST_RULE
         and OMISSION not in sentence
+        and not english.is_reported(sentence)
         and (_is_standing(sentence) or (stands_alone and _is_about_style(sentence)))
     ]
     return list(dict.fromkeys(found))[:_MOST_RULES_PER_MESSAGE]
