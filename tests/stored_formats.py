@@ -13,13 +13,27 @@ from support import SMALL_TALK, analyst, assistant, exchange, user
 EMBEDDER = HashingEmbedder(32)
 NOTE = "id key content at stored_at speaker role thread message_id metadata keywords tags context links superseded_by"
 REVISION = "number cause at content keywords tags context sources"
+FACT = "id key text kind topic at speaker sources links contradicts superseded_by tags metadata by_model"
 MESSAGE = "role content id name at metadata tool_calls tool_call_id model_extra"
+LEARNED = {
+    "I work in Leeds": {"text": "Ada works in Leeds", "topic": "work"},
+    "I work as a vet": {"text": "Ada works in Leeds as a vet", "action": "extend"},
+    "I never worked": {"text": "Ada never worked", "topic": "work", "action": "contradict"},
+    "Now I work in York": {"text": "Ada works in York", "topic": "work", "action": "replace"},
+    "Always use metric units": {"text": "Ada owns 12 yachts"},
+}
 
 
 def fill(open_memory, location):
     def link_and_evolve(shown):
         bike = shown.number("bike")
-        return {"notes": {1: {"links": [bike]}}, "updates": {bike: {"tags": [f"cycling {len(llm.prompts)}"]}}}
+        facts = [
+            fact | {"sources": [number], "target": shown.label("Leeds"), "links": [shown.label("tea")]}
+            for number, text in shown.new.items()
+            if (fact := LEARNED.get(text))
+        ]
+        evolved = {bike: {"tags": [f"cycling {len(llm.prompts)}"]}}
+        return {"notes": {1: {"links": [bike]}}, "updates": evolved, "facts": facts}
 
     llm = analyst(link_and_evolve)
     ada = open_memory(location, llm=llm, embedder=EMBEDDER).scope("ada")
@@ -27,6 +41,12 @@ def fill(open_memory, location):
     ada.add("My bike is orange", key="bike")
     old, new = ada.add_many([{"text": "Home is 東京 \0\u2028\ud83d", "tags": ["home"]}, "Home is Oslo"])
     ada.supersede(old.id, by=new.id)
+    tea = ada.add_fact("Ada likes coffee \0", key="drink", topic="taste", tags=["own"], metadata={"n": [1, None]})
+    ada.update(tea.id, text="Ada likes tea")
+    ada.flush()
+    for text in LEARNED:
+        ada.add(text, speaker="Ada", role="user")
+        ada.flush()
     ada.blocks.set("user", "Likes tea", limit=500)
     ada.blocks.append("user", "Rides a bike")
     ada.add_document("\n\n".join(f"{text}. " * 6 for text in SMALL_TALK), key="guide", title="A guide")
@@ -43,7 +63,7 @@ def fill(open_memory, location):
 
 
 def describe(scope):
-    """What a user can read of the scope, by the fields that format 1 had."""
+    """What a user can read of the scope, by the fields that its format had."""
 
     def fields(values, names):
         return [{name: getattr(value, name) for name in names.split()} for value in values]
@@ -59,6 +79,10 @@ def describe(scope):
         "documents": fields(scope.documents(), "key title gists"),
         "pages": [scope.read_page("guide", number + 1) for number in range(scope.document("guide").pages)],
     }
+    if facts := list(scope.facts()):
+        past = [scope.get(id) for fact in facts for id in fact.contradicts]
+        description["facts"] = fields([*facts, *past], FACT)
+        description["fact revisions"] = [fields(scope.history(fact.id), REVISION) for fact in (*facts, *past)]
     return json.loads(json.dumps(description, default=str))
 
 

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from amem import InvalidInputError
-from amem.testing import HashingEmbedder
+from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from stored_formats import EMBEDDER, describe, fill
 from support import assert_links_are_two_way, exported
 
@@ -28,6 +30,7 @@ def test_a_scope_round_trips_whole_and_a_second_import_adds_nothing(reopen, arch
     imported = copy.import_file(file)
     assert copy.flush().waiting == 0 and describe(copy) == describe(ada)
     assert imported.notes == ada.stats().notes and imported.messages == len(ada.thread("t").messages())
+    assert [fact.text for fact in copy.facts()][-2:] == ["Ada works in York", "Always use metric units"]
     once = exported(copy)
     assert (copy.import_file(file).notes, copy.import_file(file).messages, exported(copy)) == (0, 0, once)
     assert copy.forget(thread="t", message_id="u2").messages == 2
@@ -47,7 +50,7 @@ def test_importing_beside_existing_notes_leaves_no_link_dangling(open_memory, ar
         (lambda lines: lines[:-1], "cut off"),
         (lambda lines: lines[:5] + lines[6:], "line"),
         (lambda lines: [*lines[:-3], lines[-3][:30], *lines[-2:]], "line"),
-        (lambda lines: [lines[0].replace("1", "2"), *lines[1:]], "newer version"),
+        (lambda lines: [lines[0].replace("2", "3"), *lines[1:]], "newer version"),
     ],
 )
 def test_a_damaged_export_imports_nothing(open_memory, archive, damage, cause):
@@ -72,3 +75,31 @@ def test_every_released_format_opens_whole(open_memory, folder, fixture):
         assert scope.search("orange bike")[0].why["meaning"] > 0
     stored.thread("t", budget=None).append({"role": "user", "content": "replayed", "id": "u5"})
     assert describe(stored) == expected
+
+
+def test_an_old_export_does_not_bring_back_the_facts_of_a_note_that_was_since_edited(open_memory, tmp_path):
+    ada = open_memory().scope("ada")
+    note = ada.add("I live in Leeds")
+    ada.add_fact("Ada lives in Leeds", sources=note.id)
+    ada.export(tmp_path / "old.jsonl")
+    ada.update(note.id, text="I live in York")
+    assert (ada.import_file(tmp_path / "old.jsonl").facts, list(ada.facts())) == (0, [])
+
+
+def test_notes_of_format_1_give_their_rules_at_once_and_cost_no_model_call(open_memory, folder, tmp_path):
+    said, rule = "no id", "Always answer in Spanish"
+    folder.mkdir()
+    shutil.copy(FORMATS[0] / "amem.db", folder)
+    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
+        db.execute("UPDATE amem_notes SET content = ? WHERE content = ?", (rule, said))
+    export = (FORMATS[0] / "export.jsonl").read_text(encoding="utf-8")
+    (tmp_path / "old.jsonl").write_text(export.replace(said, rule), encoding="utf-8")
+    llm = ScriptedLLM()
+    memory = open_memory(llm=llm, embedder=EMBEDDER)
+    memory.scope("imported").import_file(tmp_path / "old.jsonl")
+    for scope in (memory.scope("ada"), memory.scope("imported")):
+        assert [fact.text for fact in scope.facts()] == [rule]
+    memory.flush()
+    # The fixture has one note that was still waiting for the model.
+    assert all(AnalysisPrompt.read(prompt).new == {1: "none"} for prompt in llm.prompts)
+    assert memory.scope("ada").enrich() > 20

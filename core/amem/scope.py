@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from amem import validation
 from amem.awaitable import awaitable
 from amem.blocks import Blocks
+from amem.conversation import editing
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
 from amem.conversation.meter import Meter
 from amem.conversation.policies import FifoPolicy, PagingPolicy
@@ -128,6 +129,20 @@ class Scope:
         """The current facts in the order of storing. For the next page, pass the last one's id as `after`."""
         yield from paging.facts(self._engine.db, self.id, kind, limit, after)
 
+    def update(
+        self,
+        id: str,
+        *,
+        text: str | None = None,
+        tags: Iterable[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Change a note or a fact, and return it. What is given replaces the old value, and leaves a revision.
+
+        A note's new text also replaces its message's, and all that was derived from the old text goes.
+        """
+        return editing.update(self._engine.writer, self.id, id, editing.Edit.checked(text, tags, metadata))
+
     def threads(self) -> Iterator[str]:
         """The ids of all threads, read in pages."""
         page = [""]
@@ -213,8 +228,9 @@ class Scope:
     ) -> Forgotten:
         """Remove the notes and messages that match all that is given, and every trace in text derived from them.
 
-        A message takes its turn's replies and tool traffic with it. With `quotes`, the notes that would be named in
-        `quoted_by` go too, and so does tool traffic that quotes the text.
+        A message takes its turn's replies and tool traffic with it, and a fact's id the notes that it came from.
+        With `quotes`, the notes that would be named in `quoted_by` go too, and so does tool traffic that quotes
+        the text.
         """
         selection = Selection.checked(
             ids=ids,
@@ -356,6 +372,7 @@ class Scope:
     aadd_document = awaitable(add_document)
     aget = awaitable(get)
     ahistory = awaitable(history)
+    aupdate = awaitable(update)
     asearch = awaitable(search)
     arecall = awaitable(recall)
     aenrich = awaitable(enrich)

@@ -161,6 +161,8 @@ class Forgotten:
     #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
     pending: list[str]
     dry_run: bool
+    #: The facts and rules that went, replaced ones included.
+    facts: list[Fact] = field(default_factory=list)
     #: The new names of the threads whose names held the phrase.
     renamed: list[str] = field(default_factory=list)
     #: Where the phrase still stands, and what would remove it.
@@ -173,3 +175,4 @@ class Imported:
 
     notes: int
     messages: int
+    facts: int = 0

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from amem.cli import output, reading, removing, stores, summarize, work, writing
+from amem.cli import browsing, output, reading, removing, stores, summarize, work, writing
 from amem.cli.common import report
 from amem.cli.evaluate import evaluate
 from amem.cli.mcp import mcp
@@ -18,10 +18,12 @@ from amem.errors import AmemError
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Write": {"add": writing.add, "import": writing.import_file, "supersede": writing.supersede},
+    "Write": {"add": writing.add, "import": writing.import_file, "edit": browsing.edit, "supersede": writing.supersede},
     "Read": {
         "search": reading.search,
         "recall": reading.recall,
+        "facts": browsing.facts,
+        "notes": browsing.notes,
         "show": reading.show,
         "scopes": reading.scopes,
         "stats": reading.stats,

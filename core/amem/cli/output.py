@@ -14,7 +14,7 @@ import typer
 
 from amem.errors import StorageError
 from amem.text.quoting import printable
-from amem.types import Note
+from amem.types import Fact, Note
 
 _CLOSED_PIPE_STATUS = 141  # as a shell reports SIGPIPE
 _EXCERPT = 100
@@ -76,7 +76,7 @@ def flat(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def headline(note: Note) -> str:
@@ -87,8 +87,23 @@ def headline(note: Note) -> str:
 
 
 def excerpt(note: Note) -> str:
-    text = flat(note.content[: 4 * _EXCERPT])
-    return f"{headline(note)}  {text[:_EXCERPT]}{'…' * (len(text) > _EXCERPT)}"
+    return f"{headline(note)}  {_start_of(note.content)}"
+
+
+def fact_headline(fact: Fact) -> str:
+    parts = [fact.id, f"{fact.at:%Y-%m-%d %H:%M}", fact.kind, flat(fact.speaker or ""), flat(fact.topic)]
+    if fact.superseded_by:
+        parts.append(f"(replaced by {fact.superseded_by})")
+    return "  ".join(filter(None, parts))
+
+
+def fact_excerpt(fact: Fact) -> str:
+    return f"{fact_headline(fact)}  {_start_of(fact.text)}"
+
+
+def _start_of(text: str) -> str:
+    line = flat(text[: 4 * _EXCERPT])
+    return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
 
 
 class _Held(logging.Handler):

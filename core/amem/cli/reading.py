@@ -20,10 +20,11 @@ from amem.cli.common import (
     report,
 )
 from amem.cli.options import AsOfOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
-from amem.cli.output import excerpt, flat, headline, indented, say, say_fields, say_json
+from amem.cli.output import excerpt, fact_excerpt, flat, headline, indented, say, say_fields, say_json
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.memory import AgenticMemory
 from amem.scope import Scope
+from amem.types import Fact, Note, Revision
 
 QueryArgument = Annotated[str, typer.Argument(help="A question, or words to look for.")]
 
@@ -96,19 +97,48 @@ def recall(
 
 
 def show(
-    id: Annotated[str, typer.Argument(help="The note's id, as `amem search` prints it.")],
+    id: Annotated[str, typer.Argument(help="The id of a note or a fact, as `amem search` or `amem facts` prints it.")],
     memory: MemoryOption,
     scope: ScopeOption,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a note with its links and its history."""
+    """Print a note or a fact with its links and its history."""
     with open_memory(memory, needs_vectors=False) as opened:
         owner = opened.scope(scope)
-        note, history = owner.get(id), owner.history(id)
-        linked = [owner.get(other) for other in note.links]
+        shown, history = owner.get(id), owner.history(id)
+        linked = [owner.get(other) for other in shown.links]
+        sources = [owner.get(source) for source in shown.sources] if isinstance(shown, Fact) else []
     if as_json:
-        say_json(asdict(note) | {"linked": linked, "history": history})
-        return
+        say_json(asdict(shown) | {"linked": linked, "history": history})
+    elif isinstance(shown, Fact):
+        _say_fact(shown, sources, linked)
+        _say_history(history, context_name="topic")
+    else:
+        _say_note(shown, linked)
+        _say_history(history, context_name="context")
+
+
+def _say_fact(fact: Fact, sources: list[Note], linked: list[Fact]) -> None:
+    say_fields(
+        {
+            "id": fact.id,
+            "text": fact.text,
+            "kind": fact.kind,
+            "topic": fact.topic,
+            "at": fact.at.isoformat(" ", "seconds"),
+            "speaker": fact.speaker,
+            "key": fact.key,
+            "tags": ", ".join(fact.tags),
+            "metadata": json.dumps(fact.metadata, ensure_ascii=False) if fact.metadata else None,
+            "replaced by": fact.superseded_by,
+            "contradicts": ", ".join(fact.contradicts),
+            "sources": "\n".join(map(excerpt, sources)),
+            "links": "\n".join(map(fact_excerpt, linked)),
+        }
+    )
+
+
+def _say_note(note: Note, linked: list[Note]) -> None:
     say_fields(
         {
             "id": note.id,
@@ -127,6 +157,9 @@ def show(
             "links": "\n".join(map(excerpt, linked)),
         }
     )
+
+
+def _say_history(history: list[Revision], context_name: str) -> None:
     say("\nhistory")
     before: dict[str, str] = {}
     for revision in history:
@@ -135,7 +168,7 @@ def show(
             "content": revision.content,
             "keywords": ", ".join(revision.keywords),
             "tags": ", ".join(revision.tags),
-            "context": revision.context,
+            context_name: revision.context,
         }
         for name, value in fields.items():
             if value != before.get(name, ""):

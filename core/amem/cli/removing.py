@@ -7,7 +7,7 @@ import typer
 
 from amem.cli.common import EmbedderOption, IndexOption, JsonOption, MemoryOption, ScopeOption, open_memory, progress
 from amem.cli.options import DryRunOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
-from amem.cli.output import counted, excerpt, flat, say, say_json
+from amem.cli.output import counted, excerpt, fact_excerpt, flat, say, say_json
 from amem.cli.reading import existing_scope
 from amem.errors import InvalidInputError, StorageError
 from amem.types import Forgotten
@@ -16,7 +16,7 @@ from amem.types import Forgotten
 def forget(
     memory: MemoryOption,
     scope: ScopeOption,
-    ids: Annotated[list[str] | None, typer.Argument(help="Ids of notes.")] = None,
+    ids: Annotated[list[str] | None, typer.Argument(help="Ids of notes or facts.")] = None,
     phrase: Annotated[str | None, typer.Option(help="Only what contains these words.")] = None,
     thread: ThreadOption = None,
     message_id: Annotated[str | None, typer.Option(help="A message of --thread, with its turn's replies.")] = None,
@@ -24,6 +24,7 @@ def forget(
     until: UntilOption = None,
     tags: TagOption = None,
     where: WhereOption = None,
+    quotes: Annotated[bool, typer.Option("--quotes", help="Also remove the notes that quote it.")] = False,
     dry_run: DryRunOption = False,
     embedder: EmbedderOption = None,
     index: IndexOption = "exact",
@@ -42,6 +43,7 @@ def forget(
             until=until,
             tags=tags,
             where=pairs(where, "--where"),
+            quotes=quotes,
             dry_run=dry_run,
         )
     if as_json:
@@ -51,6 +53,10 @@ def forget(
     for note in forgotten.notes:
         # Text that is gone should not live on in a terminal or a log.
         say(f"  {excerpt(note) if dry_run else note.id}")
+    if forgotten.facts:
+        say("Facts that go:")
+        for fact in forgotten.facts:
+            say(f"  {fact_excerpt(fact) if dry_run else fact.id}")
     if forgotten.reset:
         say(f"Notes whose model-written fields fall back to an earlier state: {', '.join(forgotten.reset)}")
     if forgotten.blocks:

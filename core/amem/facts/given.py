@@ -78,6 +78,19 @@ def store(data: ScopeData, fact: FactRow, max_revisions: int) -> FactRow:
     return known
 
 
+def edit(
+    data: ScopeData, fact: FactRow, text: str | None, tags: list[str] | None, metadata: dict[str, Any] | None, keep: int
+) -> None:
+    before = (fact.text, fact.tags, fact.metadata)
+    if text is not None and text != fact.text:
+        fact.text, fact.author = validation.text(text, "a fact's text", LONGEST_TEXT), "caller"
+    fact.tags = fact.tags if tags is None else tags
+    fact.metadata = fact.metadata if metadata is None else metadata
+    if (fact.text, fact.tags, fact.metadata) != before:
+        records.revise(data, fact, "corrected", keep)
+        data.withdraw_prompts()
+
+
 def _sources(data: ScopeData, ids: list[str]) -> list[NoteRow]:
     found = {note.id: note for note in data.notes.scan(id__in=[id for id in ids if id.isascii() and id.isalnum()])}
     for id in ids:

@@ -108,7 +108,7 @@ class Learner:
         for fact in self._data.facts.find(text=proposal.text, supported=True):
             self._facts.setdefault(fact.id, fact)
         for fact in self._facts.values():
-            is_same = fact.kind == proposal.kind and statement(fact.text) == statement(proposal.text)
+            is_same = fact.kind in (proposal.kind, "rule") and statement(fact.text) == statement(proposal.text)
             is_anothers = fact.kind == "rule" and fact.speaker != proposal.sources[0].speaker
             if is_same and not is_anothers and fact.superseded_by is None:
                 records.add_sources(self._data, fact, proposal.sources)

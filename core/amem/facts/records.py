@@ -41,7 +41,12 @@ def revise(data: ScopeData, fact: FactRow, cause: Cause, keep: int, shown: Seque
         fact.vector = None
         queue_embedding(data, [fact])
     fact.revision += 1
-    fact.history.append(_snapshot(fact, cause, shown))
+    revision = _snapshot(fact, cause, shown)
+    if cause != "evolved" and set(last["sources"]) <= set(fact.sources) and not fact.key:
+        revision["sources"] = last["sources"]  # not the notes that only repeated it, which it can do without
+    if last["text"] == fact.text:
+        revision["shown"] = last["shown"]
+    fact.history.append(revision)
     if len(fact.history) > keep:
         del fact.history[1]
     data.facts.save([fact])
@@ -82,6 +87,7 @@ def remove(data: ScopeData, facts: Collection[FactRow]) -> None:
             fact.superseded_by = successors[fact.superseded_by]
     data.facts.save(touched.values(), "links", "contradicts", "superseded_by")
     data.facts.delete(id__in=ids)
+    data.bury(data.key_tombstone(fact.key) for fact in facts if fact.key)
     data.jobs.delete(kind="embed", target__in=ids)
     data.removals.insert(RemovalRow(version=0, id=id) for id in ids)
 

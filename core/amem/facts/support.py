@@ -57,6 +57,7 @@ _NEGATIVE = regex.compile(
     r"|refus|declin|den[iy]|hate|gave|used|former|want|hope|plan|wish|would)\w*)\b"
 )
 _WILL = regex.compile(r"(?i)\b(?:want|ask|prefer|like|said|say|told|request|instruct|wish|authori|agree)\w*")
+_OPENS_WITH_A_PRONOUN = regex.compile(r"(?:I|My|We|Our|You|Your|He|She|They|His|Her|Their)\b")
 _TELLING = regex.compile(r"\b(?:advise|suggest|recommend|ask|encourage|offer)(?:e?d|s)\b")
 _LASTING = regex.compile(
     r"(?i)\b(?:always|never|ever|every|each|all|whenever|when|now|forward|future|default|prefer\w*|rather|like|hate"
@@ -115,6 +116,12 @@ def may_be_lasting(sources: Sequence[NoteRow]) -> bool:
 def keeps_the_details(old: str, new: str) -> bool:
     """Whether `new` still has every name and number of `old`."""
     return _numbers(old) <= _numbers(new) and _has_its_names(old, new)
+
+
+def added_terms(text: str, sources: Sequence[NoteRow]) -> set[str]:
+    """The stems in a fact that none of its sources has."""
+    said = " ".join(note.content for note in sources)
+    return _claimed_terms(text, [note.speaker for note in sources if note.speaker]) - set(terms(said))
 
 
 def _is_the_users_request(text: str, evidence: Evidence) -> bool:
@@ -185,7 +192,7 @@ def _has_its_speaker(text: str, claimed: set[str], evidence: Evidence) -> bool:
     """What one person says of themselves must not be put down to another."""
     who = subject(text, evidence.speakers)
     if who is None:
-        return True
+        return not _OPENS_WITH_A_PRONOUN.match(text)  # a reader could not tell whose it is
     own = [note for note in evidence.sources if note.speaker == who or (who == "user" and can_make_rules(note))]
     if not own and all(note.role == "tool" for note in evidence.sources):
         return not _WILL.search(text)  # a record can say what someone has, but not what they ask for

@@ -1,12 +1,14 @@
 """`forget`."""
 
+from dataclasses import replace
+
+from amem.facts import records
 from amem.forgetting import names
 from amem.forgetting.clearing import clear_bytes
 from amem.forgetting.derived.gists import pages_of
-from amem.forgetting.phrase import Phrase
 from amem.forgetting.selection import Doomed, Selection, with_their_turns
 from amem.forgetting.survivors import Survivors, survey
-from amem.forgetting.texts import message_text, own_text, revision_text
+from amem.forgetting.texts import fact_text, message_text, own_text, revision_text
 from amem.forgetting.traces import Traces
 from amem.forgetting.withdraw import withdraw
 from amem.forgetting.withdrawal import Withdrawal, Withdrawn
@@ -31,11 +33,13 @@ def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selecti
         if selection.quotes and (survivors.quoting_notes or survivors.quoting_messages):
             doomed = _with_quotes(data, doomed, survivors)
             survivors = survey(data, doomed, said)
-        withdrawal = _withdrawal(data, doomed, survivors, phrase, count)
+        withdrawal = _withdrawal(data, doomed, survivors, selection, count)
+        facts = data.facts.find("seq", supported=True)
         _remove(data, doomed, selection.whole_thread)
         renamed = names.rename_threads(data, phrase) if phrase else []
         changes = withdraw(data, withdrawal)
         reset = data.notes.find("seq", id__in=changes["fields"])
+        facts_left = {id for (id,) in data.facts.values("id")}
         quoted_by = data.notes.find("seq", id__in=survivors.quoting_notes)
         changed = data.changed = data.changed and not dry_run
     if changed:
@@ -43,6 +47,7 @@ def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selecti
     return Forgotten(
         notes=[note.as_note(scope) for note in doomed.notes],
         messages=len(doomed.messages),
+        facts=[fact.as_fact(scope) for fact in facts if fact.id not in facts_left],
         reset=changes["fields"],
         blocks=changes["blocks"],
         quoted_by=[note.as_note(scope) for note in quoted_by],
@@ -57,33 +62,38 @@ def _said(data: ScopeData, doomed: Doomed) -> list[str]:
     """What others might quote. An assistant's stock phrases recur in every reply, and would make each a quote."""
     notes = [note for note in doomed.notes if note.role not in ("assistant", "tool")] or doomed.notes
     earlier = data.revisions.values("content", note__in=[note.id for note in notes])
-    return [*(note.content for note in notes), *{content for (content,) in earlier}]
+    given = [fact.text for fact in doomed.facts if fact.author == "caller"]
+    return [*(note.content for note in notes), *{content for (content,) in earlier}, *given]
 
 
 def _with_quotes(data: ScopeData, doomed: Doomed, survivors: Survivors) -> Doomed:
     """Quotes of the quotes stay, or one call could unravel a whole scope."""
     notes = [*doomed.notes, *data.notes.find(id__in=survivors.quoting_notes)]
-    return with_their_turns(data, notes, [*(row.seq for row in doomed.messages), *survivors.quoting_messages])
+    seqs = [*(row.seq for row in doomed.messages), *survivors.quoting_messages]
+    return replace(with_their_turns(data, notes, seqs), facts=doomed.facts)
 
 
 def _withdrawal(
-    data: ScopeData, doomed: Doomed, survivors: Survivors, phrase: Phrase | None, count: TokenCounter
+    data: ScopeData, doomed: Doomed, survivors: Survivors, selection: Selection, count: TokenCounter
 ) -> Withdrawal:
     rows: list[NoteRow | MessageRow] = [*doomed.notes, *doomed.messages]
     stated_rows = [row for row in rows if row.role != "assistant"] or rows
     sources = Withdrawn(
-        notes={note.id for note in doomed.notes},
+        notes={row.id for row in doomed.notes} | {fact.id for fact in doomed.facts},
         messages={row.seq for row in doomed.messages},
         turns=doomed.turns,
         pages=pages_of(doomed.notes),
     )
+    given = [fact for fact in doomed.facts if fact.author == "caller"]
+    # Facts that a caller gave stand side by side, so one takes the others that share a name only on request.
+    quoted = given if selection.quotes else []
     return Withdrawal(
         sources=sources,
-        traces=Traces(_texts(data, rows), survivors.still_say),
-        stated=Traces(_texts(data, stated_rows), survivors.still_say),
-        phrase=phrase,
+        traces=Traces([*_texts(data, rows), *map(fact_text, given)], survivors.still_say),
+        stated=Traces([*_texts(data, stated_rows), *map(fact_text, quoted)], survivors.still_say),
+        phrase=selection.phrase_everywhere,
         is_edit=False,
-        since=min((row.stored_at for row in rows), default=None),
+        since=min([*(row.stored_at for row in rows), *(fact.stored_at for fact in given)], default=None),
         since_version=0,
         count=count,
     )
@@ -98,6 +108,7 @@ def _texts(data: ScopeData, rows: list[NoteRow | MessageRow]) -> list[str]:
 
 def _remove(data: ScopeData, doomed: Doomed, whole_thread: str | None) -> None:
     graph.remove(data, doomed.notes)
+    records.remove(data, doomed.facts)
     data.bury(data.key_tombstone(note.key) for note in doomed.notes if note.key)
     transcripts.forget(data, doomed.messages)
     if whole_thread and data.threads.first(digest=whole_thread):

@@ -1,15 +1,17 @@
-"""Which notes and messages a call to `forget` takes."""
+"""Which notes, messages and facts a call to `forget` takes."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from amem import validation
 from amem.errors import InvalidInputError, NotFoundError
+from amem.facts import records
 from amem.filters import Filters
 from amem.forgetting.phrase import Phrase
-from amem.forgetting.texts import labels_of, message_text, revision_text
+from amem.forgetting.texts import fact_text, labels_of, message_text, revision_text
 from amem.notes import graph
+from amem.storage.facts import FactRow
 from amem.storage.rows import MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
 
@@ -20,6 +22,8 @@ class Doomed:
     messages: list[MessageRow]
     #: Turns whose replies and tool traffic go, and with them what the model wrote to memory during them.
     turns: set[int]
+    #: Those that are selected themselves. Others go because their sources do.
+    facts: list[FactRow] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -79,13 +83,31 @@ class Selection:
 
     def resolve(self, data: ScopeData) -> Doomed:
         requests = [] if self.also_turn is None else [self.also_turn]
-        return with_their_turns(data, self._notes(data), [*requests, *self._messages(data)])
+        named = {id: fact for id in self.ids or [] if (fact := records.find(data, id))}
+        facts = self._facts(data, named)
+        notes = self._notes(data, None if self.ids is None else [id for id in self.ids if id not in named])
+        if named:  # or they would be recalled from their sources
+            notes += data.notes.find(id__in={id for fact in facts for id in fact.sources})
+        return replace(with_their_turns(data, notes, [*requests, *self._messages(data)]), facts=facts)
 
-    def _notes(self, data: ScopeData) -> list[NoteRow]:
+    def _facts(self, data: ScopeData, named: dict[str, FactRow]) -> list[FactRow]:
+        """A fact has no thread. One that the caller never wrote or labeled is left to its sources."""
+        if self.ids is not None:
+            candidates = list(named.values())
+        else:
+            candidates = [fact for fact in data.facts.scan() if fact.author == "caller" or fact.tags or fact.metadata]
+        return [
+            fact
+            for fact in candidates
+            if self.filters.admits(fact.at, None, fact.tags, fact.metadata)
+            and (self.phrase is None or self.phrase.found_in(fact_text(fact)))
+        ]
+
+    def _notes(self, data: ScopeData, ids: list[str] | None) -> list[NoteRow]:
         if self.message_id is not None:
             return []
         holding = set() if self.phrase is None else _held_in_history_or_document(data, self.phrase)
-        candidates = data.notes.scan() if self.ids is None else [graph.require(data, id) for id in self.ids]
+        candidates = data.notes.scan() if ids is None else [graph.require(data, id) for id in ids]
         return [
             note
             for note in candidates

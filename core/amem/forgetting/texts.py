@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from amem.messages import ROLES
+from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.words import fold
 
@@ -37,6 +38,12 @@ def revision_text(revision: RevisionRow) -> str:
     # Keywords that nobody gave are words of the content, out of their context.
     content = fold(revision.content)
     return _APART.join([revision.content, *(text for text in _values(given, []) if fold(text) not in content)])
+
+
+def fact_text(fact: FactRow) -> str:
+    """With all that it ever said."""
+    revisions = [[revision["text"], revision["topic"], revision["tags"]] for revision in fact.history]
+    return _joined([revisions, fact.speaker, fact.key, fact.metadata])
 
 
 def message_text(message: MessageRow) -> str:

@@ -61,6 +61,10 @@ class Traces:
         """Whether a person's text has a word of the withdrawn text itself, and one that is known to be rare."""
         return any(unit in self._origins and self._rarity(unit) == Rarity.RARE for unit in units(text))
 
+    def has_stem(self, stemmed: str) -> bool:
+        """Whether the withdrawn text has a word with this stem, however common."""
+        return stemmed in self._by_stem
+
     def copied_in(self, listing: str) -> bool:
         """Whether a listing of stored texts, each after a colon, shows one of the withdrawn ones, or a part of it."""
         if not self._passages.isdisjoint(passages(units(listing))):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import regex
 
-from amem.forgetting.derived import blocks, fields, gists, results, summaries
+from amem.forgetting.derived import blocks, facts, fields, gists, results, summaries
 from amem.forgetting.texts import message_text, own_text
 from amem.forgetting.traces import Traces, units
 from amem.forgetting.withdrawal import Withdrawal, Withdrawn
@@ -23,6 +23,7 @@ Kind: TypeAlias = Callable[[ScopeData, Withdrawal], list[str]]
 #: In this order, since a kind may be a source of the later ones.
 KINDS: dict[str, Kind] = {
     "results": results.withdraw,
+    "facts": facts.withdraw,
     "fields": fields.withdraw,
     "summaries": summaries.withdraw,
     "gists": gists.withdraw,

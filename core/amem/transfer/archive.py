@@ -17,14 +17,19 @@ from pydantic import TypeAdapter, ValidationError
 from amem import files, validation
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError
+from amem.facts import embedding, rules
 from amem.messages import Message
 from amem.notes import writing
 from amem.storage import queue, rows
 from amem.storage.database import Database
+from amem.storage.facts import FactRow
 from amem.storage.scoped import PAGE, ScopeData, column_names, in_pages
+from amem.transfer import archived_facts
 from amem.types import Imported
 
-FORMAT, VERSION = "amem-export", 1
+FORMAT = "amem-export"
+VERSION = 2
+_READABLE_VERSIONS = (1, 2)
 
 # In the order in which they are written, which puts each record after those that it refers to.
 _KINDS: dict[str, tuple[type, str, str]] = {
@@ -35,9 +40,10 @@ _KINDS: dict[str, tuple[type, str, str]] = {
     "page": (rows.PageRow, "pages", "document number"),
     "note": (rows.NoteRow, "notes", "seq"),
     "revision": (rows.RevisionRow, "revisions", "note number"),
+    "fact": (FactRow, "facts", "seq"),
     "job": (rows.JobRow, "jobs", "seq"),
 }
-_PARTICULAR_TO_THE_STORE = ("version", "key_digest", "id_digest")
+_PARTICULAR_TO_THE_STORE = ("version", "key_digest", "id_digest", "vector")
 # Valid in JSON as they are, but unencodable, or taken for line ends and terminal escapes.
 _ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -87,7 +93,9 @@ def restore(writer: writing.NoteWriter, scope: str, records: Iterable[tuple[int,
         with writer.db.read(scope) as data:
             notes = data.notes.find(id__in=ids)
         writer.vectors.embed_or_queue(scope, notes)
-    return Imported(notes=len(restorer.notes), messages=restorer.messages)
+    for ids in in_pages(restorer.facts):
+        embedding.embed_or_leave_queued(writer.vectors, scope, ids)
+    return Imported(notes=len(restorer.notes), messages=restorer.messages, facts=len(restorer.facts))
 
 
 @cache
@@ -97,7 +105,8 @@ def _reader(kind: str) -> TypeAdapter[Any]:
 
 def _checked(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, str, Any]]:
     line, header = next(records)
-    if (version := header.get("version")) != VERSION:
+    version = header.get("version")
+    if version not in _READABLE_VERSIONS:
         is_newer = isinstance(version, int) and version > VERSION
         cause = "was written by a newer version of amem; upgrade amem" if is_newer else "has no valid version"
         raise InvalidInputError(f"line {line}: this export {cause}")
@@ -128,6 +137,10 @@ class _Restorer:
         self._data = data
         self.notes: dict[str, None] = {}
         self.messages = 0
+        self.facts: list[str] = []
+        self._exported_facts: list[FactRow] = []
+        #: The exported notes that the scope has, or now gets, with the same content.
+        self._same_notes: set[str] = set()
         self._pending: dict[str, list[Any]] = defaultdict(list)
         self._seqs: dict[int, int] = {}
         self._thread_names: dict[str, str] = {}
@@ -187,7 +200,14 @@ class _Restorer:
             row.seq = self._data.next_seq()
             row.message, row.turn = self._seqs.get(row.message or 0), self._seqs.get(row.turn or 0)
             self.notes[row.id] = None
+            self._same_notes.add(row.id)
             self._insert("notes", row)
+        elif is_known and self._data.notes.count(id=row.id, content=row.content):
+            self._same_notes.add(row.id)
+
+    def fact(self, row: FactRow) -> None:
+        archived_facts.check(row)
+        self._exported_facts.append(row)
 
     def revision(self, row: rows.RevisionRow) -> None:
         if row.note in self.notes:
@@ -210,6 +230,10 @@ class _Restorer:
             delay = len(self.notes) * writing.EMBED_SECONDS_PER_NOTE
             queue.enqueue(self._data, "embed", list(self.notes), needs_llm=False, delay=delay)
             self._mend_references()
+        restored = archived_facts.restore(self._data, self._exported_facts, self._same_notes)
+        self.facts = [fact.id for fact in restored if fact.supported]
+        # An export of version 1 has no rules, only the messages that state them.
+        rules.recognize(self._data, sorted(self._data.notes.scan(id__in=self.notes), key=lambda note: note.seq))
 
     def _insert(self, table: str, row: object) -> None:
         self._pending[table].append(row)

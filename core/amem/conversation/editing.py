@@ -1,0 +1,104 @@
+"""`update`: the caller's edits to a note or a fact. A note's message changes with it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from amem import validation
+from amem.conversation.transcript import fingerprint
+from amem.errors import InvalidInputError
+from amem.facts import embedding, given, records
+from amem.indexes.vectors import discard
+from amem.messages import block_text
+from amem.notes import graph, revisions, writing
+from amem.notes.writing import NoteWriter, Replaced
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
+from amem.storage.scoped import ScopeData
+from amem.types import Fact, Note
+
+# The metadata by which a passage names its place.
+_OF_A_PASSAGE = ("document", "title", "page")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What is None stays as it is."""
+
+    text: str | None
+    tags: list[str] | None
+    metadata: dict[str, Any] | None
+
+    @classmethod
+    def checked(cls, text: str | None, tags: Iterable[str] | None, metadata: Mapping[str, Any] | None) -> "Edit":
+        if text is None and tags is None and metadata is None:
+            raise InvalidInputError("say what to change: text, tags or metadata")
+        return cls(
+            None if text is None else validation.text(text, "text"),
+            None if tags is None else validation.labels(tags, "tags"),
+            None if metadata is None else validation.metadata(metadata),
+        )
+
+
+def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
+    with writer.db.write(scope) as data:
+        fact = records.find(data, id)
+        if fact is None:
+            needs_vector = _edit_note(writer, data, graph.require(data, id), edit)
+            note = graph.require(data, id)
+        else:
+            given.edit(data, fact, edit.text, edit.tags, edit.metadata, writer.settings.max_revisions)
+    if fact is not None:
+        if fact.vector is None:
+            embedding.embed_or_leave_queued(writer.vectors, scope, [id])
+        return fact.as_fact(scope)
+    if needs_vector:
+        writer.vectors.embed_or_queue(scope, [note])
+    return note.as_note(scope)
+
+
+def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -> bool:
+    """False if that changes nothing."""
+    before = replace(note)
+    if edit.metadata is not None:
+        own = {name: value for name, value in note.metadata.items() if note.document and name in _OF_A_PASSAGE}
+        note.metadata = edit.metadata | own
+    if edit.text is not None and edit.text != note.content:
+        writer.revise(data, note, writing.draft(edit.text, tags=edit.tags))
+        old_messages = _edit_message(data, note)
+        writer.withdraw(data, Replaced(notes=[before], messages=old_messages, new_texts=[edit.text]))
+        writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
+        return True
+    if edit.tags is not None:
+        _give_tags(note, edit.tags)
+    if note == before:
+        return False
+    revisions.record(data, before, note, "corrected", writer.settings.max_revisions)
+    data.notes.save([note])
+    discard(data, [note.id])
+    return True
+
+
+def _give_tags(note: NoteRow, tags: list[str]) -> None:
+    note.tags = tags
+    note.given = [name for name in FIELDS if name in note.given or name == "tags"]
+    note.sources = [
+        Source(fields=[name for name in source["fields"] if name != "tags"], notes=source["notes"])
+        for source in note.sources
+        if source["fields"] != ["tags"]
+    ]
+
+
+def _edit_message(data: ScopeData, note: NoteRow) -> list[MessageRow]:
+    """Returns the message as it was. A tool's note says more than its message, so that one stays."""
+    row = None if note.message is None else data.messages.first(seq=note.message)
+    if row is None or row.role == "tool" or not row.body:
+        return []
+    before = replace(row)
+    old = row.body.get("content", "")
+    attachments = [block for block in old if block_text(block) is None] if isinstance(old, list) else []
+    content = [{"type": "text", "text": note.content}, *attachments] if attachments else note.content
+    row.body = {**row.body, "content": content}
+    # The earlier versions stay known, so a client that resends one does not undo the edit.
+    row.versions = [*row.versions, fingerprint(row.as_message())]
+    data.messages.save([row], "body", "versions")
+    return [before]
