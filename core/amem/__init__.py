@@ -1,5 +1,6 @@
 """Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
 
+from amem.awaitable import in_thread
 from amem.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
@@ -23,7 +24,21 @@ from amem.settings import Prompts, Ranking, Settings
 from amem.summaries.standalone import summarize
 from amem.thread import Thread
 from amem.toolbox import Toolbox
-from amem.types import Backlog, Block, Document, Fact, Forgotten, Hit, Imported, Job, Note, Recall, Revision, Stats
+from amem.types import (
+    Backlog,
+    Block,
+    Document,
+    Erased,
+    Fact,
+    Forgotten,
+    Hit,
+    Imported,
+    Job,
+    Note,
+    Recall,
+    Revision,
+    Stats,
+)
 
 __all__ = [
     "AgenticMemory",
@@ -37,6 +52,7 @@ __all__ = [
     "Embedder",
     "EmbedderError",
     "EmbedderMismatchError",
+    "Erased",
     "Fact",
     "FifoPolicy",
     "Forgotten",
@@ -64,6 +80,7 @@ __all__ = [
     "ToolSpec",
     "Toolbox",
     "Turn",
+    "in_thread",
     "summarize",
     "tool_specs",
 ]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from amem.errors import AmemError, InvalidInputError
+from amem.forgetting import clearing
 from amem.indexes import chroma_client
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
-from amem.locations import checked_index
+from amem.locations import CHROMA_FOLDER, checked_index
 from amem.providers.language_model import LanguageModel
 from amem.storage import queue
 from amem.storage.database import Database
@@ -35,6 +36,7 @@ def examine(open_store: Callable[[], Database], *, llm: str | None, embedder: st
         "vectors": partial(_vectors, db),
         "links": partial(_links, db),
         "jobs": partial(_jobs, db),
+        "deleted": partial(_deleted, db),
         "embedder": partial(_embedder, db, embedder),
         "index": partial(_index, db, index),
         "llm": partial(_llm, llm),
@@ -99,6 +101,12 @@ def _jobs(db: Database) -> str:
     return f"none failed, {counts.waiting:,} waiting{age}"
 
 
+def _deleted(db: Database) -> str:
+    if pending := clearing.finish(db, rewrite=False):
+        raise AmemError(f"some deleted bytes remain until `amem compact`: {'; '.join(pending)}")
+    return "no forgotten bytes are left on disk"
+
+
 def _embedder(db: Database, embedder: str | None) -> str:
     stored = stored_embedder(db)
     if embedder is None and stored and not stored["source"]:
@@ -117,7 +125,7 @@ def _index(db: Database, index: str) -> str:
         if not chroma.url:
             if folder is None:
                 raise InvalidInputError("embedded Chroma needs a store in a folder; give a server's URL")
-            if not (folder / chroma_client.FOLDER).exists():
+            if not (folder / CHROMA_FOLDER).exists():
                 return "embedded Chroma is installed, and no scope has needed it yet"
         try:
             with chroma.client() as client:

@@ -4,13 +4,14 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any, Self
 
 from amem import validation
 from amem.awaitable import awaitable
 from amem.errors import InvalidInputError
+from amem.forgetting import clearing, erase
 from amem.locations import IN_MEMORY, folder_at
 from amem.messages import Message
 from amem.ports import LLM, Embedder, TokenCounter
@@ -19,7 +20,7 @@ from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database
-from amem.types import Backlog, Job, Stats
+from amem.types import Backlog, Erased, Job, Stats
 
 _SHARED_KEPT_OPEN = 16
 
@@ -121,9 +122,14 @@ class AgenticMemory:
             self._engine.model.resume()
         return queue.retry_now(self._engine.db)
 
+    def erase(self, ids: Iterable[str], *, dry_run: bool = False) -> Erased:
+        """Forget these scopes, as `Scope.erase` does, with one rewrite of a SQLite store's file for them all."""
+        scopes = [validation.name(id, "a scope id") for id in validation.batch(ids, "ids")]
+        return erase.erase_many(self._engine.db, self._engine.indexes, scopes, dry_run=dry_run)
+
     def compact(self) -> list[str]:
         """Clear the bytes that `forget` reported as pending. Returns the reasons why any still remain."""
-        return self._engine.indexes.rebuild() + self._engine.db.clear_deleted(thorough=True)
+        return clearing.compact(self._engine.db, self._engine.indexes)
 
     def copy_to(self, location: str | os.PathLike[str]) -> None:
         """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
@@ -139,6 +145,7 @@ class AgenticMemory:
 
     aflush = awaitable(flush)
     astats = awaitable(stats)
+    aerase = awaitable(erase)
     acompact = awaitable(compact)
     acopy_to = awaitable(copy_to)
     aclose = awaitable(close)

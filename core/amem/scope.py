@@ -38,6 +38,7 @@ class Scope:
     def __init__(self, memory: "AgenticMemory", engine: Engine, id: str) -> None:
         self.memory = memory
         self.id = id
+        self._scope_id = id
         self._engine = engine
 
     def __repr__(self) -> str:
@@ -225,12 +226,16 @@ class Scope:
         where: Mapping[str, Any] | None = None,
         quotes: bool = False,
         dry_run: bool = False,
+        rewrite: bool = True,
     ) -> Forgotten:
         """Remove the notes and messages that match all that is given, and every trace in text derived from them.
 
         A message takes its turn's replies and tool traffic with it, and a fact's id the notes that it came from.
         With `quotes`, the notes that would be named in `quoted_by` go too, and so does tool traffic that quotes
         the text.
+
+        With `rewrite=False` the call does not wait for the bytes to leave the disk: they are `pending` until
+        background work, `flush` or `compact` clears them.
         """
         selection = Selection.checked(
             ids=ids,
@@ -243,7 +248,9 @@ class Scope:
             where=where,
             quotes=quotes,
         )
-        return forget.forget(self._engine.vectors, self._engine.count, self.id, selection, dry_run=dry_run)
+        return forget.forget(
+            self._engine.vectors, self._engine.count, self.id, selection, dry_run=dry_run, rewrite=rewrite
+        )
 
     def erase(self, *, dry_run: bool = False) -> Forgotten:
         """Forget the whole scope, and its id."""

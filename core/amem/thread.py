@@ -35,6 +35,7 @@ class Thread:
 
     def __init__(self, scope: "Scope", engine: Engine, id: str, options: Options) -> None:
         self.scope = scope
+        self._scope_id = scope.id
         self.id = id
         self._engine = engine
         self._key = digest(id)

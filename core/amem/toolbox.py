@@ -55,6 +55,7 @@ class Toolbox:
     ) -> None:
         self.specs = tool_specs(forget=forget)
         self._scope = scope
+        self._scope_id = scope.id
         self._engine = engine
         self._thread = thread
         self._budget = budget

@@ -109,6 +109,8 @@ class Stats:
     llm_calls: int
     llm_failures: int
     llm_tokens: int
+    #: Why bytes of forgotten text, from any scope of the store, are still on disk. Empty when none are.
+    pending: list[str] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +169,19 @@ class Forgotten:
     renamed: list[str] = field(default_factory=list)
     #: Where the phrase still stands, and what would remove it.
     left: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erased:
+    """What `AgenticMemory.erase` removed, or in a dry run would remove."""
+
+    #: Those of the ids that held anything.
+    scopes: list[str] = field(repr=False)
+    notes: int
+    messages: int
+    #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
+    pending: list[str]
+    dry_run: bool
 
 
 @dataclass(frozen=True)

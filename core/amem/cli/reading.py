@@ -194,7 +194,9 @@ def stats(memory: MemoryOption, scope: AnyScopeOption = None, as_json: JsonOptio
     if as_json:
         say_json(counts)
     else:
-        say_fields({name.replace("_", " "): f"{value:,.0f}" for name, value in asdict(counts).items()})
+        numbers = asdict(counts)
+        pending = "; ".join(numbers.pop("pending"))
+        say_fields({name.replace("_", " "): f"{value:,.0f}" for name, value in numbers.items()} | {"pending": pending})
 
 
 def export(

@@ -1,16 +1,20 @@
 """`amem forget`, `erase` and `compact`."""
 
+import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from amem.cli.common import EmbedderOption, IndexOption, JsonOption, MemoryOption, ScopeOption, open_memory, progress
 from amem.cli.options import DryRunOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
-from amem.cli.output import counted, excerpt, fact_excerpt, flat, say, say_json
+from amem.cli.output import counted, excerpt, fact_excerpt, flat, logger, say, say_json
 from amem.cli.reading import existing_scope
 from amem.errors import InvalidInputError, StorageError
-from amem.types import Forgotten
+from amem.transfer import reading
+from amem.types import Erased, Forgotten
 
 
 def forget(
@@ -70,26 +74,58 @@ def forget(
 
 def erase(
     memory: MemoryOption,
-    scope: ScopeOption,
+    scopes: Annotated[
+        list[str] | None,
+        # The variable is read below, because typer would split an id at its spaces.
+        typer.Option("--scope", help="Whose memory, such as a user id. May be repeated. By default, AMEM_SCOPE."),
+    ] = None,
+    listing: Annotated[
+        str | None, typer.Option("--scopes-from", help="A file with one scope id on each line, or - for stdin.")
+    ] = None,
     dry_run: DryRunOption = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     index: IndexOption = "exact",
     as_json: JsonOption = False,
 ) -> None:
-    """Forget a whole scope, and its id."""
+    """Forget whole scopes, and their ids, with one rewrite of the store's file."""
+    ids = _ids_to_erase(scopes or [], listing)
     with open_memory(memory, index=index, needs_vectors=False) as opened:
-        doomed = existing_scope(opened, scope)
+        run: Callable[..., Forgotten | Erased]
+        if len(ids) == 1 and listing is None:
+            run, doomed = existing_scope(opened, ids[0]).erase, f"{flat(ids[0])}, with "
+        else:
+            run, doomed = partial(opened.erase, ids), ""
         if not (yes or dry_run):
             if not sys.stdin.isatty():
                 raise InvalidInputError("erasing cannot be undone; confirm with --yes, or look first with --dry-run")
-            typer.confirm(f"Erase {flat(scope)}, with {_extent(doomed.erase(dry_run=True))}?", abort=True, err=True)
+            typer.confirm(f"Erase {doomed}{_extent(run(dry_run=True))}?", abort=True, err=True)
         with progress("Erasing"):
-            erased = doomed.erase(dry_run=dry_run)
+            erased = run(dry_run=dry_run)
+    if isinstance(erased, Erased) and (unknown := len(set(ids)) - len(erased.scopes)):
+        logger.warning("the store holds nothing under %s of these ids; `amem scopes` lists those that it has", unknown)
     if as_json:
         say_json(erased)
         return
     say(f"{'Would erase' if dry_run else 'Erased'} {_extent(erased)}.")
     _say_pending(erased)
+
+
+def _ids_to_erase(named: list[str], listing: str | None) -> list[str]:
+    if listing is not None:
+        return named + _listed_ids(listing)
+    if named:
+        return named
+    if default := os.environ.get("AMEM_SCOPE"):
+        return [default]
+    raise typer.BadParameter("say whose memory to erase, with --scope or --scopes-from")
+
+
+def _listed_ids(path: str) -> list[str]:
+    is_stdin = path == "-"
+    file = sys.stdin.buffer if is_stdin else reading.opened(path)
+    with file, reading.located("standard input" if is_stdin else path):
+        lines = reading.whole_text(reading.numbered_lines(reading.decoded(file))).split("\n")
+    return [line.strip() for line in lines if line.strip()]
 
 
 def compact(memory: MemoryOption, index: IndexOption = "exact", as_json: JsonOption = False) -> None:
@@ -104,10 +140,13 @@ def compact(memory: MemoryOption, index: IndexOption = "exact", as_json: JsonOpt
         say("Compacted.")
 
 
-def _extent(forgotten: Forgotten) -> str:
-    return f"{counted(len(forgotten.notes), 'note')} and {counted(forgotten.messages, 'message')}"
+def _extent(gone: Forgotten | Erased) -> str:
+    messages = counted(gone.messages, "message")
+    if isinstance(gone, Erased):
+        return f"{counted(len(gone.scopes), 'scope')}, with {counted(gone.notes, 'note')} and {messages}"
+    return f"{counted(len(gone.notes), 'note')} and {messages}"
 
 
-def _say_pending(forgotten: Forgotten) -> None:
+def _say_pending(forgotten: Forgotten | Erased) -> None:
     if forgotten.pending:
         say(f"Some bytes remain until `amem compact`: {'; '.join(forgotten.pending)}.")

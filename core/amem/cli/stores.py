@@ -18,9 +18,8 @@ from amem.cli.common import (
 )
 from amem.cli.output import counted, flat, say, say_json
 from amem.errors import AmemError, InvalidInputError
-from amem.locations import folder_at, is_url
+from amem.locations import DATABASE_FILE, folder_at, is_url
 from amem.storage import queue
-from amem.storage.backends import DATABASE_FILE
 from amem.storage.database import Database
 from amem.storage.migrate import require_store
 

@@ -1,25 +1,24 @@
-"""`erase`."""
+"""`erase`, of one scope or of many."""
 
-from amem.forgetting.clearing import clear_bytes
+from collections.abc import Sequence
+
+from amem.forgetting import clearing
 from amem.indexes.cache import Indexes
 from amem.storage.database import Database
-from amem.types import Forgotten
+from amem.storage.scoped import ScopeData
+from amem.types import Erased, Forgotten
 
 
 def erase(db: Database, indexes: Indexes, scope: str, *, dry_run: bool) -> Forgotten:
     with db.write(scope) as data:
         notes = [note.as_note(scope) for note in data.notes.scan("seq")]
         facts = [fact.as_fact(scope) for fact in data.facts.scan("seq", supported=True)]
-        messages = data.messages.count(place__not="forgotten")
+        messages = _count_messages(data)
         blocks = [name for (name,) in data.blocks.values("name", order="name", current=True)]
-        existed = data.scope.version > 1
-        if existed and not dry_run:
-            data.bury([digest for (digest,) in data.messages.values("id_digest") if digest])
-            data.bury(data.key_tombstone(note.key) for note in notes if note.key)
-            data.bury(data.key_tombstone(fact.key) for fact in facts if fact.key)
-            data.drop_scope()
-    indexes.drop(scope)
-    pending = clear_bytes(db, indexes, scope, data.scope.pk) if data.changed else []
+        if not (data.is_new or dry_run):
+            _drop(data, db, indexes)
+    _drop_from_indexes(data, indexes)
+    pending = clearing.finish(db, rewrite=not dry_run)
     return Forgotten(
         notes=notes,
         facts=facts,
@@ -30,3 +29,39 @@ def erase(db: Database, indexes: Indexes, scope: str, *, dry_run: bool) -> Forgo
         pending=pending,
         dry_run=dry_run,
     )
+
+
+def erase_many(db: Database, indexes: Indexes, scopes: Sequence[str], *, dry_run: bool) -> Erased:
+    """Each scope goes in a transaction of its own, so that other users' writes get in between."""
+    erased = []
+    notes = messages = 0
+    for scope in dict.fromkeys(scopes):
+        with db.write(scope) as data:
+            if data.is_new:
+                continue
+            erased.append(scope)
+            notes += data.notes.count()
+            messages += _count_messages(data)
+            if not dry_run:
+                _drop(data, db, indexes)
+        _drop_from_indexes(data, indexes)
+    pending = clearing.finish(db, rewrite=not dry_run, whatever_the_size=True)
+    return Erased(scopes=erased, notes=notes, messages=messages, pending=pending, dry_run=dry_run)
+
+
+def _count_messages(data: ScopeData) -> int:
+    return data.messages.count(place__not="forgotten")
+
+
+def _drop(data: ScopeData, db: Database, indexes: Indexes) -> None:
+    data.bury(digest for (digest,) in data.messages.values("id_digest") if digest)
+    data.bury(data.key_tombstone(key) for (key,) in data.notes.values("key") if key)
+    data.bury(data.key_tombstone(key) for (key,) in data.facts.values("key") if key)
+    data.drop_scope()
+    clearing.owe(data, db, indexes)
+
+
+def _drop_from_indexes(data: ScopeData, indexes: Indexes) -> None:
+    indexes.drop(data.scope.name)
+    if data.changed:
+        indexes.drop_collections(data.scope.pk)

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from amem.facts import records
-from amem.forgetting import names
-from amem.forgetting.clearing import clear_bytes
+from amem.forgetting import clearing, names
 from amem.forgetting.derived.gists import pages_of
 from amem.forgetting.selection import Doomed, Selection, with_their_turns
 from amem.forgetting.survivors import Survivors, survey
@@ -23,7 +22,9 @@ from amem.types import Forgotten
 _SCOPE_ID_LEFT = "the scope's id holds the phrase; erase() removes it, with all of the scope"
 
 
-def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool) -> Forgotten:
+def forget(
+    vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool, rewrite: bool = True
+) -> Forgotten:
     """A dry run does all the same work and rolls it back, so it cannot differ from the real one."""
     phrase = selection.phrase_everywhere
     with vectors.db.write(scope) as data:
@@ -41,8 +42,12 @@ def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selecti
         reset = data.notes.find("seq", id__in=changes["fields"])
         facts_left = {id for (id,) in data.facts.values("id")}
         quoted_by = data.notes.find("seq", id__in=survivors.quoting_notes)
+        # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
+        if data.changed or (phrase and not data.is_new):
+            clearing.owe(data, vectors.db, vectors.indexes)
         changed = data.changed = data.changed and not dry_run
     if changed:
+        vectors.indexes.note_change(scope)
         vectors.embed_or_queue(scope, reset)
     return Forgotten(
         notes=[note.as_note(scope) for note in doomed.notes],
@@ -51,7 +56,7 @@ def forget(vectors: Vectors, count: TokenCounter, scope: str, selection: Selecti
         reset=changes["fields"],
         blocks=changes["blocks"],
         quoted_by=[note.as_note(scope) for note in quoted_by],
-        pending=clear_bytes(vectors.db, vectors.indexes, scope, None) if changed else [],
+        pending=clearing.finish(vectors.db, rewrite=rewrite and not dry_run),
         dry_run=dry_run,
         renamed=renamed,
         left=[_SCOPE_ID_LEFT] if phrase and phrase.found_in(scope) else [],

@@ -16,6 +16,7 @@ from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
 from amem.indexes.port import Closeness, VectorIndex
+from amem.locations import CHROMA_FOLDER
 from amem.ports import Floats, Positions
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
@@ -138,20 +139,12 @@ class Indexes(ForkAware):
         finally:
             self._pushing.release()
 
-    def withdraw(self, scope: str, erased_pk: int | None) -> list[str]:
-        """Take forgotten notes' vectors out of Chroma. Returns the reasons why bytes of them may remain."""
+    def drop_collections(self, erased_pk: int) -> None:
+        """Take an erased scope's vectors out of Chroma."""
         folder = self._db.backend.folder
-        pending = []
-        if folder and (folder / chroma_client.FOLDER).exists():
-            pending.append("Chroma's files keep deleted vectors (they never hold text)")
-        if self.chroma and self.chroma.url:
-            pending.append("the Chroma server may keep deleted vectors (it never holds text)")
-        if self.chroma and pending and erased_pk:
+        if self.chroma and (self.chroma.url or (folder and (folder / CHROMA_FOLDER).exists())):
             with self._pushing, suppress(ChromaUnavailableError):  # `compact` drops what is left
                 chroma.drop_collections(self.chroma, self._prefix(erased_pk))
-        elif pending:
-            self.note_change(scope)
-        return pending
 
     def rebuild(self) -> list[str]:
         """Discard all that Chroma holds of this store; it is fed again from SQL. Returns what stood in the way."""

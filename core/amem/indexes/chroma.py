@@ -13,7 +13,8 @@ from amem.indexes.catalog import Catalog
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
 from amem.indexes.port import Closeness
 from amem.ports import Floats, Positions
-from amem.storage.database import Database, read_property
+from amem.storage.database import Database, read_property, settle_property
+from amem.storage.schema import FEEDS_A_CHROMA_SERVER
 from amem.storage.scoped import ScopeData, in_pages
 
 _NOMINEES = 100
@@ -106,6 +107,11 @@ def push(chroma: Chroma, db: Database, scope: str, min_notes: int) -> None:
         if data.notes.count() < max(min_notes, 1):
             return
         name = _collection_name(data)
+        is_known = read_property(data.connection, FEEDS_A_CHROMA_SERVER)
+    if chroma.url and not is_known:
+        # So that a process which forgets without this index still knows that vectors lie there.
+        with db.transaction(write=True) as connection:
+            settle_property(connection, FEEDS_A_CHROMA_SERVER, True)
     with chroma.client() as client:
         collection, version = _open(client, name)
     with db.read(scope) as data:

@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.forking import ForkAware, no_fork
+from amem.locations import CHROMA_FOLDER
 
-FOLDER = "chroma"
 _SECONDS_BETWEEN_ATTEMPTS = 3.0
 _CONNECT_SECONDS, _REQUEST_SECONDS = 2.0, 10.0
 
@@ -57,7 +57,7 @@ class Chroma(ForkAware):
             with no_fork():
                 with self._connecting:
                     self._client = client = self._client or (self._connect() if self.url else self._open_folder())
-                marker = self._home / FOLDER / "writing" if writing and not self.url else None
+                marker = self._home / CHROMA_FOLDER / "writing" if writing and not self.url else None
                 if marker:
                     marker.touch()
                 yield client
@@ -124,7 +124,7 @@ class Chroma(ForkAware):
             self._owner.acquire(blocking=False)
         import chromadb
 
-        folder = self._home / FOLDER
+        folder = self._home / CHROMA_FOLDER
         if (folder / "writing").exists():
             shutil.rmtree(folder)  # a writer was killed, which can leave files that crash every reader
         return chromadb.PersistentClient(folder, settings=chromadb.config.Settings(anonymized_telemetry=False))
@@ -134,10 +134,10 @@ _inherited: list[object] = []
 
 
 def wipe_folder(home: Path, lock: FileLock | None = None) -> bool:
-    if (home / FOLDER).exists():
+    if (home / CHROMA_FOLDER).exists():
         try:
             with (lock or FileLock(home / "amem.chroma.lock")).acquire(blocking=False):
-                shutil.rmtree(home / FOLDER)
+                shutil.rmtree(home / CHROMA_FOLDER)
         except Timeout:
             return False
     return True

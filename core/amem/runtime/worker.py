@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from amem.errors import AmemError, StorageError
+from amem.forgetting import clearing
 from amem.forking import ForkAware
 from amem.indexes.vectors import Vectors
 from amem.ports import TokenCounter
@@ -17,14 +18,19 @@ from amem.providers.language_model import LanguageModel, threads_awaiting_a_mode
 from amem.runtime import handlers
 from amem.settings import Settings
 from amem.storage import queue
-from amem.tasks.leases import Leases
-from amem.tasks.task import Task
+from amem.tasks.leases import LEASE_THREAD_NAME, Leases
+from amem.tasks.task import StaleTaskError, Task
 
 _THREAD_NAME = "amem-worker"
 _LONGEST_EXIT_WAIT = 20.0
 _POLL_SECONDS = 0.25
 _FLUSH_POLL_SECONDS = 0.02
 _SECONDS_AFTER_STORAGE_FAULT = 2.0
+_SECONDS_UNTIL_HELD_UP = 30.0
+_SECONDS_BETWEEN_REPEATED_WARNINGS = 600.0
+# Rewriting the file holds up its writers, so deletions that leave it owed gather, and it gets this share of the time.
+_SECONDS_BETWEEN_CLEARINGS = 5.0
+_CLEARING_SHARE = 0.02
 
 logger = logging.getLogger("amem")
 
@@ -32,6 +38,11 @@ logger = logging.getLogger("amem")
 def _spawn(target: Callable[..., None], *arguments: object) -> None:
     # Daemon threads, because closing and exiting never wait for a model: the queue is durable.
     threading.Thread(target=target, args=arguments, name=_THREAD_NAME, daemon=True).start()
+
+
+def is_amems_thread() -> bool:
+    """Whether this thread does background work, as opposed to a call of the application's."""
+    return threading.current_thread().name in (_THREAD_NAME, LEASE_THREAD_NAME)
 
 
 def await_threads() -> None:
@@ -71,6 +82,10 @@ class Worker(ForkAware):
         self._starting = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
+        #: When each background task began, by its lease's token.
+        self._slots: dict[str, float] = {}
+        self._next_clearing = 0.0
+        self._last_warning = ("", 0.0)
 
     def start(self) -> None:
         if self._background and self._starting.acquire(blocking=False):
@@ -123,34 +138,64 @@ class Worker(ForkAware):
                 time.sleep(_FLUSH_POLL_SECONDS)
             else:
                 self._indexes.push_changes(scope, wait=True)
+                if clearing.can_be_finished(self._db):
+                    clearing.finish(self._db)
                 return
 
     def _dispatch(self) -> None:
-        slots = threading.Semaphore(self._settings.concurrency)
-
-        def work(token: str, claim: queue.Claim) -> None:
-            with self._surviving():
-                self._work(token, claim)
-            slots.release()
-            self._wake.set()
-
-        def push() -> None:
-            with self._surviving():
-                self._indexes.push_changes(None, wait=False)
-
         while not self._stopping.is_set():
             self._wake.clear()
-            if self._indexes.has_changes_to_push:
-                _spawn(push)
-            token, claim = None, self._claim()
-            if slots.acquire(blocking=False):
-                with self._surviving():
-                    token = self._leases.take(claim)
-                if token:
-                    _spawn(work, token, claim)
+            with self._surviving():
+                self._start_upkeep()
+                if self._start_task():
                     continue
-                slots.release()
             self._wake.wait(_POLL_SECONDS)
+
+    def _start_task(self) -> bool:
+        """False if no slot is free or no job is ready."""
+        began = list(self._slots.copy().values())
+        if len(began) >= self._settings.concurrency:
+            if time.monotonic() - max(began) > _SECONDS_UNTIL_HELD_UP:
+                self._warn(
+                    f"background work is held up: the model or the embedder has kept all {len(began)} slots "
+                    f"for over {_SECONDS_UNTIL_HELD_UP:.0f} s"
+                )
+            return False
+        claim = self._claim()
+        token = self._leases.take(claim)
+        if token is None:
+            return False
+        self._slots[token] = time.monotonic()
+        _spawn(self._work_in_slot, token, claim)
+        return True
+
+    def _work_in_slot(self, token: str, claim: queue.Claim) -> None:
+        try:
+            with self._surviving():
+                self._work(token, claim)
+        finally:
+            del self._slots[token]
+            self._wake.set()
+
+    def _start_upkeep(self) -> None:
+        if self._indexes.has_changes_to_push:
+            _spawn(self._push)
+        if time.monotonic() >= self._next_clearing:
+            self._next_clearing = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
+            if clearing.can_be_finished(self._db):
+                self._next_clearing = math.inf
+                _spawn(self._clear)
+
+    def _push(self) -> None:
+        with self._surviving():
+            self._indexes.push_changes(None, wait=False)
+
+    def _clear(self) -> None:
+        began = time.monotonic()
+        with self._surviving():
+            clearing.finish(self._db)
+        pause = max((time.monotonic() - began) / _CLEARING_SHARE, _SECONDS_BETWEEN_CLEARINGS)
+        self._next_clearing = time.monotonic() + pause
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
@@ -160,13 +205,30 @@ class Worker(ForkAware):
         except Exception as error:
             if not self._stopping.is_set():
                 reason = error if isinstance(error, AmemError) else type(error).__name__
-                logger.warning("background work is interrupted and will be tried again: %s", reason)
+                self._warn(f"background work is interrupted and will be tried again: {reason}")
                 self._stopping.wait(_SECONDS_AFTER_STORAGE_FAULT)
+
+    def _warn(self, message: str) -> None:
+        """A fault that lasts is met at every poll, and must not flood the log."""
+        last, when = self._last_warning
+        if message != last or time.monotonic() - when > _SECONDS_BETWEEN_REPEATED_WARNINGS:
+            self._last_warning = (message, time.monotonic())
+            logger.warning("%s", message)
 
     def _work(self, token: str, claim: queue.Claim) -> None:
         with self._leases.holding(token) as scope:
-            if found := self._next_task(scope, token, claim):
-                handlers.run(*found)
+            found = self._next_task(scope, token, claim)
+            if found is None:
+                return
+            handler, task = found
+            try:
+                handlers.run(handler, task)
+            except BaseException as error:
+                if isinstance(error, Exception) or not is_amems_thread():
+                    raise
+                # SystemExit from the application's embedder or token counter would end this thread without a word.
+                with suppress(StaleTaskError), task.commit() as data:
+                    task.fail(data, task.jobs, error)
 
     def _next_task(self, scope: str, token: str, claim: queue.Claim) -> tuple[handlers.Handler, Task] | None:
         with self._db.read(scope) as data:

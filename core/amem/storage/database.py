@@ -3,17 +3,20 @@
 import os
 import secrets
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from amem.errors import InvalidInputError, StorageError
 from amem.forking import ForkAware, no_fork
-from amem.storage import schema
-from amem.storage.backends import DATABASE_FILE, SqliteFolder, backend_for
+from amem.storage import debts, schema
+from amem.storage.backends import backend_for
+from amem.storage.backends.sqlite import SqliteFolder
 from amem.storage.migrate import upgrade
 from amem.storage.rows import ScopeRow, digest
 from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
@@ -53,14 +56,18 @@ class Database(ForkAware):
         self.before_write: Callable[[], None] = lambda: None
         try:
             self.backend = backend_for(location)
-        except OSError as error:
+        except (OSError, sqlite3.Error) as error:
             raise StorageError(f"cannot open the store: {error}") from None
         self.label = self.backend.label
+        self._reset_turns()
         try:
             with self._explained():
-                upgrade(self.backend)
+                was_older = upgrade(self.backend)
             with self.transaction(write=False) as connection:
                 self._salt: str = read_property(connection, "salt")
+            if was_older and not self.backend.is_server:
+                with suppress(StorageError):  # it stays owed, and is reported
+                    self.clear_deleted(thorough=True)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -75,6 +82,15 @@ class Database(ForkAware):
             connection.commit()
 
     @contextmanager
+    def transaction_in_turn(self, scope: str) -> Iterator[Connection]:
+        """A transaction that writes to this scope's row. Those that wait for it hold no connection meanwhile."""
+        with no_fork():
+            with self._finding_a_turn:
+                turn = self._turns.setdefault(scope, threading.Lock())
+            with turn, self.transaction(write=True) as connection:
+                yield connection
+
+    @contextmanager
     def read(self, scope: str) -> Iterator[ScopeData]:
         with self.transaction(write=False) as connection:
             found = connection.execute(_READ_SCOPE, {"wanted": digest(scope)}).mappings().first()
@@ -87,7 +103,7 @@ class Database(ForkAware):
         """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
         self.before_write()
         wanted = {"wanted": digest(scope)}
-        with self.transaction(write=True) as connection:
+        with self.transaction_in_turn(scope) as connection:
             while not (found := connection.execute(_LOCK_SCOPE, wanted).mappings().first()):
                 new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
                 values = {name: getattr(new, name) for name in column_names(ScopeRow)}
@@ -109,8 +125,38 @@ class Database(ForkAware):
             after = page[-1].digest
 
     def clear_deleted(self, *, thorough: bool) -> list[str]:
-        with self._explained():
-            return self.backend.clear_deleted(thorough=thorough)
+        """Get deleted rows off the disk, however long it takes if `thorough`. Returns the reasons why some remain."""
+        with self._explained(), self.backend.clearing():
+            with self.transaction(write=False) as connection:
+                owed = debts.outstanding(connection)
+            in_database, in_log = owed["database"], owed["log"]
+            if not (thorough or in_database or in_log):
+                return []
+            pending = []
+            if thorough or in_database:
+                if obstacle := self._rewrite(in_database, thorough=thorough):
+                    pending.append(obstacle)
+                else:
+                    in_log += in_database
+            if not self.backend.empty_log():
+                return [*pending, "another connection is using the write-ahead log, so it could not be cleared"]
+            if in_log:
+                with self.transaction(write=True) as connection:
+                    debts.settle(connection, in_log)
+            return pending
+
+    def _rewrite(self, owed: list[int], *, thorough: bool) -> str | None:
+        if not thorough and (reason := self.backend.why_rewriting_waits()):
+            return reason
+        try:
+            with self._explained():
+                obstacle = self.backend.rewrite(owed)
+        except StorageError as error:
+            return f"the database could not be rewritten ({error})"
+        if obstacle is None:
+            with self.transaction(write=True) as connection:
+                debts.pass_to_log(connection, owed)
+        return obstacle
 
     def copy_to(self, target: "Database") -> None:
         """Copy one snapshot of everything into an empty store."""
@@ -125,12 +171,16 @@ class Database(ForkAware):
                 copy.execute(delete(schema.properties))
                 copy.execute(delete(schema.tombstones))
                 for table in schema.tables.sorted_tables:
+                    if table is schema.debts:
+                        continue  # only living rows are copied
                     stream = source.execute(select(table), execution_options={"stream_results": True})
                     for page in stream.mappings().partitions(PAGE):
                         copy.execute(insert(table), [dict(row) for row in page])
         with target.transaction(write=True) as copy:
             copy.execute(update(schema.scopes).values(lease=None, lease_until=0.0))
             # The copies now change apart, so they must not share collections on a Chroma server.
+            drop_property(copy, schema.FEEDS_A_CHROMA_SERVER)
+            copy.execute(delete(schema.debts).where(schema.debts.c.kind.startswith("chroma")))
             drop_property(copy, "store_id")
             settle_property(copy, "store_id", secrets.token_hex(8))
 
@@ -142,7 +192,7 @@ class Database(ForkAware):
     @property
     def usable(self) -> bool:
         """False once it is closed, or its folder has been deleted."""
-        return not self.closed and (self.backend.folder is None or (self.backend.folder / DATABASE_FILE).exists())
+        return not self.closed and self.backend.is_in_place()
 
     def close(self) -> None:
         self.closed = True
@@ -153,6 +203,11 @@ class Database(ForkAware):
 
     def after_fork(self) -> None:
         self.backend.after_fork()
+        self._reset_turns()
+
+    def _reset_turns(self) -> None:
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._finding_a_turn = threading.Lock()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -8,9 +8,10 @@ from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import SQLAlchemyError
 
 from amem.errors import StorageError
-from amem.locations import is_url
+from amem.locations import DATABASE_FILE, is_url
 from amem.storage import schema
-from amem.storage.backends import DATABASE_FILE, Backend, backend_for
+from amem.storage.backends import backend_for
+from amem.storage.backends.base import Backend
 
 FORMATS = ("1", "2")
 VERSION_TABLE = "amem_format"
@@ -30,19 +31,25 @@ def require_store(location: str) -> None:
         raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
 
 
-def upgrade(backend: Backend) -> None:
+def upgrade(backend: Backend) -> bool:
+    """Returns whether the store was in an older format."""
     with backend.begin(write=False) as connection:
-        if _stored_format(connection, backend) == FORMATS[-1]:
-            return
+        stored = _stored_format(connection, backend)
+    if stored == FORMATS[-1]:
+        return False
     # Alembic is slow to import, and most openings do not need it.
     from alembic import command
     from alembic.config import Config
 
     with _alembic_is_global, backend.migrating() as connection:
+        if _stored_format(connection, backend) == FORMATS[-1]:
+            return False  # another process came first
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         command.upgrade(config, "head")
+        backend.finish_migration(connection)
         connection.commit()
+    return stored is not None
 
 
 def _stored_format(connection: Connection, backend: Backend) -> str | None:

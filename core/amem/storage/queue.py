@@ -4,13 +4,14 @@ A worker leases a whole scope, not single jobs. So one model call can cover many
 note, and scopes take turns however long their queues are.
 """
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, case, exists, func, or_, select, true, update
+from sqlalchemy import ColumnElement, case, false, func, or_, select, true, update
 
-from amem.storage import schema
+from amem.storage import debts, schema
 from amem.storage.database import Database
 from amem.storage.rows import JobKind, JobRow, digest
 from amem.storage.scoped import ScopeData, column_names
@@ -35,6 +36,12 @@ class Claim:
     retries_too: bool = False
 
 
+@dataclass(frozen=True, repr=False)
+class Leased:
+    scope: str
+    pk: int
+
+
 def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm: bool, delay: float = 0.0) -> None:
     """Queue work, replacing any job for the same target. A worker that holds the old job cannot finish the new one."""
     now = time.time()
@@ -48,45 +55,66 @@ def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm
 def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
     due = true() if claim.retries_too else _jobs.due_at <= time.time()
     return [
-        _jobs.failed == False,  # noqa: E712  (IS would not use the index)
+        _jobs.failed == false(),
         or_(due, _jobs.attempts == 0) if eager else due,
         true() if claim.with_llm else ~_jobs.needs_llm,
         _jobs.kind == "embed" if claim.embed_only else true(),
     ]
 
 
-def _has_work(claim: Claim) -> list[ColumnElement[bool]]:
-    return [
-        exists().where(_jobs.scope == _scopes.pk, *_ready(claim, eager=claim.eager)),
-        true() if claim.scope is None else _scopes.digest == digest(claim.scope),
-    ]
+def _next_with_jobs(after: ColumnElement[int] | int) -> ColumnElement[int]:
+    later = schema.jobs.alias().c
+    return select(func.min(later.scope)).where(later.failed == false(), later.scope > after).scalar_subquery()
+
+
+def _next_with_work(db: Database, claim: Claim, after: int, *, free: bool) -> int | None:
+    """The first pk above `after` of a scope with ready jobs, which if `free` no worker holds."""
+    if claim.scope is None:
+        # One step in the jobs' index for each scope: idle scopes cost nothing, and nor does a long queue.
+        first = select(_next_with_jobs(after).label("pk")).cte(recursive=True)
+        busy = first.union_all(select(_next_with_jobs(first.c.pk)).where(first.c.pk.is_not(None)))
+    else:
+        busy = select(_scopes.pk).where(_scopes.digest == digest(claim.scope), _scopes.pk > after).cte()
+    # As subqueries, these are tried on one scope after another. As joins, PostgreSQL would read whole tables.
+    ready_job = select(_jobs.seq).where(_jobs.scope == busy.c.pk, *_ready(claim, eager=claim.eager)).limit(1)
+    statement = select(busy.c.pk).where(ready_job.scalar_subquery().is_not(None))
+    if free:
+        held_until = select(_scopes.lease_until).where(_scopes.pk == busy.c.pk)
+        statement = statement.where(held_until.scalar_subquery() < time.time())
+    with db.transaction(write=False) as connection:
+        pk: int | None = connection.scalar(statement.limit(1))
+    return pk
 
 
 def has_work(db: Database, claim: Claim) -> bool:
     """Whether any job is ready, even in a scope that another worker holds."""
+    return _next_with_work(db, claim, 0, free=False) is not None
+
+
+def lease(db: Database, claim: Claim, token: str, after: int) -> Leased | None:
+    """Lease the next free scope with ready jobs, going round from the pk `after`, so that each gets its turn."""
     with db.transaction(write=False) as connection:
-        return connection.execute(select(_scopes.pk).where(*_has_work(claim)).limit(1)).first() is not None
+        if connection.execute(_ANY_JOB).first() is None:
+            return None
+    for pk in _in_turn(db, claim, after):
+        now = time.time()
+        free = select(_scopes.name).where(_scopes.pk == pk, _scopes.lease_until < now)
+        with db.transaction(write=True) as connection:
+            name = connection.scalar(free.with_for_update(skip_locked=True))
+            if name is not None:
+                taken = {"lease": token, "lease_until": time.time() + LEASE_SECONDS}
+                connection.execute(update(schema.scopes).where(_scopes.pk == pk).values(taken))
+                return Leased(name, pk)
+    return None
 
 
-def lease(db: Database, claim: Claim, token: str) -> str | None:
-    """Lease the scope with ready jobs that has waited longest for its turn."""
-    now = time.time()
-    next_up = (
-        select(_scopes.pk, _scopes.name)
-        .where(_scopes.lease_until < now, *_has_work(claim))
-        .order_by(_scopes.served_at)
-        .limit(1)
-    )
-    with db.transaction(write=False) as connection:  # an idle worker should not take SQLite's write lock
-        if connection.execute(_ANY_JOB).first() is None or connection.execute(next_up).first() is None:
-            return None
-    with db.transaction(write=True) as connection:
-        found = connection.execute(next_up.with_for_update(skip_locked=True, of=schema.scopes)).first()
-        if found is None:
-            return None
-        taken = {"lease": token, "lease_until": time.time() + LEASE_SECONDS, "served_at": now}
-        connection.execute(update(schema.scopes).where(_scopes.pk == found.pk).values(taken))
-        return str(found.name)
+def _in_turn(db: Database, claim: Claim, after: int) -> Iterator[int]:
+    """It only reads, since an idle worker should not take SQLite's write lock."""
+    for start, end in ((after, math.inf), (0, after)):
+        pk = _next_with_work(db, claim, start, free=True)
+        while pk is not None and pk <= end:
+            yield pk
+            pk = _next_with_work(db, claim, pk, free=True)
 
 
 def renew(db: Database, scope: str, token: str) -> None:
@@ -98,13 +126,13 @@ def release(db: Database, scope: str, token: str) -> None:
 
 
 def _change_lease(db: Database, scope: str, token: str, values: dict[str, float | None]) -> None:
-    with db.transaction(write=True) as connection:
+    with db.transaction_in_turn(scope) as connection:
         held = update(schema.scopes).where(_scopes.digest == digest(scope), _scopes.lease == token)
         connection.execute(held.values(values))
 
 
 def count_model_call(db: Database, scope: str, *, tokens: int, failed: bool) -> None:
-    with db.transaction(write=True) as connection:
+    with db.transaction_in_turn(scope) as connection:
         connection.execute(
             update(schema.scopes)
             .where(_scopes.digest == digest(scope))
@@ -163,19 +191,20 @@ def stats(db: Database, scope: str | None) -> Stats:
     ).where(_in_scope(_jobs.scope, scope))
     totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in ("llm_calls", "llm_failures", "llm_tokens")]
     with db.transaction(write=False) as connection:
-        pending, retrying, failed, oldest = connection.execute(queue).one()
+        queued, retrying, failed, oldest = connection.execute(queue).one()
         usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
         notes = select(func.count()).select_from(schema.notes).where(_in_scope(schema.notes.c.scope, scope))
         return Stats(
             scopes=usage[0],
             notes=connection.execute(notes).scalar_one(),
-            waiting=pending,
+            waiting=queued,
             retrying=retrying,
             failed=failed,
             oldest_waiting_seconds=max(time.time() - oldest, 0.0) if oldest else 0.0,
             llm_calls=int(usage[1]),
             llm_failures=int(usage[2]),
             llm_tokens=int(usage[3]),
+            pending=debts.reasons(connection, db.backend),
         )
 
 

@@ -62,7 +62,6 @@ class ScopeRow:
     llm_tokens: int = 0
     lease: str | None = None
     lease_until: float = 0.0
-    served_at: float = 0.0
 
 
 @dataclass(slots=True, kw_only=True, repr=False)

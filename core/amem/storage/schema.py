@@ -88,6 +88,11 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
 
 properties = Table("amem_properties", tables, _key("name", Text), *_required(Json, "value"))
 
+#: The property that is set while a Chroma server may hold vectors of this store.
+FEEDS_A_CHROMA_SERVER = "feeds_a_chroma_server"
+
+debts = Table("amem_debts", tables, _key("id", BigInteger), *_required(Text, "kind"))
+
 tombstones = Table("amem_tombstones", tables, _key("digest", Text))
 
 scopes = Table(
@@ -98,7 +103,7 @@ scopes = Table(
     *_required(AnyText, "name"),
     *_required(BigInteger, "version", "generation", "epoch", "llm_calls", "llm_failures", "llm_tokens"),
     *_optional(Text, "lease"),
-    *_required(Double, "lease_until", "served_at"),
+    *_required(Double, "lease_until"),
     Index("amem_scopes_by_digest", "digest", unique=True),
 )
 
@@ -226,7 +231,7 @@ jobs = Table(
     *_required(Double, "queued_at", "due_at"),
     *_optional(AnyText, "error"),
     Index("amem_jobs_by_seq", "scope", "kind", "seq"),
-    Index("amem_jobs_by_due", "scope", "failed", "due_at"),
+    Index("amem_jobs_by_turn", "failed", "scope", "due_at"),
 )
 
 SCOPED = [table for table in tables.sorted_tables if "scope" in table.c]

@@ -198,6 +198,11 @@ class ScopeData:
         self.pages = Rows(self, schema.pages, rows.PageRow)
         self.jobs = Rows(self, schema.jobs, rows.JobRow)
 
+    @property
+    def is_new(self) -> bool:
+        """In a write, whether the scope did not exist before it."""
+        return self.scope.version == 1
+
     def next_seq(self) -> int:
         """A number above all that this scope has issued: writers hold the scope's row and each raises its version."""
         self._issued += 1

@@ -10,6 +10,8 @@ from amem.forking import ForkAware
 from amem.storage import queue
 from amem.storage.database import Database
 
+LEASE_THREAD_NAME = "amem-lease"
+
 
 class Leases(ForkAware):
     def __init__(self, db: Database) -> None:
@@ -22,15 +24,19 @@ class Leases(ForkAware):
         self._scopes: dict[str, str] = {}
         self._leasing = threading.Lock()
         self._closed = threading.Event()
+        #: The pk of the scope that was served last. It starts anywhere, so that short-lived processes are fair too.
+        self._last_served = secrets.randbits(62)
 
     def take(self, claim: queue.Claim) -> str | None:
         """The token of a new lease, if a scope has work for this claim."""
         token = secrets.token_hex(8)
         with self._leasing:
-            scope = None if self._closed.is_set() else queue.lease(self._db, claim, token)
-            if scope is None:
+            leased = None if self._closed.is_set() else queue.lease(self._db, claim, token, self._last_served)
+            if leased is None:
                 return None
-            self._scopes[token] = scope
+            self._scopes[token] = leased.scope
+            if claim.scope is None:
+                self._last_served = leased.pk
         return token
 
     @contextmanager
@@ -44,7 +50,7 @@ class Leases(ForkAware):
                 with suppress(StorageError):
                     queue.renew(self._db, scope, token)
 
-        threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
+        threading.Thread(target=keep_lease, name=LEASE_THREAD_NAME, daemon=True).start()
         try:
             yield scope
         finally:
@@ -56,6 +62,8 @@ class Leases(ForkAware):
 
     def without_workers(self, scope: str) -> AbstractContextManager[object]:
         """Holds the scope's lease, if it is free, so that no worker of any process starts on its jobs meanwhile."""
+        if scope in self._scopes.copy().values():
+            return nullcontext()
         token = self.take(queue.Claim(with_llm=True, eager=True, scope=scope))
         return self.holding(token) if token else nullcontext()
 

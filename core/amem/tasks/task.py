@@ -64,7 +64,7 @@ class Task:
         if jobs:
             data.jobs.delete(kind=jobs[0].kind, seq__in=[job.seq for job in jobs])
 
-    def fail(self, data: ScopeData, jobs: Sequence[JobRow], error: Exception) -> None:
+    def fail(self, data: ScopeData, jobs: Sequence[JobRow], error: BaseException) -> None:
         if not jobs:
             return
         settings = self.settings

@@ -1,10 +1,12 @@
 """Format 2. Its steps, in `migrations/format_2`, commit together."""
 
-from amem.storage.migrations.format_2 import facts
+from amem.storage.migrations.format_2 import debts, facts, turns
 
 revision = "2"
 down_revision = "1"
 
 
 def upgrade() -> None:
+    debts.upgrade()
+    turns.upgrade()
     facts.upgrade()

@@ -1,0 +1,66 @@
+"""The record of deleted bytes that are still on disk.
+
+A debt is written by the transaction that deletes, and removed only once the bytes are gone, so that no crash in
+between can make a store look clean. It names neither the scope nor the text.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from amem.storage import schema
+from amem.storage.backends.base import Backend
+from amem.storage.scoped import in_pages
+
+#: Where the bytes are. Once the database is rewritten, its debts pass to the log, until that is emptied.
+Kind: TypeAlias = Literal["database", "log", "chroma-folder", "chroma-server"]
+
+_REASONS: dict[Kind, str] = {
+    "database": "the database file has not been rewritten since text was deleted",
+    "log": "the write-ahead log has not been emptied since text was deleted",
+    "chroma-folder": "Chroma's files keep deleted vectors (they never hold text)",
+    "chroma-server": "the Chroma server may keep deleted vectors (it never holds text)",
+}
+_debts = schema.debts.c
+
+
+def record(connection: Connection, kinds: Iterable[Kind]) -> None:
+    for kind in kinds:
+        connection.execute(insert(schema.debts), {"id": secrets.randbits(62), "kind": kind})
+
+
+def outstanding(connection: Connection) -> defaultdict[Kind, list[int]]:
+    """The ids of the debts. Read them before clearing, and settle only those: a later deletion may not be covered."""
+    found: defaultdict[Kind, list[int]] = defaultdict(list)
+    for id, kind in connection.execute(select(_debts.id, _debts.kind)):
+        found[kind].append(id)
+    return found
+
+
+def kinds(connection: Connection) -> list[Kind]:
+    present = set(connection.scalars(select(_debts.kind).distinct()))
+    return [kind for kind in _REASONS if kind in present]
+
+
+def pass_to_log(connection: Connection, ids: Sequence[int]) -> None:
+    for page in in_pages(ids):
+        connection.execute(update(schema.debts).where(_debts.id.in_(page)).values(kind="log"))
+
+
+def settle(connection: Connection, ids: Sequence[int]) -> None:
+    for page in in_pages(ids):
+        connection.execute(delete(schema.debts).where(_debts.id.in_(page)))
+
+
+def reason(kind: Kind, backend: Backend) -> str:
+    if kind == "database":
+        return backend.why_rewriting_waits() or _REASONS[kind]
+    return _REASONS[kind]
+
+
+def reasons(connection: Connection, backend: Backend) -> list[str]:
+    """Why deleted bytes are still on disk. Empty if none are."""
+    return [reason(kind, backend) for kind in kinds(connection)]
