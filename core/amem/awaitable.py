@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
+from amem.daemons import fulfill
 from amem.forking import ForkAware
 
 P = ParamSpec("P")
@@ -59,7 +60,7 @@ class _Pools(ForkAware):
 
     def _serve(self, key: tuple[str, str]) -> None:
         while waiting := self._next_in(key):
-            _run(*waiting)
+            fulfill(*waiting)
 
     def _next_in(self, key: tuple[str, str]) -> tuple[Future[Any], Callable[[], Any]] | None:
         with self._lock:
@@ -70,14 +71,6 @@ class _Pools(ForkAware):
             if not lane.threads:
                 del self._lanes[key]
             return None
-
-
-def _run(outcome: Future[R], call: Callable[[], R]) -> None:
-    if outcome.set_running_or_notify_cancel():
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
 
 
 _pools = _Pools()

@@ -1,5 +1,6 @@
 """The front door."""
 
+import _thread
 import os
 import threading
 import weakref
@@ -12,10 +13,12 @@ from amem import validation
 from amem.awaitable import awaitable
 from amem.errors import InvalidInputError
 from amem.forgetting import clearing, erase
+from amem.forking import is_inside_no_fork
 from amem.locations import IN_MEMORY, folder_at
 from amem.messages import Message
 from amem.ports import LLM, Embedder, TokenCounter
 from amem.runtime.engine import Engine
+from amem.runtime.worker import is_amems_thread
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import queue
@@ -66,8 +69,7 @@ class AgenticMemory:
             reembed=reembed,
         )
         self._shared_as: object = None
-        # Also runs at exit, and when the last reference goes.
-        self._close = weakref.finalize(self, self._engine.close)
+        weakref.finalize(self, _close_abandoned, self._engine)
 
     @classmethod
     def shared(cls, location: str | os.PathLike[str], llm: LLM | str | None = None, **options: Any) -> "AgenticMemory":
@@ -141,7 +143,7 @@ class AgenticMemory:
 
     def close(self) -> None:
         """Hand back the jobs in progress without waiting for them. The next opening resumes them."""
-        self._close()
+        self._engine.close()
 
     aflush = awaitable(flush)
     astats = awaitable(stats)
@@ -161,6 +163,18 @@ class AgenticMemory:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+def _close_abandoned(engine: Engine) -> None:
+    """Runs when the last reference goes, and at exit."""
+    if engine.db.closed:
+        return
+    if is_amems_thread() or is_inside_no_fork():
+        # The collector may have interrupted this thread while it holds a lock that closing needs. `threading` would
+        # take locks of its own to start another.
+        _thread.start_new_thread(engine.close, ())
+    else:
+        engine.close()
 
 
 _sharing = threading.RLock()

@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, ValuesView
 from datetime import UTC, date, datetime, time
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from amem.errors import InvalidInputError
 
+T = TypeVar("T")
 When: TypeAlias = datetime | date | str
 
 MAX_TEXT = 1_000_000
@@ -18,6 +20,8 @@ MAX_NAME = 10_000
 MAX_LABELS = 100
 MAX_METADATA = 100_000
 MAX_DEPTH = 32
+# Far from Python's recursion limit, which its JSON functions share with their callers.
+_DEEPEST_WALKABLE = 200
 MAX_BATCH = 100_000
 MAX_LINE = 50_000_000
 
@@ -53,17 +57,18 @@ def labels(values: object, what: str) -> list[str]:
 
 
 def whole_number(value: object, what: str, minimum: int = 0) -> int:
+    """Use the result: a number too large for arrays and databases comes back as the largest that they take."""
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidInputError(f"{what} must be a whole number, not {type(value).__name__}")
     if value < minimum:
         raise InvalidInputError(f"{what} must be at least {minimum}, not {value}")
-    return value
+    return min(value, sys.maxsize)
 
 
 def amount(value: object, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise InvalidInputError(f"{what} must be a number that is not negative")
-    return value
+    return min(value, sys.float_info.max)
 
 
 def moment(value: object, what: str, *, end_of_day: bool = False) -> datetime:
@@ -98,6 +103,17 @@ def json_value(value: object, what: str, limit: int) -> Any:
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"{what} is not JSON: {error}") from None
     return json.loads(text(encoded, f"{what}, as JSON,", limit))
+
+
+def walkable(value: T, what: str) -> T:
+    """Refuses a value that is nested too deeply to be measured or hashed, whether or not it will be stored."""
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST_WALKABLE):
+        inner = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [item for each in inner if isinstance(each, list | tuple | ValuesView) for item in each]
+        if not level:
+            return value
+    raise InvalidInputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def _check_nesting(value: object, what: str, levels_left: int) -> None:

@@ -4,27 +4,28 @@ import logging
 from collections.abc import Sequence
 
 from amem.errors import EmbedderError
-from amem.indexes.vectors import Vectors
+from amem.indexes.vectors import Refusals, Vectors
 from amem.storage.database import settle_property
 
 logger = logging.getLogger("amem")
 
 
-def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> None:
+def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> Refusals:
     """Embed outside any transaction, then keep the vectors of the facts that did not change meanwhile."""
     with vectors.db.read(scope) as data:
         texts = dict(data.facts.values("id", "text", id__in=ids))
     if not texts:
-        return
+        return {}
     identity = vectors.vectorizer.identity()
-    embedded = dict(zip(texts, vectors.vectorizer.embed(list(texts.values())), strict=True))
+    embedded, refused = vectors.sparing_the_rest(vectors.vectorizer.embed, texts)
     with vectors.db.write(scope) as data:
-        facts = [fact for fact in data.facts.find(id__in=texts) if fact.text == texts[fact.id]]
+        facts = [fact for fact in data.facts.find(id__in=embedded) if fact.text == texts[fact.id]]
         for fact in facts:
             fact.vector = embedded[fact.id].astype("<f4").tobytes()
         vectors.vectorizer.check(settle_property(data.connection, "embedder", identity))
         data.facts.save(facts, "vector")
         data.jobs.delete(kind="embed", target__in=[fact.id for fact in facts])
+    return refused
 
 
 def embed_or_leave_queued(vectors: Vectors, scope: str, ids: Sequence[str]) -> None:

@@ -19,6 +19,8 @@ from amem.text.quoting import printable
 # The default model silently drops what follows 256 word pieces. This leaves room for the note's fields.
 CHUNK_TOKENS = 150
 _PROBE = "A short sentence by which one embedding model can be told from another."
+# What text-embeddings-inference takes by default.
+_TEXTS_PER_REQUEST = 32
 _SAME_MODEL_COSINE = 0.98
 _ENGLISH_ONLY_FAMILIES = ("all-", "multi-qa-", "msmarco-")
 
@@ -67,7 +69,15 @@ class Vectorizer:
             self._embedder = self._embedder.with_plain_documents()
 
     def embed(self, texts: Sequence[str]) -> Floats:
-        return self._checked(lambda: self._embedder.embed([printable(text) for text in texts]), len(texts))
+        # A local model makes its own batches, of texts that are alike in length.
+        if self.source or len(texts) <= _TEXTS_PER_REQUEST:
+            return self._request(texts)
+        starts = range(0, len(texts), _TEXTS_PER_REQUEST)
+        return np.concatenate([self._request(texts[start : start + _TEXTS_PER_REQUEST]) for start in starts])
+
+    def require_working(self) -> None:
+        """Raises if the embedder fails even on a harmless text."""
+        self._request([_PROBE])
 
     def embed_notes(self, notes: Sequence[NoteRow]) -> list[Floats]:
         """For each note, one vector per chunk of its content, each taken together with the note's fields."""
@@ -106,6 +116,9 @@ class Vectorizer:
         if embed_query := getattr(self._embedder, "embed_query", None):
             return self._checked(lambda: [embed_query(printable(text))], 1).ravel()
         return self.embed([text]).ravel()
+
+    def _request(self, texts: Sequence[str]) -> Floats:
+        return self._checked(lambda: self._embedder.embed([printable(text) for text in texts]), len(texts))
 
     def _checked(self, call: Callable[[], Any], expected: int) -> Floats:
         try:

@@ -1,17 +1,23 @@
 """Keeping notes' stored vectors in step with their text."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
 from amem.errors import EmbedderError
 from amem.indexes.cache import Indexes
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
+from amem.ports import Floats
 from amem.storage import queue
 from amem.storage.database import Database, drop_property, settle_property
 from amem.storage.rows import NoteRow, VectorRow
 from amem.storage.scoped import ScopeData, in_pages
+
+T = TypeVar("T")
+#: Why the embedder gave no vector, by the id of the note or fact.
+Refusals: TypeAlias = dict[str, EmbedderError]
 
 EMBED_BATCH = 512
 _BULK = 64
@@ -28,40 +34,74 @@ class Vectors:
     #: Keeps workers off a scope's jobs for the length of a block.
     without_workers: Callable[[str], AbstractContextManager[object]]
 
-    def embed_and_store(self, scope: str, notes: Sequence[NoteRow]) -> None:
+    def embed_and_store(self, scope: str, notes: Sequence[NoteRow]) -> Refusals:
         """Embed outside any transaction, then keep the vectors of the notes that did not change meanwhile."""
+        refused: Refusals = {}
         for page in in_pages(notes, EMBED_BATCH):
             identity = self.vectorizer.identity()
-            matrices = self.vectorizer.embed_notes(page)
+            matrices, refused_now = self.sparing_the_rest(self.vectorizer.embed_notes, {note.id: note for note in page})
+            refused |= refused_now
             with self.db.write(scope) as data:
-                current = set(map(tuple, data.notes.values("id", "seq", "revision", id__in=[note.id for note in page])))
+                current = set(map(tuple, data.notes.values("id", "seq", "revision", id__in=list(matrices))))
                 rows = [
-                    VectorRow(id=note.id, version=0, dimensions=matrix.shape[1], data=matrix.astype("<f4").tobytes())
-                    for note, matrix in zip(page, matrices, strict=True)
-                    if (note.id, note.seq, note.revision) in current
+                    _row(note.id, matrices[note.id]) for note in page if (note.id, note.seq, note.revision) in current
                 ]
                 self.vectorizer.check(settle_property(data.connection, "embedder", identity))
                 data.vectors.delete(id__in=[row.id for row in rows])
                 data.vectors.insert(rows)
                 data.jobs.delete(kind="embed", target__in=[row.id for row in rows])
             self.indexes.note_change(scope)
+        return refused
+
+    def sparing_the_rest(
+        self, embed: Callable[[list[T]], Iterable[Floats]], items: dict[str, T]
+    ) -> tuple[dict[str, Floats], Refusals]:
+        """Each item's vectors by its id, and the items that the embedder refuses. Raises if it works on no text."""
+        embedded: dict[str, Floats] = {}
+        refused: Refusals = {}
+        suspected: set[str] = set()
+        parts = [list(items)]
+        while parts:
+            ids = parts.pop()
+            try:
+                embedded.update(zip(ids, embed([items[id] for id in ids]), strict=True))
+            except EmbedderError as error:
+                self.vectorizer.require_working()
+                if len(ids) > 1:
+                    parts += [ids[len(ids) // 2 :], ids[: len(ids) // 2]]
+                elif ids[0] in suspected:
+                    refused[ids[0]] = error
+                else:  # the fault may have been a passing one
+                    suspected.add(ids[0])
+                    parts.append(ids)
+        return embedded, refused
 
     def embed_or_queue(self, scope: str, notes: Sequence[NoteRow]) -> None:
         try:
             # A worker would embed the same notes beside the caller, since it needs their vectors to link them.
             with self.without_workers(scope) if len(notes) >= _BULK else nullcontext():
-                self.embed_and_store(scope, notes)
+                refused = self.embed_and_store(scope, notes)
         except EmbedderError as error:
+            refused = {note.id: error for note in notes}
+        if refused:
             with self.db.write(scope) as data:
-                stored = [id for (id,) in data.notes.values("id", id__in=[note.id for note in notes])]
-                queue.enqueue(data, "embed", stored, needs_llm=False, delay=self.retry_delay)
-            logger.warning("notes are stored, but found by their words alone until they are embedded: %s", error)
+                self._queue(data, refused)
 
     def embed_missing(self, scope: str, ids: Sequence[str]) -> None:
+        """Notes that the embedder refuses are left to jobs of their own, so that they hold back no others."""
         with self.db.read(scope) as data:
             embedded = {id for (id,) in data.vectors.values("id", id__in=ids)}
             missing = data.notes.find(id__in=[id for id in ids if id not in embedded])
-        self.embed_and_store(scope, missing)
+        if refused := self.embed_and_store(scope, missing):
+            with self.db.write(scope) as data:
+                queued = {id for (id,) in data.jobs.values("target", kind="embed", target__in=list(refused))}
+                self._queue(data, {id: error for id, error in refused.items() if id not in queued})
+
+    def _queue(self, data: ScopeData, refused: Refusals) -> None:
+        if stored := [id for (id,) in data.notes.values("id", id__in=list(refused))]:
+            queue.enqueue(data, "embed", stored, needs_llm=False, delay=self.retry_delay)
+            error = refused[stored[0]]
+            logger.warning("notes are stored, but found by their words alone until they are embedded: %s", error)
 
     def check_embedder(self) -> None:
         """Load the model, and make sure that it is the store's."""
@@ -81,6 +121,10 @@ class Vectors:
         with self.db.transaction(write=True) as connection:
             drop_property(connection, "embedder")
             settle_property(connection, "embedder", identity)
+
+
+def _row(id: str, matrix: Floats) -> VectorRow:
+    return VectorRow(id=id, version=0, dimensions=matrix.shape[1], data=matrix.astype("<f4").tobytes())
 
 
 def discard(data: ScopeData, ids: Sequence[str]) -> None:

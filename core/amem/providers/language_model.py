@@ -6,15 +6,21 @@ import math
 import threading
 import time
 from asyncio import CancelledError
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
+from amem import daemons
 from amem.errors import InvalidInputError, LLMError
 from amem.forking import ForkAware
 from amem.ports import LLM, GuidedLLM
 from amem.providers import failures
-from amem.providers.openai_llm import OpenAILLM
+from amem.providers.openai_llm import OpenAILLM, configured_timeout
 from amem.providers.thinking import without_thinking
+
+# Generous, since a local model on a CPU takes minutes.
+_PATIENCE_SECONDS = 600.0
 
 logger = logging.getLogger("amem")
 
@@ -32,6 +38,7 @@ class LanguageModel(ForkAware):
         if not callable(llm):
             raise InvalidInputError(f'llm must be a function from prompt to text or "openai:MODEL", not {type(llm)}')
         self._llm = llm
+        self._patience = min(configured_timeout(_PATIENCE_SECONDS), threading.TIMEOUT_MAX)
         self._concurrency = concurrency
         self._slots = threading.BoundedSemaphore(concurrency)
         self._paused_until = 0.0
@@ -52,13 +59,21 @@ class LanguageModel(ForkAware):
         if self.refused:
             self._paused_until = 0.0
 
-    def ask(self, prompt: str, *, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None) -> str:
-        """The reply, without a reasoning model's thinking."""
+    def ask(
+        self,
+        prompt: str,
+        *,
+        schema: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
+        unattended: bool = False,
+    ) -> str:
+        """The reply, without a reasoning model's thinking. An `unattended` call that hangs or exits counts as failed."""
+        # In the caller's context, a framework would stream this call to the user.
+        call = partial(contextvars.Context().run, self._call, prompt, schema, max_tokens)
         threads_awaiting_a_model.add(threading.get_ident())
         try:
             with self._slots:
-                # In the caller's context, a framework would stream this call to the user.
-                reply = contextvars.Context().run(self._call, prompt, schema, max_tokens)
+                reply = self._within_patience(call) if unattended else call()
         except (Exception, CancelledError) as error:  # the second leaks from models that wrap an async client
             raise self._explained(error) from None
         finally:
@@ -72,6 +87,16 @@ class LanguageModel(ForkAware):
 
     def after_fork(self) -> None:
         self._slots = threading.BoundedSemaphore(self._concurrency)
+
+    def _within_patience(self, call: Callable[[], object]) -> object:
+        """A call cannot be interrupted, so one that hangs is left behind in a thread of its own."""
+        outcome = daemons.start(call, "amem-model")
+        if not wait([outcome], self._patience).done:
+            raise TimeoutError
+        error = outcome.exception()
+        if error is not None and not isinstance(error, Exception):
+            raise failures.explained(error)
+        return outcome.result()
 
     def _call(self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> object:
         if isinstance(self._llm, GuidedLLM):

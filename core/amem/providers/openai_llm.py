@@ -19,6 +19,13 @@ _CAPS = ("max_tokens", "max_completion_tokens")
 _UNFINISHED = ("length", "content_filter", "error")
 
 
+def configured_timeout(default: float) -> float:
+    try:
+        return float(os.environ.get("AMEM_LLM_TIMEOUT") or default)
+    except ValueError:
+        raise InvalidInputError("AMEM_LLM_TIMEOUT must be a number of seconds") from None
+
+
 class OpenAILLM(ForkAware):
     """Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL` and `AMEM_LLM_TIMEOUT`."""
 
@@ -32,10 +39,7 @@ class OpenAILLM(ForkAware):
         self._key = os.environ.get("OPENAI_API_KEY") or (self._base_url and "none")
         if not self._key:
             raise InvalidInputError('llm="openai:MODEL" needs OPENAI_API_KEY, or OPENAI_BASE_URL for a local server')
-        try:
-            self._timeout = float(os.environ.get("AMEM_LLM_TIMEOUT") or _DEFAULT_TIMEOUT_SECONDS)
-        except ValueError:
-            raise InvalidInputError("AMEM_LLM_TIMEOUT must be a number of seconds") from None
+        self._timeout = configured_timeout(_DEFAULT_TIMEOUT_SECONDS)
         self._client: Any = None
         self._unsupported: set[str] = set() if self._base_url else {"max_tokens"}
 

@@ -48,7 +48,10 @@ def run(handler: Handler, task: Task) -> None:
 def _embed(task: Task, vectors: Vectors) -> None:
     with task.db.read(task.scope) as data:
         notes = data.notes.find(id__in=[job.target for job in task.jobs])
-    vectors.embed_and_store(task.scope, notes)
-    embedding.embed(vectors, task.scope, [job.target for job in task.jobs])
+    refused = vectors.embed_and_store(task.scope, notes)
+    refused |= embedding.embed(vectors, task.scope, [job.target for job in task.jobs])
     with task.commit() as data:
-        task.finish(data, task.jobs)
+        task.finish(data, [job for job in task.jobs if job.target not in refused])
+        for job in task.jobs:
+            if job.target in refused:
+                task.fail(data, [job], refused[job.target])

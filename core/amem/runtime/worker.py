@@ -5,10 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
+from amem import daemons
 from amem.errors import AmemError, StorageError
 from amem.forgetting import clearing
 from amem.forking import ForkAware
@@ -80,6 +82,8 @@ class Worker(ForkAware):
     def after_fork(self) -> None:
         """The child starts its own thread when it first writes."""
         self._starting = threading.Lock()
+        #: Held while the dispatcher reads the debts, so that an idle memory has no connection open once it is closed.
+        self._looking = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
         #: When each background task began, by its lease's token.
@@ -93,7 +97,8 @@ class Worker(ForkAware):
 
     def stop(self) -> None:
         """Take no more work, and hand back what is in progress."""
-        self._stopping.set()
+        with self._looking:
+            self._stopping.set()
         self._wake.set()
         self._leases.close()
 
@@ -102,17 +107,8 @@ class Worker(ForkAware):
             self._drain(scope, math.inf)
             return
         # A model call cannot be interrupted, so only another thread can keep to the deadline.
-        outcome: Future[None] = Future()
-
-        def drain(deadline: float) -> None:
-            try:
-                self._drain(scope, deadline)
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        _spawn(drain, time.monotonic() + timeout)
-        if wait([outcome], timeout).done:
+        outcome = daemons.start(partial(self._drain, scope, time.monotonic() + timeout), _THREAD_NAME)
+        if wait([outcome], min(timeout, threading.TIMEOUT_MAX)).done:
             outcome.result()
 
     def is_drained(self) -> bool:
@@ -182,7 +178,9 @@ class Worker(ForkAware):
             _spawn(self._push)
         if time.monotonic() >= self._next_clearing:
             self._next_clearing = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
-            if clearing.can_be_finished(self._db):
+            with self._looking:
+                is_due = not self._stopping.is_set() and clearing.can_be_finished(self._db)
+            if is_due:
                 self._next_clearing = math.inf
                 _spawn(self._clear)
 
@@ -243,6 +241,7 @@ class Worker(ForkAware):
                         lease=token,
                         epoch=data.scope.epoch,
                         jobs=jobs,
+                        unattended=self._background or is_amems_thread(),
                     )
                     return handler, task
         return None

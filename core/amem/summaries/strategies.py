@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from amem.errors import InvalidInputError, LLMError, MissingExtraError
+from amem.daemons import map_in_threads
 from amem.ports import Floats, TokenCounter
 from amem.settings import Prompts
 from amem.text import chunks
@@ -63,9 +63,8 @@ class Summarizer:
         # At most a third of a piece each, so that every round shrinks the text however long the model runs.
         part_budget = min(max(budget, 100), self.piece_tokens // 3)
         while True:
-            with ThreadPoolExecutor(self.parallel) as pool:
-                parts = pool.map(lambda group: self._write(self.prompts.summary, group, part_budget), groups)
-                joined = "\n\n".join(clip(part, part_budget) for part in parts)
+            write = partial(self._write, self.prompts.summary, budget=part_budget)
+            joined = "\n\n".join(clip(part, part_budget) for part in map_in_threads(write, groups, self.parallel))
             groups = chunks.split(joined, self.piece_tokens)
             if len(groups) == 1:
                 return self._fold(joined, budget, earlier)

@@ -38,6 +38,8 @@ class Task:
     epoch: int
     #: The jobs being worked on, to which an unexpected error is charged.
     jobs: list[JobRow]
+    #: False if the application runs it in a thread of its own, where the model's hang or exit is its to handle.
+    unattended: bool
 
     @contextmanager
     def commit(self) -> Iterator[ScopeData]:
@@ -53,7 +55,7 @@ class Task:
             self._check_current(data)  # forgotten text must not be sent, either
         tokens, failed = self.count(prompt), True
         try:
-            reply = self.model.ask(prompt, schema=schema, max_tokens=max_tokens)
+            reply = self.model.ask(prompt, schema=schema, max_tokens=max_tokens, unattended=self.unattended)
             tokens += self.count(reply)
             yield reply
             failed = False
