@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Chroma servers on the loopback address.
+"""Throwaway PostgreSQL, PgBouncer and Chroma servers on the loopback address.
 
 `python -m benchmarks.servers COMMAND...` runs a command with their addresses in the tests' variables.
 """
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 _START_SECONDS = 90
 
@@ -26,10 +27,13 @@ def free_port() -> int:
 class Server:
     url: str
     stop_signal = signal.SIGKILL
+    refuses_root = False
 
     def __init__(self) -> None:
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="amem-server-"))
+        if user := self.run_options()["user"]:
+            shutil.chown(self.folder, user)
         self._process: subprocess.Popen[bytes] | None = None
 
     def command(self) -> list[str]:
@@ -40,7 +44,8 @@ class Server:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def run_options(self) -> dict[str, Any]:
-        return {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        user = "nobody" if self.refuses_root and os.geteuid() == 0 else None
+        return {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "user": user}
 
     def start(self) -> None:
         self._process = subprocess.Popen(self.command(), **self.run_options())
@@ -67,6 +72,7 @@ class Server:
 
 class Postgres(Server):
     stop_signal = signal.SIGQUIT  # no checkpoint, so the next start runs crash recovery
+    refuses_root = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,13 +81,8 @@ class Postgres(Server):
             raise OSError("PostgreSQL's initdb was not found; install the postgresql package")
         self._bin = Path(installed[0]).resolve().parent
         self.url = f"postgresql://amem@127.0.0.1:{self.port}/postgres"
-        if user := self.run_options().get("user"):
-            shutil.chown(self.folder, user)
         initdb = [str(self._bin / "initdb"), "-D", "data", "-U", "amem", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run([*initdb, "--no-locale"], check=True, **self.run_options())
-
-    def run_options(self) -> dict[str, Any]:
-        return super().run_options() | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses to run as root
 
     def command(self) -> list[str]:
         return [str(self._bin / "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
@@ -90,6 +91,38 @@ class Postgres(Server):
         return not subprocess.call(
             [self._bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "amem"]
         )
+
+
+class PgBouncer(Server):
+    """In transaction mode, in front of one database. Sessions take turns, so no client can count on keeping one."""
+
+    refuses_root = True
+
+    def __init__(self, postgres_url: str) -> None:
+        super().__init__()
+        behind = urlsplit(postgres_url)
+        self.url = f"postgresql://{behind.username}@127.0.0.1:{self.port}/pooled"
+        password = f"password={behind.password}" if behind.password else ""
+        (self.folder / "pgbouncer.ini").write_text(
+            f"""[databases]
+pooled = host={behind.hostname} port={behind.port} dbname={behind.path[1:]} user={behind.username} {password}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {self.port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+"""
+        )
+
+    @staticmethod
+    def program() -> str | None:
+        return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+    def command(self) -> list[str]:
+        return [self.program() or "pgbouncer", "pgbouncer.ini"]
 
 
 class Chroma(Server):

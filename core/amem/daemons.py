@@ -11,6 +11,8 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+threads_awaiting_others: set[int] = set()
+
 
 def fulfill(outcome: Future[R], call: Callable[[], R]) -> None:
     """Whatever the call raises goes to the one who waits for it, SystemExit too."""
@@ -40,7 +42,9 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
 
     for _ in range(min(threads, len(items))):
         start(serve, threading.current_thread().name)
+    threads_awaiting_others.add(threading.get_ident())
     try:
         return [outcome.result() for outcome in outcomes]
     finally:
+        threads_awaiting_others.discard(threading.get_ident())
         waiting.clear()

@@ -78,7 +78,7 @@ class Message(BaseModel):
     @field_validator("content", mode="before")
     @classmethod
     def _absent_content(cls, content: object) -> object:
-        return "" if content is None else content
+        return "" if content is None else validation.walkable(content, "it")
 
     @field_validator("id", "name", "tool_call_id")
     @classmethod
@@ -98,7 +98,9 @@ class Message(BaseModel):
     @field_validator("tool_calls", mode="before")
     @classmethod
     def _neutral_calls(cls, calls: object) -> list[dict[str, Any]]:
-        return [] if calls is None else [_neutral_call(call) for call in validation.batch(calls, "it")]
+        if calls is None:
+            return []
+        return validation.walkable([_neutral_call(call) for call in validation.batch(calls, "it")], "it")
 
 
 #: Returns a message as it may be stored, or None to skip it.
@@ -143,7 +145,7 @@ def _parsed_arguments(arguments: object) -> object:
         return arguments
     try:
         return json.loads(arguments)
-    except ValueError:
+    except (ValueError, RecursionError):
         return arguments  # models do write broken arguments, and the transcript keeps what they wrote
 
 

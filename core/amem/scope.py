@@ -18,6 +18,7 @@ from amem.filters import Filters
 from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
 from amem.notes import documents, enrichment, graph, paging, revisions, writing
+from amem.precedence import urgent
 from amem.runtime.engine import Engine
 from amem.storage import queue
 from amem.summaries.strategies import Strategy, checked_strategy
@@ -152,6 +153,7 @@ class Scope:
                 page = data.thread_names(after=page[-1])
             yield from page
 
+    @urgent
     def search(
         self,
         query: str,
@@ -174,6 +176,7 @@ class Scope:
         filters = Filters.checked(since, until, as_of, tags, thread, where)
         return self._engine.retriever.search(self.id, query, k, filters, distinct=distinct)
 
+    @urgent
     def recall(
         self,
         query: str,
@@ -188,7 +191,7 @@ class Scope:
     ) -> Recall:
         """The notes that best answer `query`, as text within `budget` tokens. Empty if nothing matches."""
         validation.text(query, "the query", validation.MAX_QUERY)
-        validation.whole_number(budget, "budget")
+        budget = validation.whole_number(budget, "budget")
         filters = Filters.checked(since, until, as_of, tags, thread, where)
         return self._engine.retriever.recall(self.id, query, budget, filters)
 
@@ -295,7 +298,7 @@ class Scope:
             recall_budget=None if recall_budget is None else validation.whole_number(recall_budget, "recall_budget"),
             policy=policy or FifoPolicy(),
             summarizer=checked_strategy(summarizer),
-            tool_schemas=validation.batch(tool_schemas, "tool_schemas"),
+            tool_schemas=validation.walkable(validation.batch(tool_schemas, "tool_schemas"), "tool_schemas"),
             tool_notes=tool_notes,
             meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
         )

@@ -100,6 +100,9 @@ class Settings:
         validation.whole_number(self.max_revisions, "max_revisions", minimum=3)
         validation.whole_number(self.chroma_min_notes, "chroma_min_notes")
         validation.amount(self.retry_delay, "retry_delay")
+        for name, kind in (("prompts", Prompts), ("ranking", Ranking)):
+            if not isinstance(getattr(self, name), kind):
+                raise InvalidInputError(f"{name} must be an amem.{kind.__name__}")
 
 
 def asks_for_facts(settings: Settings) -> bool:

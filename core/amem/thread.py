@@ -10,6 +10,7 @@ from amem.conversation.context import Composer, Context, Options, Snapshot
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.messages import Message, as_message
+from amem.precedence import urgent
 from amem.runtime.engine import Engine
 from amem.storage import transcripts
 from amem.storage.rows import digest
@@ -57,6 +58,7 @@ class Thread:
         """Record a history that a framework keeps, of which any part may be stored already, even under other ids."""
         self._record(_listed(history), "resent")
 
+    @urgent
     def context(
         self,
         history: Messages | None = None,

@@ -70,7 +70,7 @@ class Toolbox:
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
             result = getattr(self, f"_{name}")(**dict(spec.arguments.model_validate(given)))
-        except (json.JSONDecodeError, ValidationError) as error:
+        except (json.JSONDecodeError, RecursionError, ValidationError) as error:
             faults = error.errors() if isinstance(error, ValidationError) else []
             problems = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults[:3])
             takes = ", ".join(spec.arguments.model_fields)

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, time
 from typing import Any, TypeAlias, TypeVar
 
 from amem.errors import InvalidInputError
+from amem.precedence import give_way
 
 T = TypeVar("T")
 When: TypeAlias = datetime | date | str
@@ -27,6 +28,7 @@ MAX_LINE = 50_000_000
 
 
 def text(value: object, what: str, limit: int = MAX_TEXT, *, blank: bool = False) -> str:
+    give_way()  # every record of a large input passes here
     if not isinstance(value, str):
         raise InvalidInputError(f"{what} must be a string, not {type(value).__name__}")
     if len(value) > limit:

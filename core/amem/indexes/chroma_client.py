@@ -110,12 +110,17 @@ class Chroma(ForkAware):
     def _connect(self) -> Any:
         import chromadb
         import httpx
+        from chromadb.api.fastapi import FastAPI
 
-        # Chroma's client has no time-out setting, and would wait for ever on a server that hangs.
-        httpx.get(f"{self.url}/api/v2/heartbeat", timeout=_CONNECT_SECONDS).raise_for_status()
-        client: Any = chromadb.HttpClient(
-            host=str(self.url), settings=chromadb.config.Settings(anonymized_telemetry=False)
-        )
+        # Chroma's client has no time-out setting, and would wait for ever on a server that hangs while it connects.
+        # So a bare session asks first, with the credentials and certificates that the CHROMA_ variables name.
+        settings = chromadb.config.Settings(anonymized_telemetry=False)
+        address = {"chroma_server_host": self.url, "chroma_server_http_port": 8000}
+        bare = FastAPI(chromadb.config.System(settings.model_copy(update=address, deep=True)))
+        with bare._session as session:
+            session.timeout = httpx.Timeout(_CONNECT_SECONDS)
+            bare.heartbeat()
+        client: Any = chromadb.HttpClient(host=str(self.url), settings=settings)
         client._server._session.timeout = httpx.Timeout(_REQUEST_SECONDS, connect=_CONNECT_SECONDS)
         return client
 

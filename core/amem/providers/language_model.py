@@ -8,7 +8,6 @@ import time
 from asyncio import CancelledError
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
-from functools import partial
 from typing import Any
 
 from amem import daemons
@@ -25,6 +24,10 @@ _PATIENCE_SECONDS = 600.0
 logger = logging.getLogger("amem")
 
 threads_awaiting_a_model: set[int] = set()
+
+
+class ModelExitedError(Exception):
+    """The model raised SystemExit or the like, which must not end the thread that asked it."""
 
 
 class LanguageModel(ForkAware):
@@ -67,9 +70,12 @@ class LanguageModel(ForkAware):
         max_tokens: int | None = None,
         unattended: bool = False,
     ) -> str:
-        """The reply, without a reasoning model's thinking. An `unattended` call that hangs or exits counts as failed."""
-        # In the caller's context, a framework would stream this call to the user.
-        call = partial(contextvars.Context().run, self._call, prompt, schema, max_tokens)
+        """The reply, without a reasoning model's thinking. An `unattended` call fails if it hangs or exits."""
+
+        def call() -> object:
+            # In the caller's context, a framework would stream this call to the user.
+            return contextvars.Context().run(self._call, prompt, schema, max_tokens)
+
         threads_awaiting_a_model.add(threading.get_ident())
         try:
             with self._slots:
@@ -95,7 +101,7 @@ class LanguageModel(ForkAware):
             raise TimeoutError
         error = outcome.exception()
         if error is not None and not isinstance(error, Exception):
-            raise failures.explained(error)
+            raise ModelExitedError
         return outcome.result()
 
     def _call(self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> object:

@@ -52,7 +52,7 @@ def await_threads() -> None:
     deadline = time.monotonic() + _LONGEST_EXIT_WAIT
     for thread in threading.enumerate():
         while thread.name == _THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
-            if thread.ident in threads_awaiting_a_model:
+            if thread.ident in threads_awaiting_a_model | daemons.threads_awaiting_others:
                 break
             thread.join(_FLUSH_POLL_SECONDS)
 

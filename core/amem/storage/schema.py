@@ -21,6 +21,8 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
+from amem.precedence import give_way
+
 # PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
@@ -39,6 +41,7 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        give_way()  # a statement with many rows is one long loop over its values
         return None if value is None else _escape(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
@@ -53,6 +56,7 @@ class Json(TypeDecorator[Any]):
         return _escape(json.dumps(value, ensure_ascii=False))
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        give_way()
         # pydantic's parser is several times faster, but takes no lone surrogates.
         return json.loads(_unescape(value)) if "\uffff" in value else from_json(value)
 

@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from amem.errors import InvalidInputError, LLMError, MissingExtraError
 from amem.daemons import map_in_threads
+from amem.errors import InvalidInputError, LLMError, MissingExtraError
 from amem.ports import Floats, TokenCounter
 from amem.settings import Prompts
 from amem.text import chunks

@@ -164,6 +164,8 @@ class _Restorer:
 
     def message(self, row: rows.MessageRow) -> None:
         name, message = self._thread_names[row.thread], Message(**{**row.body, "role": row.role})
+        # A stored body is read back unchecked, so a null must become the field's empty value here.
+        row.body |= message.model_dump(include={field for field, value in row.body.items() if value is None})
         row.id_digest = self._data.message_digest(name, message.id) if message.id else None
         if known := self._old_messages.get(row.id_digest or (row.thread, row.stored_at, row.role)):
             self._seqs[row.seq] = known.popleft()
