@@ -1,7 +1,8 @@
 """A bounded fault run on SQLite and on PostgreSQL, and throughput by the number of workers.
 
 Four writers and two workers share a store while they are killed at random, the servers crash and restart, and a third
-of the model's calls time out or return junk. It exits non-zero if any promise is broken.
+of the model's calls time out or return junk. Then `crashes` kills processes that forget or migrate. It exits non-zero
+if any promise is broken.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import Any
 
 from amem import AgenticMemory, Settings, StorageError
 from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
+from benchmarks.crashes import crash_run
 from benchmarks.servers import Chroma, Postgres, Server
 
 WRITERS, WORKERS, SCOPES, RESTARTS = 4, 2, 50, 2
@@ -205,6 +207,8 @@ def main() -> None:
         print(backend, flush=True)
         with store(backend) as (location, servers, scratch), Chroma() as chroma:
             held &= fault_run(location, [chroma, *servers], options.notes, options.kills, scratch)
+        with store(backend) as (location, servers, scratch):
+            held &= crash_run(scratch, location if servers else None, options.kills)
         if not options.skip_throughput:
             with store(backend) as (location, _, _):
                 throughput(location)

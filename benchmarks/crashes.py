@@ -1,0 +1,216 @@
+"""Kills during `forget`, `erase`, `compact` and the migration to format 2. It is part of `benchmarks.faults`.
+
+After each kill the store must open whole, and must not pass for clean while the secret is in its files.
+"""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Engine, MetaData, create_engine, event
+
+from amem import AgenticMemory, Message
+from amem.storage import migrations
+from amem.storage.backends import backend_for
+from amem.storage.database import Database
+from amem.testing import HashingEmbedder, ScriptedLLM
+
+SECRET = "quillfeather"
+DOOMED = ("ada", "bo")
+INNOCENT = [f"The kiln was fired for batch {number}. " * 20 for number in range(400)]
+FORMAT_1 = Path(__file__).parents[1] / "tests" / "formats" / "1"
+
+# A child starts at once, with everything imported, so that the kill falls within the operation.
+processes = multiprocessing.get_context("fork")
+
+
+class Stores:
+    """Makes stores and copies of them, and reads their files. Without a server's URL they are folders."""
+
+    def __init__(self, scratch: Path, server: str | None) -> None:
+        self._scratch, self._server, self._names = scratch, server, count()
+
+    def new(self, copy_of: str | None = None) -> str:
+        name = f"crash{next(self._names)}"
+        if self._server is None:
+            if copy_of:
+                shutil.copytree(copy_of, self._scratch / name)
+            return str(self._scratch / name)
+        with psycopg.connect(self._server, autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2] if copy_of else 'template0'}")
+        return f"{self._server.rpartition('/')[0]}/{name}"
+
+    def holds_secret(self, location: str) -> bool:
+        """Call it with the store closed: closing one of its files would drop this process's locks."""
+        if self._server is None:
+            return any(SECRET.encode() in file.read_bytes() for file in Path(location).iterdir())
+        with psycopg.connect(location, autocommit=True) as admin:
+            admin.execute("CHECKPOINT")
+            files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class WHERE relfilenode >= 16384"
+            return any(SECRET.encode() in content for (content,) in admin.execute(files))
+
+    def in_format_1(self) -> str:
+        """The released fixture, with a secret that was forgotten and whose bytes were left behind."""
+        location = self.new()
+        if self._server is None:
+            Path(location).mkdir()
+            shutil.copy(FORMAT_1 / "amem.db", location)
+        else:
+            self._load_fixture(location)
+        self.leave_stale_copy(location)
+        return location
+
+    def leave_stale_copy(self, location: str) -> None:
+        """Bytes of the secret that no row holds, and that only a rewrite removes."""
+        with closing(backend_for(location)) as backend, backend.begin(write=True) as connection:
+            if self._server is None:
+                connection.exec_driver_sql("PRAGMA secure_delete=OFF")
+            connection.exec_driver_sql(f"INSERT INTO amem_properties VALUES ('left', '\"{SECRET}\"')")
+            connection.exec_driver_sql("DELETE FROM amem_properties WHERE name = 'left'")
+            connection.commit()
+
+    def _load_fixture(self, location: str) -> None:
+        fixture = shutil.copy(FORMAT_1 / "amem.db", self._scratch / "fixture.db")
+        tables, source = MetaData(), create_engine("sqlite://", creator=lambda: sqlite3.connect(fixture))
+        tables.reflect(source)
+        with closing(backend_for(location)) as backend, backend.migrating() as target, source.connect() as rows:
+            config = Config(attributes={"connection": target})
+            config.set_main_option("script_location", migrations.__path__[0])
+            command.upgrade(config, "1")
+            for table in tables.sorted_tables:
+                target.execute(table.delete())
+                for row in rows.execute(table.select()).mappings():
+                    target.execute(table.insert(), dict(row))
+            target.commit()
+        source.dispose()
+
+
+def open_store(location: str) -> AgenticMemory:
+    return AgenticMemory(location, ScriptedLLM(), embedder=HashingEmbedder(32), worker=False)
+
+
+def with_secrets(stores: Stores) -> str:
+    with open_store(location := stores.new()) as memory:
+        memory.scope("bystander").add_many(INNOCENT)
+        for id in DOOMED:
+            memory.scope(id).add(f"My safe word is {SECRET}")
+            memory.scope(id).thread("t").append(Message(role="user", content=f"Remember {SECRET}"))
+            memory.scope(id).flush()
+    stores.leave_stale_copy(location)
+    return location
+
+
+def with_debts(stores: Stores) -> str:
+    with open_store(location := with_secrets(stores)) as memory:
+        for id in DOOMED:
+            memory.scope(id).forget(phrase=SECRET, rewrite=False)
+    stores.leave_stale_copy(location)
+    return location
+
+
+def forget(memory: AgenticMemory) -> None:
+    memory.scope(DOOMED[0]).forget(phrase=SECRET, rewrite=False)
+    memory.scope(DOOMED[1]).forget(phrase=SECRET)
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    prepare: Callable[[Stores], str]
+    #: Runs once the store is open.
+    run: Callable[[AgenticMemory], object]
+    #: A scope, and the notes that it must keep.
+    spared: tuple[str, list[str]] = ("bystander", INNOCENT)
+
+
+def operations() -> list[Operation]:
+    released = [note["content"] for note in json.loads((FORMAT_1 / "expected.json").read_text())["notes"]]
+    return [
+        Operation("forget", with_secrets, forget),
+        Operation("erase", with_secrets, lambda memory: memory.erase(DOOMED)),
+        Operation("compact", with_debts, AgenticMemory.compact),
+        Operation("migration", Stores.in_format_1, lambda memory: None, ("ada", released)),
+    ]
+
+
+def child(operation: Operation, location: str, fatal_step: int | None, steps: Any) -> None:
+    def step(*_arguments: object) -> None:
+        steps.value += 1
+        if steps.value == fatal_step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    for name in ("before_cursor_execute", "commit"):
+        event.listen(Engine, name, step)
+    operation.run(open_store(location))
+
+
+def attempt(operation: Operation, location: str, *, step: int | None = None, after: float | None = None) -> int:
+    """Run it in a process that dies at that SQL statement or after those seconds. Returns the statements begun."""
+    steps = processes.RawValue("i", 0)
+    process = processes.Process(target=child, args=(operation, location, step, steps))
+    process.start()
+    process.join(after)
+    process.kill()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL), f"{operation.name} failed by itself"
+    return steps.value
+
+
+def audit(operation: Operation, stores: Stores, location: str) -> str:
+    """What the kill left. A verdict in capitals is a broken promise."""
+    with closing(Database(location)) as db:
+        if db.problems():
+            return "DAMAGED"
+    scope, spared = operation.spared
+    with open_store(location) as memory:
+        if [note.content for note in memory.scope(scope).notes()] != spared:
+            return "LOST NOTES"
+        is_stored = any(SECRET in note.content for id in DOOMED for note in memory.scope(id).notes())
+        is_owed = bool(memory.stats().pending)
+    if not (is_stored or is_owed) and stores.holds_secret(location):
+        return "CLEAN BY MISTAKE"
+    with open_store(location) as memory:
+        operation.run(memory)
+        pending = memory.compact() + memory.stats().pending
+    if pending or stores.holds_secret(location):
+        return "NOT FINISHED"
+    if is_stored:
+        return "still stored"
+    return "owed" if is_owed else "clean"
+
+
+def crash_run(scratch: Path, server: str | None, kills: int) -> bool:
+    """Half the kills fall between statements, spread evenly, and half at random times, so also within one."""
+    stores, rng, held = Stores(scratch, server), random.Random(0), True
+    for operation in operations():
+        original = operation.prepare(stores)
+        assert stores.holds_secret(original), "the audit could not fail"
+        location, began = stores.new(original), time.monotonic()
+        steps = attempt(operation, location)
+        seconds = time.monotonic() - began
+        verdicts: Counter[str] = Counter()
+        for number in range(kills):
+            location = stores.new(original)
+            if number % 2:
+                attempt(operation, location, after=rng.uniform(0, seconds))
+            else:
+                attempt(operation, location, step=steps - 1 - steps * number // kills)
+            verdicts[audit(operation, stores, location)] += 1
+        print(f"{kills} kills during {operation.name}: {dict(verdicts)}", flush=True)
+        held &= not any(verdict.isupper() for verdict in verdicts)
+    return held
