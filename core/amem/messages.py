@@ -4,23 +4,27 @@ import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from amem import validation
+from amem import keeping, validation
 from amem.errors import InvalidInputError
 
 ROLES = ("system", "user", "assistant", "tool")
 ROLE_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
+_THINKING_BLOCKS = ("thinking", "reasoning", "reasoning_content")
+# Where the frameworks and Bedrock put the signature of a thinking block, if not in the block itself.
+_SIGNATURE_HOLDERS = ("extras", "additional_information", "reasoning_content")
 
 
 class Message(BaseModel):
     """One message. Fields that amem does not know, such as a provider's own, are kept and handed back.
 
     `content` is text or a list of content blocks. `tool_calls` are `{"id", "name", "args"}`; OpenAI's shape is
-    accepted too. A `transient` message may stand in a prompt and is never stored.
+    accepted too. A `transient` message may stand in a prompt and is never stored. A `delegated` one is a user message
+    that an agent wrote, such as a task: the model gets it as the user's, and it is stored as the assistant's.
     """
 
     model_config = ConfigDict(extra="allow", frozen=True, hide_input_in_errors=True)
@@ -34,6 +38,7 @@ class Message(BaseModel):
     tool_calls: list[dict[str, Any]] = Field(default_factory=list)
     tool_call_id: str | None = None
     transient: bool = False
+    delegated: bool = False
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -53,7 +58,27 @@ class Message(BaseModel):
         """The text parts of the content."""
         if isinstance(self.content, str):
             return self.content
-        return "\n".join(text for block in self.content if (text := block_text(block)))
+        return "\n".join(filter(None, map(block_text, self.content)))
+
+    @property
+    def has_signed_thinking(self) -> bool:
+        """Whether it has thinking that the provider accepts only after the very prompt that produced it."""
+        return isinstance(self.content, list) and any(map(_is_signed_thinking, self.content))
+
+    def without_signed_thinking(self) -> Self:
+        if not self.has_signed_thinking:
+            return self
+        return self.model_copy(update={"content": [block for block in self.content if not _is_signed_thinking(block)]})
+
+    def keepable(self) -> Self:
+        """This message if the store can keep it, or else a copy without what is too large or is not JSON."""
+        fields = {name: value for name, value in self if name != "at"}
+        if keeping.can_keep(fields):
+            return self
+        fields = keeping.as_json(fields)
+        if not keeping.can_keep(fields):
+            fields = keeping.without_bulk(fields)
+        return self.model_copy(update=fields if keeping.can_keep(fields) else {"transient": True})
 
     def to_openai(self) -> dict[str, Any]:
         """This message as the Chat Completions API takes it."""
@@ -112,7 +137,9 @@ def as_message(value: object) -> Message:
         value = Message(**{str(key): field for key, field in value.items()})
     if not isinstance(value, Message):
         raise InvalidInputError(f"a message must be an amem.Message or a dict, not {type(value).__name__}")
-    for name, field in (value.model_extra or {}).items() if not value.content else ():
+    if value.content:
+        return value
+    for name, field in (value.model_extra or {}).items():
         if field and (name in ("text", "message") or get_close_matches(name.lower(), ["content"], cutoff=0.8)):
             raise InvalidInputError(f"a message's text belongs in 'content', not in {name!r}")
     return value
@@ -126,11 +153,24 @@ def block_text(block: str | dict[str, Any]) -> str | None:
     return text if isinstance(text, str) and block.get("type", "text") in _TEXT_BLOCKS else None
 
 
+def _is_signed_thinking(block: str | dict[str, Any]) -> bool:
+    if isinstance(block, str):
+        return False
+    if block.get("type") == "non_standard" and isinstance(block.get("value"), dict):  # LangChain's wrapper
+        return _is_signed_thinking(block["value"])
+    if block.get("type") == "redacted_thinking":
+        return True
+    holders = [block, *(block.get(name) for name in _SIGNATURE_HOLDERS)]
+    is_signed = any(isinstance(holder, dict) and holder.get("signature") for holder in holders)
+    return is_signed and block.get("type") in _THINKING_BLOCKS
+
+
 def _neutral_call(call: object) -> dict[str, Any]:
     if not isinstance(call, Mapping):
         raise ValueError("each call must be a dict with id, name and args")
     neutral = dict(call)
-    if isinstance(function := neutral.get("function"), Mapping):
+    function = neutral.get("function")
+    if isinstance(function, Mapping):
         del neutral["function"]
         neutral.pop("type", None)
         neutral.update(name=function.get("name"), args=_parsed_arguments(function.get("arguments") or {}))

@@ -257,6 +257,8 @@ class Scope:
 
     def erase(self, *, dry_run: bool = False) -> Forgotten:
         """Forget the whole scope, and its id."""
+        if not dry_run:
+            self._engine.temporary_chats.drop(self.id)
         return erase.erase(self._engine.db, self._engine.indexes, self.id, dry_run=dry_run)
 
     def thread(
@@ -272,6 +274,7 @@ class Scope:
         tool_schemas: Sequence[Mapping[str, Any]] = (),
         tool_notes: bool = False,
         media_tokens: int = 300,
+        store: bool = True,
     ) -> Thread:
         """A conversation, new or continued.
 
@@ -286,11 +289,14 @@ class Scope:
                 them, the model is warned before an eviction.
             tool_notes: Make notes of tool results too.
             media_tokens: What an image or another attachment is taken to cost.
+            store: With False, a temporary chat: it reads the memory, and neither it nor its tools write to it.
         """
         if policy is not None and (not callable(policy) or isinstance(policy, type)):
             raise InvalidInputError("policy must be a function or an object such as FifoPolicy()")
         if shares is not None and not isinstance(shares, Shares):
             raise InvalidInputError("shares must be an amem.Shares")
+        if not isinstance(store, bool):
+            raise InvalidInputError("store must be True or False")
         options = Options(
             budget=None if budget is None else validation.whole_number(budget, "budget", minimum=1),
             system=None if system is None else validation.text(system, "system", blank=True),
@@ -302,7 +308,7 @@ class Scope:
             tool_notes=tool_notes,
             meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
         )
-        return Thread(self, self._engine, validation.name(id, "the thread id"), options)
+        return Thread(self, self._engine, validation.name(id, "the thread id"), options, store=store)
 
     @property
     def blocks(self) -> Blocks:

@@ -1,18 +1,23 @@
 """One conversation of a scope."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from amem import validation
 from amem.awaitable import awaitable
-from amem.conversation import overflow, sections, transcript
+from amem.conversation import histories, overflow, sections, thinking, transcript
 from amem.conversation.context import Composer, Context, Options, Snapshot
+from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.messages import Message, as_message
 from amem.precedence import urgent
 from amem.runtime.engine import Engine
 from amem.storage import transcripts
+from amem.storage.database import Database
 from amem.storage.rows import digest
 from amem.storage.scoped import ScopeData
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
@@ -25,6 +30,26 @@ Messages: TypeAlias = Iterable[Message | Mapping[str, Any]] | Message | Mapping[
 # Embedding more than this would make the reply wait, so the worker does it.
 _MOST_CHARACTERS_EMBEDDED_AT_ONCE = 20_000
 
+logger = logging.getLogger("amem")
+
+
+@dataclass(frozen=True)
+class _Delegation:
+    #: The thread of the conversation with the user.
+    parent: str
+    agent: str
+
+
+class _ReadOnlyToolbox(Toolbox):
+    """Still lists the tools that write, so that the model can tell the user why nothing is saved."""
+
+    def run(self, name: str, arguments: Mapping[str, Any] | str) -> str:
+        if name in TOOL_NAMES - READING_TOOLS:
+            return "Error: this is a temporary chat, which can read the memory and cannot change it."
+        return super().run(name, arguments)
+
+    arun = awaitable(run)
+
 
 def _listed(messages: Messages) -> list[Message]:
     one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
@@ -34,13 +59,25 @@ def _listed(messages: Messages) -> list[Message]:
 class Thread:
     """A conversation of any length, which yields a prompt that fits. Get one from `Scope.thread`."""
 
-    def __init__(self, scope: "Scope", engine: Engine, id: str, options: Options) -> None:
+    def __init__(
+        self,
+        scope: "Scope",
+        engine: Engine,
+        id: str,
+        options: Options,
+        *,
+        store: bool = True,
+        delegation: _Delegation | None = None,
+    ) -> None:
         self.scope = scope
         self._scope_id = scope.id
         self.id = id
         self._engine = engine
         self._key = digest(id)
         self._options = options
+        self._stores = store
+        self._delegation = delegation
+        self._parent = delegation.parent if delegation else id
 
     def __repr__(self) -> str:
         return f"Thread(budget={self._options.budget})"
@@ -51,11 +88,17 @@ class Thread:
         Versions of a message that the thread has seen are ignored, and a history without ids is aligned with the
         transcript, so replaying is harmless. Other text under a known id is an edit.
         """
-        if self._record(_listed(messages), "new").new_messages and self._options.budget is not None:
-            self._composer(self._stored()).page()
+        recorded = self._record(_listed(messages), "new")
+        if recorded.new_messages and self._options.budget is not None:
+            snapshot = self._stored()
+            if not thinking.is_in_progress([item.message for item in snapshot.items]):
+                self._composer(histories.without_thinking(snapshot)).page()
 
     def record(self, history: Messages) -> None:
-        """Record a history that a framework keeps, of which any part may be stored already, even under other ids."""
+        """Record a history that a framework keeps, of which any part may be stored already, even under other ids.
+
+        Such a history keeps coming back, so what the store cannot keep is left out with a warning, not refused.
+        """
         self._record(_listed(history), "resent")
 
     @urgent
@@ -63,7 +106,7 @@ class Thread:
         self,
         history: Messages | None = None,
         *,
-        pending: Message | None = None,
+        pending: Messages | None = None,
         query: str | None = None,
         repeat: bool = False,
     ) -> Context:
@@ -72,33 +115,46 @@ class Thread:
         Given a framework's own `history`, this records it as `record` does and draws the window from it, so that the
         messages that stay are the objects that were passed.
 
-        A `pending` message ends the window without being stored, for frameworks that store a question only with
-        its answer. Notes are recalled for `query`, by default the latest user message. With `repeat` they may
+        `pending` messages end the window without being stored, for frameworks that store a turn only when it is
+        over. Notes are recalled for `query`, by default the latest user message. With `repeat` they may
         include what the window shows, except that message.
         """
         if query is not None:
             validation.text(query, "the query", blank=True)
-        snapshot = self._stored() if history is None else self._from_history(_listed(history))
-        if pending is not None:
-            item = Item(as_message(pending), None, self._options.meter)
-            snapshot.items.append(item)
-            snapshot.history = None if snapshot.history is None else [*snapshot.history, item]
+        given = None if history is None else _listed(history)
+        snapshot = self._stored() if given is None else self._from_history(given)
+        unstored = [] if pending is None else _listed(pending)
+        conversation = [item.message for item in snapshot.items] if given is None else given
+        conversation = [*conversation, *unstored]
+        pending_items = [Item(message, None, self._options.meter) for message in unstored]
+        snapshot.items += pending_items
+        if snapshot.history is not None:
+            snapshot.history += pending_items
         snapshot.query, snapshot.repeat = query, repeat
-        return self._composer(snapshot).compose()
+        start = thinking.turn_start(conversation)
+        return self._prompt(snapshot, conversation[start:], earlier=0 if given is None else start)
+
+    def delegate(self, agent: str, task: str) -> "Thread":
+        """The thread in which the sub-agent named `agent` works on one task for this conversation's open turn.
+
+        `task` is any id of the task. The user messages of that thread are `delegated`, and its replies are spoken by
+        `agent`. Forgetting the turn takes them along.
+        """
+        validation.name(agent, "the agent's name")
+        id = f"{self._parent}/{agent}/{digest(validation.name(task, 'the id of the task'))[:12]}"
+        delegation = _Delegation(self._parent, agent)
+        return Thread(self.scope, self._engine, id, self._options, store=self._stores, delegation=delegation)
 
     def messages(self) -> list[Message]:
         """The whole transcript, oldest first."""
-        with self._engine.db.read(self.scope.id) as data:
-            return [
-                row.as_message()
-                for row in data.messages.scan("seq", thread=self._key)
-                if row.place not in transcripts.HIDDEN
-            ]
+        with self._db.read(self.scope.id) as data:
+            rows = data.messages.scan("seq", thread=self._key)
+            return [row.as_message() for row in rows if row.place not in transcripts.HIDDEN]
 
     def summary(self, budget: int = 1000) -> str:
         """The rolling summary of the evicted messages, with the extract of those that it does not cover yet."""
         validation.whole_number(budget, "budget")
-        with self._engine.db.read(self.scope.id) as data:
+        with self._db.read(self.scope.id) as data:
             return overflow.summary_text(data.threads.first(digest=self._key), budget, self._engine.count)
 
     def evict(self) -> None:
@@ -108,26 +164,20 @@ class Thread:
 
     def reset(self, messages: Messages = ()) -> None:
         """Start the conversation over, empty or from `messages`. Notes stay; `Scope.forget` removes those."""
-        prepared = transcript.storable(self._engine.before_store, _listed(messages))
-        with self._engine.db.write(self.scope.id) as data:
-            recorded = transcript.record(
-                self._engine.writer, data, self.id, prepared, arrival="whole", tool_notes=self._options.tool_notes
-            )
-            kept = {each.seq: each.state for each in recorded.entries if each}
-            stored = data.messages.values("seq", "place", thread=self._key)
-            dropped = {seq: place for seq, place in stored if seq not in kept and place not in transcripts.HIDDEN}
-            transcripts.clear(data, dropped)
-            transcripts.restore(data, [s for s in kept if kept[s] in ("cleared", "replaced")])
-            if {"evicted", "summarized"} & set(dropped.values()) and (thread := data.threads.first(digest=self._key)):
-                thread.excerpts = [excerpt for excerpt in thread.excerpts if excerpt["seq"] not in dropped]
-                overflow.fall_back(data, thread, [], self._engine.count)
-                data.withdraw_prompts()
+        prepared = self._prepared(_listed(messages))
+        with self._db.write(self.scope.id) as data:
+            recorded = self._write(data, prepared, "whole")
+            histories.keep_only(data, self._key, recorded.entries, self._engine.count)
+        self._engine.held_prompts.release(self._identity)
         self._embed(recorded)
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""
+        if not self._stores:
+            return _ReadOnlyToolbox(self.scope, self._engine, None, forget=forget, result_tokens=result_tokens)
+        budget = self._options.budget
         return Toolbox(
-            self.scope, self._engine, self.id, forget=forget, result_tokens=result_tokens, budget=self._options.budget
+            self.scope, self._engine, self._parent, forget=forget, result_tokens=result_tokens, budget=budget
         )
 
     aappend = awaitable(append)
@@ -138,23 +188,72 @@ class Thread:
     aevict = awaitable(evict)
     areset = awaitable(reset)
 
+    @cached_property
+    def _db(self) -> Database:
+        """Where the transcript is."""
+        if self._stores:
+            return self._engine.db
+        return self._engine.temporary_chats.transcript(self.scope.id, self._parent)
+
+    @property
+    def _identity(self) -> Hashable:
+        return self.scope.id, self.id, self._stores
+
+    def _prepared(self, messages: Sequence[Message]) -> list[Message | None]:
+        if self._delegation:
+            messages = [_of_sub_agent(message, self._delegation.agent) for message in messages]
+        return transcript.storable(self._engine.before_store if self._stores else None, messages)
+
     def _record(self, messages: Sequence[Message], arrival: transcript.Arrival) -> Recorded:
-        prepared = transcript.storable(self._engine.before_store, messages)
-        with self._engine.db.write(self.scope.id) as data:
-            recorded = transcript.record(
-                self._engine.writer, data, self.id, prepared, arrival=arrival, tool_notes=self._options.tool_notes
-            )
+        whole = self._prepared(messages)
+        prepared = [_keepable(message) for message in whole] if arrival == "resent" else whole
+        with self._db.write(self.scope.id) as data:
+            recorded = self._write(data, prepared, arrival)
+        if any(whole[position] is not prepared[position] for position in histories.newly_stored(recorded)):
+            logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
+        if messages and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+            self._engine.held_prompts.release(self._identity)
         self._embed(recorded)
         return recorded
 
+    def _write(self, data: ScopeData, prepared: Sequence[Message | None], arrival: transcript.Arrival) -> Recorded:
+        writer, tool_notes = self._engine.writer, self._options.tool_notes
+        return transcript.record(
+            writer, data, self.id, prepared, arrival=arrival, tool_notes=tool_notes, parent=self._parent
+        )
+
     def _embed(self, recorded: Recorded) -> None:
-        short = [note for note in recorded.notes if len(note.content) <= _MOST_CHARACTERS_EMBEDDED_AT_ONCE]
-        self._engine.vectors.embed_or_queue(self.scope.id, short)
+        if self._stores:
+            short = [note for note in recorded.notes if len(note.content) <= _MOST_CHARACTERS_EMBEDDED_AT_ONCE]
+            self._engine.vectors.embed_or_queue(self.scope.id, short)
+
+    def _prompt(self, snapshot: Snapshot, turn: list[Message], earlier: int) -> Context:
+        """The prompt for `turn`. It is composed afresh, unless signed thinking ties it to the turn's last one."""
+        options, prompts = self._options, self._engine.held_prompts
+        agent = (options.system, options.budget, options.recall_budget)
+        with self._engine.db.read(self.scope.id) as data:
+            epoch = data.scope.epoch
+        held = prompts.get(self._identity, agent)
+        context = None
+        if not thinking.is_in_progress(turn):
+            context = self._composer(histories.without_thinking(snapshot)).compose()
+        elif held is None:  # the turn began in another process
+            context = self._composer(histories.without_thinking(snapshot, except_turn=True)).compose()
+        else:
+            steps = held.steps_since(turn, earlier, epoch)
+            if steps is not None:
+                context = thinking.extended(held.context, steps, options.meter, options.budget)
+        if context is None:
+            context = self._composer(histories.without_thinking(snapshot)).compose()
+        if turn and (turn[-1].role != "assistant" or turn[-1].tool_calls):
+            fingerprints = [transcript.fingerprint(message) for message in turn]
+            prompts.keep(self._identity, agent, thinking.Held(context, fingerprints, earlier, epoch))
+        return context
 
     def _composer(self, snapshot: Snapshot) -> Composer:
         engine = self._engine
         return Composer(
-            engine.db,
+            self._db,
             engine.retriever,
             self.scope.id,
             self.id,
@@ -163,44 +262,38 @@ class Thread:
             has_model=engine.writer.has_model,
         )
 
-    def _snapshot(self, data: ScopeData, system: Iterable[Message], items: list[Item]) -> Snapshot:
+    def _snapshot(self, system: Iterable[Message], items: list[Item]) -> Snapshot:
         given = [Message(role="system", content=self._options.system, transient=True)] if self._options.system else []
         distinct = {transcript.fingerprint(message): message for message in (*given, *system)}
-        blocks = sections.blocks(data.current_blocks())
-        return Snapshot(list(distinct.values()), blocks, data.threads.first(digest=self._key), items)
+        with self._engine.db.read(self.scope.id) as data:
+            blocks = sections.blocks(data.current_blocks())
+        with self._db.read(self.scope.id) as data:
+            return Snapshot(list(distinct.values()), blocks, data.threads.first(digest=self._key), items)
 
     def _stored(self) -> Snapshot:
-        meter = self._options.meter
-        with self._engine.db.read(self.scope.id) as data:
-            rows = transcripts.in_state(data, self._key, "window")
-            items = [Item(row.as_message(), row.seq, meter) for row in rows if row.role != "system"]
-            last = data.messages.first("-seq", thread=self._key)
-            if last and last.place == "forgotten" and last.role == "tool":
-                items.append(Item(Message(role="user", content=sections.TURN_FORGOTTEN, transient=True), None, meter))
-            return self._snapshot(data, (row.as_message() for row in rows if row.role == "system"), items)
+        with self._db.read(self.scope.id) as data:
+            system, items = histories.stored(data, self._key, self._options.meter)
+        return self._snapshot(system, items)
 
     def _from_history(self, history: list[Message]) -> Snapshot:
         entries = self._record(history, "resent").entries
-        newest = max((place for place, message in enumerate(history) if message.role == "user"), default=0)
-        # After time travel the newest turn may have been evicted long ago. It is what the model must answer.
-        restored = (head := next(iter(entries[newest:]), None)) is not None and head.state != "window"
-        everything: list[Item] = []
-        remaining: list[Item] = []
-        is_evicted = False
-        for place in reversed(range(len(history))):
-            message, entry = history[place], entries[place]
-            if message.role == "system" or (entry and entry.state == "forgotten" and place < newest):
-                continue
-            if entry and transcript.SCRUBBED in entry.versions:
-                message = message.model_copy(update={"content": transcript.SCRUBBED_TEXT})
-            if entry:  # a message that is not stored goes with the one after it
-                is_evicted = entry.state in ("evicted", "summarized") and not (restored and place >= newest)
-            everything.append(item := Item(message, entry.seq if entry else None, self._options.meter))
-            if not is_evicted or place == newest:
-                remaining.append(item)
-        with self._engine.db.read(self.scope.id) as data:
-            snapshot = self._snapshot(
-                data, (message for message in history if message.role == "system"), remaining[::-1]
-            )
-        snapshot.history = everything[::-1]
-        return snapshot
+        forgotten: set[int] = set()
+        if self._delegation or not self._stores:
+            with self._engine.db.read(self.scope.id) as data:
+                forgotten = histories.forgotten_in(data, self._parent, history)
+        everything, remaining = histories.resent(history, entries, forgotten, self._options.meter)
+        snapshot = self._snapshot((message for message in history if message.role == "system"), remaining)
+        return replace(snapshot, history=everything)
+
+
+def _of_sub_agent(message: Message, agent: str) -> Message:
+    if message.role == "user":
+        return message.model_copy(update={"delegated": True})
+    if message.role == "assistant" and not message.delegated:
+        return message.model_copy(update={"name": message.name or agent})
+    return message
+
+
+def _keepable(message: Message | None) -> Message | None:
+    kept = message and message.keepable()
+    return None if kept is None or kept.transient else kept

@@ -55,11 +55,14 @@ class FifoPolicy:
             raise InvalidInputError("target must not be above trigger")
 
     def __call__(self, queue: Sequence[Turn], budget: int, /) -> list[Turn]:
-        trigger, target = (min(s * budget if isinstance(s, float) else s, budget) for s in (self.trigger, self.target))
+        trigger = _tokens(self.trigger, budget)
+        target = min(_tokens(self.target, budget), trigger)
         size = sum(turn.tokens for turn in queue)
+        if size <= trigger:
+            return []
         leaving = []
-        for turn in self._leaving_order(queue) if size > trigger else ():
-            if size <= min(target, trigger):
+        for turn in self._leaving_order(queue):
+            if size <= target:
                 break
             leaving.append(turn)
             size -= turn.tokens
@@ -67,6 +70,10 @@ class FifoPolicy:
 
     def _leaving_order(self, queue: Sequence[Turn]) -> Sequence[Turn]:
         return queue[:-1]
+
+
+def _tokens(size: float, budget: int) -> float:
+    return min(size * budget if isinstance(size, float) else size, budget)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,13 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
+def _open_schema(schema: dict[str, Any]) -> None:
+    """Gemini refuses this keyword. An unknown argument is still an error when the tool runs."""
+    del schema["additionalProperties"]
+
+
 class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, json_schema_extra=_open_schema)
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +94,7 @@ ARGUMENTS: dict[str, type[Arguments]] = {
     "memory_forget": MemoryForget,
 }
 TOOL_NAMES = frozenset(ARGUMENTS)
+READING_TOOLS = frozenset({"conversation_search", "memory_search", "memory_open", "document_read"})
 
 
 @dataclass(frozen=True)

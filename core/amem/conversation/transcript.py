@@ -57,6 +57,8 @@ def storable(before_store: BeforeStore | None, messages: Iterable[Message]) -> l
     prepared: list[Message | None] = []
     for message in messages:
         kept = None if message.transient else message
+        if kept is not None and kept.delegated:
+            kept = kept.model_copy(update={"role": "assistant"})
         if kept is not None and before_store is not None:
             kept = before_store(kept)
         prepared.append(None if kept is None else as_message(kept))
@@ -65,11 +67,12 @@ def storable(before_store: BeforeStore | None, messages: Iterable[Message]) -> l
 
 def fingerprint(message: Message) -> str:
     # Clients that resend an assistant's message leave out its reasoning blocks.
-    has_blocks = isinstance(message.content, list) and message.role != "assistant"
+    role = "user" if message.delegated else message.role  # as it comes back in a framework's history
+    has_blocks = isinstance(message.content, list) and role != "assistant"
     attachments = [block for block in message.content if block_text(block) is None] if has_blocks else []
     calls = [[call["id"], call["name"], call["args"]] for call in message.tool_calls]
     rest = json.dumps([attachments, calls], default=str) if attachments or calls else ""
-    return digest(message.role, message.text, message.tool_call_id or "", rest)[:20]
+    return digest(role, message.text, message.tool_call_id or "", rest)[:20]
 
 
 def record(
@@ -80,16 +83,19 @@ def record(
     *,
     arrival: Arrival = "new",
     tool_notes: ToolNotes = False,
+    parent: str | None = None,
 ) -> Recorded:
-    return _Recorder(writer, data, thread, tool_notes).record(messages, arrival)
+    """A sub-agent's thread has a `parent`. Its messages join the parent's open turn, and the parent knows their ids."""
+    return _Recorder(writer, data, thread, tool_notes, parent or thread).record(messages, arrival)
 
 
 class _Recorder:
-    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: ToolNotes) -> None:
+    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: ToolNotes, parent: str) -> None:
         self._writer = writer
         self._data = data
         self._thread = thread
         self._key = digest(thread)
+        self._parent = parent
         self._tool_notes = tool_notes
         self._now = datetime.now(UTC)
         self._result = Recorded()
@@ -100,7 +106,7 @@ class _Recorder:
 
     def record(self, messages: Sequence[Message | None], arrival: Arrival) -> Recorded:
         present = {index: message for index, message in enumerate(messages) if message is not None}
-        digests = {index: self._data.message_digest(self._thread, m.id) for index, m in present.items() if m.id}
+        digests = {index: self._data.message_digest(self._parent, m.id) for index, m in present.items() if m.id}
         prints = {index: fingerprint(message) for index, message in present.items()}
         by_id = self._by_id(set(digests.values()))
         known = {index: by_id[id] for index, id in digests.items() if id in by_id}
@@ -163,7 +169,9 @@ class _Recorder:
         }
 
     def _open_turn(self) -> Entry | None:
-        return next(iter(self._entries("-seq", 1, role="user", place__not="cleared")), None)
+        asked = {"thread": digest(self._parent), "role": "user", "place__not": "cleared"}
+        found = self._data.messages.values(*_ENTRY_COLUMNS, order="-seq", limit=1, **asked)
+        return next((Entry(*values) for values in found), None)
 
     def _add(self, message: Message, id_digest: str | None, version: str, turn: Entry | None) -> Entry:
         is_reply = message.role in ("assistant", "tool") and turn is not None

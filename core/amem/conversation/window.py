@@ -10,14 +10,17 @@ from amem.conversation.policies import PagingPolicy, Turn
 from amem.errors import BudgetError, InvalidInputError
 from amem.messages import Message
 
+# A turn that must shed steps sheds enough for several more, so that the prompt's prefix seldom changes.
 _TARGET_WITHIN_TURN = 0.7
+# The least size of the turn to come, as a share of the window.
 _PRESSURE_MARGIN = 0.2
+_ATTACHMENT_CUT = "[attachment cut]"
 
 
 @dataclass(frozen=True, eq=False)
 class Item:
     message: Message
-    #: Its place in the transcript, if it has one.
+    #: Its number in the transcript, if it has one.
     seq: int | None
     meter: Meter
 
@@ -47,8 +50,8 @@ def _turns(items: Sequence[Item]) -> list[list[Step]]:
             steps.append([item])
             for call in item.message.tool_calls:
                 unanswered.setdefault(call["id"], []).append(steps[-1])
-        elif callers := unanswered.get(item.message.tool_call_id):
-            callers.pop().append(item)
+        elif unanswered.get(item.message.tool_call_id):
+            unanswered[item.message.tool_call_id].pop().append(item)
     turns: list[list[Step]] = []
     for step in steps:
         first = step[0].message
@@ -83,7 +86,8 @@ def _chosen(policy: PagingPolicy, queue: Sequence[Turn], budget: int) -> set[int
 def overflows(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
     used = 0
     for item in reversed(items):  # stops early, so that a long history is not counted in full
-        if (used := used + item.tokens) > budget:
+        used += item.tokens
+        if used > budget:
             return True
     return bool(_chosen(policy, _queue(_turns(items)), budget))
 
@@ -91,13 +95,15 @@ def overflows(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
 def under_pressure(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
     """Whether one more sizable turn would push something out."""
     queue = _queue(_turns(items))
-    coming = Turn((Message(role="user"),), max(int(size(items) * _PRESSURE_MARGIN), *(t.tokens for t in queue[-2:]), 0))
+    likely_sizes = [int(size(items) * _PRESSURE_MARGIN), *(turn.tokens for turn in queue[-2:])]
+    coming = Turn((Message(role="user"),), max(likely_sizes))
     return size(items) + coming.tokens > budget or bool(_chosen(policy, [*queue, coming], budget))
 
 
 def page(items: Sequence[Item], budget: int, policy: PagingPolicy) -> list[Item]:
     """What stays. Only the newest user message and the last step of its turn may still exceed the budget."""
-    if not (turns := _turns(items)):
+    turns = _turns(items)
+    if not turns:
         return []
     queue = _queue(turns)
     leaving = _chosen(policy, queue, budget)
@@ -114,12 +120,30 @@ def page(items: Sequence[Item], budget: int, policy: PagingPolicy) -> list[Item]
 
 
 def cut_to_fit(items: Sequence[Item], *budgets: int) -> list[Item]:
-    """Cut the newest turn's messages to the first of `budgets` that allows it, dropping its last step if need be."""
-    for candidate in (items, items[:1]):
-        for budget in budgets:
-            if (cut := items[0].meter.cut([item.message for item in candidate], budget)) is not None:
-                return [replace(item, message=message) for item, message in zip(candidate, cut, strict=True)]
+    """Cut the newest turn's messages to the first of `budgets` that allows it.
+
+    The current step always stays, since a model that cannot see its call would make it again. If need be it keeps only
+    its outline, and if even that is too much, it passes the budget.
+    """
+    meter, messages = items[0].meter, [item.message for item in items]
+    outline = [messages[0], *map(_outline, messages[1:])]
+    attempts = [(candidate, budget) for candidate in (messages, outline) for budget in budgets]
+    if meter.uncuttable(messages[:1]) <= budgets[-1]:
+        attempts.append((outline, meter.uncuttable(outline) + budgets[0]))
+    for candidate, budget in attempts:
+        cut = meter.cut(candidate, budget)
+        if cut is not None:
+            return [replace(item, message=message) for item, message in zip(items, cut, strict=True)]
     raise BudgetError(
         f"the newest message cannot be cut to the {budgets[-1]} tokens that the system message, core blocks and tool "
         "schemas leave (images and other attachments are never cut); raise the budget"
     )
+
+
+def _outline(message: Message) -> Message:
+    """Its text and the names of its calls, without attachments, reasoning or arguments."""
+    if message.has_signed_thinking:
+        return message
+    content = message.text or (_ATTACHMENT_CUT if message.role == "tool" and message.content else "")
+    calls = [{**call, "args": {}} for call in message.tool_calls]
+    return message.model_copy(update={"content": content, "tool_calls": calls})

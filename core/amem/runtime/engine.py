@@ -6,6 +6,8 @@ import weakref
 from functools import partial
 
 from amem import validation
+from amem.conversation.temporary import TemporaryChats
+from amem.conversation.thinking import HeldPrompts
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.facts import rules
 from amem.forgetting.withdraw import withdraw_replaced
@@ -52,6 +54,8 @@ class Engine:
         self.settings = settings
         self.count = count_tokens or tokens.count_tokens
         self.before_store = before_store
+        self.temporary_chats = TemporaryChats()
+        self.held_prompts = HeldPrompts()
         self.model = None if llm is None else LanguageModel(llm, settings.concurrency)
         vectorizer = Vectorizer(embedder)
         self.db = Database(location)

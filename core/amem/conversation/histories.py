@@ -1,0 +1,105 @@
+"""Which messages a prompt can draw on: those of the stored window, or those of a history that a framework resends."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from amem.conversation import overflow, sections, transcript
+from amem.conversation.context import Snapshot
+from amem.conversation.meter import Meter
+from amem.conversation.thinking import turn_start
+from amem.conversation.transcript import Entry, Recorded
+from amem.conversation.window import Item
+from amem.messages import Message
+from amem.ports import TokenCounter
+from amem.storage import transcripts
+from amem.storage.scoped import ScopeData
+
+
+def stored(data: ScopeData, thread: str, meter: Meter) -> tuple[list[Message], list[Item]]:
+    """The thread's system messages, and its window."""
+    rows = transcripts.in_state(data, thread, "window")
+    system = [row.as_message() for row in rows if row.role == "system"]
+    items = [Item(_as_shown(row.as_message()), row.seq, meter) for row in rows if row.role != "system"]
+    last = data.messages.first("-seq", thread=thread)
+    if last and last.place == "forgotten" and last.role == "tool":
+        items.append(Item(Message(role="user", content=sections.TURN_FORGOTTEN, transient=True), None, meter))
+    return system, items
+
+
+def resent(
+    history: Sequence[Message], entries: Sequence[Entry | None], forgotten: Collection[int], meter: Meter
+) -> tuple[list[Item], list[Item]]:
+    """All of the history that may be shown, and the part of it that has not been evicted.
+
+    `forgotten` has the positions of messages that were forgotten without this transcript knowing.
+    """
+    newest = turn_start(history)
+    head = entries[newest] if entries else None
+    # After time travel the newest turn may have been evicted long ago. It is what the model must answer.
+    is_restored = head is not None and head.state != "window"
+    everything: list[Item] = []
+    remaining: list[Item] = []
+    is_evicted = False
+    for position in reversed(range(len(history))):
+        message, entry = history[position], entries[position]
+        is_forgotten = position in forgotten or (entry is not None and entry.state == "forgotten")
+        if message.role == "system" or (is_forgotten and position < newest):
+            continue
+        if entry and transcript.SCRUBBED in entry.versions:
+            message = message.model_copy(update={"content": transcript.SCRUBBED_TEXT})
+        if entry:  # a message that is not stored goes with the one after it
+            is_evicted = entry.state in transcripts.OUT_OF_WINDOW and not (is_restored and position >= newest)
+        item = Item(message, entry.seq if entry else None, meter)
+        everything.append(item)
+        if not is_evicted or position == newest:
+            remaining.append(item)
+    return everything[::-1], remaining[::-1]
+
+
+def forgotten_in(data: ScopeData, thread: str, history: Sequence[Message]) -> set[int]:
+    """The positions of the messages that the thread of this name has forgotten."""
+    positions = {data.message_digest(thread, each.id): position for position, each in enumerate(history) if each.id}
+    return {positions[digest] for digest in data.buried(positions)}
+
+
+def newly_stored(recorded: Recorded) -> list[int]:
+    """The positions of the messages that the transcript did not have before."""
+    newest_first = sorted(((entry.seq, n) for n, entry in enumerate(recorded.entries) if entry), reverse=True)
+    return [position for _, position in newest_first[: recorded.new_messages]]
+
+
+def without_thinking(snapshot: Snapshot, *, except_turn: bool = False) -> Snapshot:
+    """The snapshot without signed thinking, or with only that of the latest turn."""
+    items = snapshot.items if snapshot.history is None else snapshot.history
+    if except_turn:
+        items = items[: turn_start([item.message for item in items])]
+    plain = {
+        item: replace(item, message=item.message.without_signed_thinking())
+        for item in items
+        if item.message.has_signed_thinking
+    }
+    emptied = {item for item, new in plain.items() if not (new.message.content or new.message.tool_calls)}
+
+    def changed(old: list[Item]) -> list[Item]:
+        return [plain.get(item, item) for item in old if item not in emptied]
+
+    history = None if snapshot.history is None else changed(snapshot.history)
+    return replace(snapshot, items=changed(snapshot.items), history=history)
+
+
+def keep_only(data: ScopeData, thread: str, entries: Sequence[Entry | None], count: TokenCounter) -> None:
+    """Make these messages the whole conversation."""
+    kept = {entry.seq: entry.state for entry in entries if entry}
+    states = data.messages.values("seq", "place", thread=thread)
+    dropped = {seq: state for seq, state in states if seq not in kept and state not in transcripts.HIDDEN}
+    transcripts.clear(data, dropped)
+    transcripts.restore(data, [seq for seq, state in kept.items() if state in ("cleared", "replaced")])
+    row = data.threads.first(digest=thread)
+    if row and any(state in transcripts.OUT_OF_WINDOW for state in dropped.values()):
+        row.excerpts = [excerpt for excerpt in row.excerpts if excerpt["seq"] not in dropped]
+        overflow.fall_back(data, row, [], count)
+        data.withdraw_prompts()
+
+
+def _as_shown(message: Message) -> Message:
+    return message.model_copy(update={"role": "user"}) if message.delegated else message
