@@ -1,14 +1,18 @@
 """Finds the scope and the thread that a call belongs to."""
 
-from collections.abc import Mapping
+import asyncio
+import threading
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
 
-from amem import InvalidInputError, PagingPolicy, Scope, Shares, Thread
-from amem_langchain._engine import EngineOptions, Location, open_memory
+from amem import AgenticMemory, InvalidInputError, PagingPolicy, Scope, Shares, Thread
+from amem_langchain._engine import EngineOptions, Location, check_names, open_memory
 
 DEFAULT_THREAD = "default"
 RECALL_BUDGET = 1200
@@ -20,11 +24,19 @@ class ConversationOptions(EngineOptions, total=False):
     policy: PagingPolicy | None
     shares: Shares | None
     summarizer: Literal["refine", "map-reduce", "cluster"]
-    tool_notes: bool
+    tool_notes: bool | Sequence[str]
     media_tokens: int
+    store: bool
 
 
 _OF_THREADS = ConversationOptions.__optional_keys__ - EngineOptions.__optional_keys__
+_MANY_USERS = (
+    "amem is writing the conversations of several users into one scope, where each is recalled for the others and "
+    "outlives the erasing of its user. To share knowledge, give each user a scope and read the shared one with "
+    "also=[...]. If they do share one memory, as in a group chat, pass scope_key=None"
+)
+#: For each fixed scope, a hash of the first user whose conversation went into it.
+_first_users: WeakKeyDictionary[AgenticMemory, dict[str, int]] = WeakKeyDictionary()
 
 
 class Binding:
@@ -34,27 +46,42 @@ class Binding:
         self,
         location: Location,
         scope: str | None,
-        scope_key: str,
+        scope_key: str | None,
         options: Mapping[str, Any],
         *,
         budget: int | None = None,
         recall_budget: int = RECALL_BUDGET,
     ) -> None:
-        self.memory = open_memory(location, {name: options[name] for name in options.keys() - _OF_THREADS})
+        if scope is None and scope_key is None:
+            raise InvalidInputError("scope_key=None needs a scope")
         self.budget = budget
         self.scope_key = scope_key
-        self.fixed_scope = None if scope is None else self.memory.scope(as_id(scope))
+        self.fixed_scope: str | None = as_id(scope)
+        self.stores: bool = options.get("store", True)
+        self._location = location
+        self._engine_options = {name: options[name] for name in options.keys() - _OF_THREADS}
         self._settings = {name: options[name] for name in options.keys() & _OF_THREADS}
         self._settings |= {"budget": budget, "recall_budget": recall_budget}
-        self.thread(self.memory.scope("any"))  # writes nothing; a wrong setting fails now and not in a user's turn
+        self._opening = threading.Lock()
+        self._memory: AgenticMemory | None = None
+        check_names(self._engine_options)
+        # Opening blocks. On an event loop, as in an async graph factory, the first use does it, in a thread.
+        if isinstance(location, AgenticMemory) or not _is_on_event_loop():
+            self._memory = self._open()
+
+    @property
+    def memory(self) -> AgenticMemory:
+        if self._memory is not None:
+            return self._memory
+        with self._opening:
+            self._memory = self._memory or self._open()
+            return self._memory
 
     def scope(self, config: RunnableConfig | None = None, inputs: object = None) -> Scope:
-        if self.fixed_scope:
-            return self.fixed_scope
+        user = self._user(config, inputs) if self.fixed_scope is None else self.fixed_scope
+        if user is not None:
+            return self.memory.scope(user)
         key = self.scope_key
-        for holder in (_run_context(), ensure_config(config)["configurable"], inputs):
-            if (user := lookup(holder, key)) is not None:
-                return self.memory.scope(as_id(user))
         in_inputs = "" if inputs is None else f"put {key!r} in the input, "
         raise InvalidInputError(
             f"amem cannot tell whose memory to use: give the adapter scope=..., {in_inputs}or run the graph with "
@@ -64,6 +91,28 @@ class Binding:
     def thread(self, scope: Scope | None = None, id: str | None = None, **settings: Any) -> Thread:
         """By default, the thread of the run in progress."""
         return (scope or self.scope()).thread(thread_id() if id is None else id, **self._settings | settings)
+
+    def warn_of_many_users(self, config: RunnableConfig | None = None, inputs: object = None) -> None:
+        """For adapters that write a conversation."""
+        user = self._user(config, inputs)
+        if self.fixed_scope is None or user is None or not self.stores:
+            return
+        first = _first_users.setdefault(self.memory, {}).setdefault(self.fixed_scope, hash(str(user)))
+        if first != hash(str(user)):
+            warnings.warn(_MANY_USERS, stacklevel=1)
+
+    def _user(self, config: RunnableConfig | None, inputs: object) -> Any:
+        if self.scope_key is None:
+            return None
+        holders = (getattr(_runtime(), "context", None), ensure_config(config)["configurable"], inputs)
+        found = (lookup(holder, self.scope_key) for holder in holders)
+        return next((as_id(user) for user in found if user is not None), None)
+
+    def _open(self) -> AgenticMemory:
+        memory = open_memory(self._location, self._engine_options)
+        # This writes nothing. It makes a wrong setting fail now, and not in the middle of a user's turn.
+        memory.scope("any" if self.fixed_scope is None else self.fixed_scope).thread("any", **self._settings)
+        return memory
 
 
 def lookup(holder: object, key: str) -> Any:
@@ -81,8 +130,21 @@ def thread_id(config: RunnableConfig | None = None) -> str:
     return DEFAULT_THREAD if given in (None, "") else str(given)
 
 
-def _run_context() -> object:
+def current_run() -> Hashable | None:
+    """An object that a run shares with its subgraphs, and with no other run."""
+    return getattr(_runtime(), "control", None)
+
+
+def _is_on_event_loop() -> bool:
     try:
-        return getattr(get_runtime(), "context", None)
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _runtime() -> object:
+    try:
+        return get_runtime()
     except (RuntimeError, KeyError):  # outside any runnable, or in one that is not part of a graph
         return None

@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr
 from amem import AgenticMemory, InvalidInputError, MissingExtraError, Thread
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, as_id
 from amem_langchain._engine import Location
-from amem_langchain._messages import History, as_langchain, as_text, paragraphs
+from amem_langchain._messages import History, as_langchain, as_text, keepable, paragraphs
 
 try:
     from langchain_classic.base_memory import BaseMemory
@@ -31,8 +31,8 @@ class AMemMemory(BaseMemory):
         max_token_limit: The tokens of the whole variable: core blocks, summary, recalled notes and recent messages.
         recall_budget: The most tokens of recalled notes.
         chat_memory: A message history, or a list of messages, to import. It is only read.
-        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `policy`, `shares`,
-            `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `also`, `store`,
+            `timezone`, `policy`, `shares`, `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
 
     The other arguments are those of `ConversationSummaryBufferMemory`.
     """
@@ -47,14 +47,15 @@ class AMemMemory(BaseMemory):
     ai_prefix: str
     summary_message_cls: type[BaseMessage]
     _binding: Binding = PrivateAttr()
-    _served: set[str] = PrivateAttr(default_factory=set)
+    #: By user. Holding the threads keeps a temporary chat alive.
+    _served: dict[str, Thread] = PrivateAttr(default_factory=dict)
 
     def __init__(
         self,
         location: Location,
         *,
         scope: str | None = None,
-        scope_key: str = "user_id",
+        scope_key: str | None = "user_id",
         thread: str | None = None,
         max_token_limit: int = 2000,
         recall_budget: int = RECALL_BUDGET,
@@ -117,7 +118,8 @@ class AMemMemory(BaseMemory):
         question = _message(HumanMessage, offered, self.input_key, "input_key").text if has_input else ""
         context = thread.context(query=str(question))
         messages = [as_langchain(message) for message in context.messages if not message.transient]
-        if remembered := paragraphs(context.preamble, context.recalled):
+        remembered = paragraphs(context.preamble, context.recalled)
+        if remembered:
             messages.insert(0, self.summary_message_cls(content=remembered))
         if self.return_messages:
             return {self.memory_key: messages}
@@ -128,17 +130,19 @@ class AMemMemory(BaseMemory):
         answered = _message(AIMessage, outputs, self.output_key, "output_key")
         # Fresh ids even for messages that have one: a chain may be given the same object twice.
         exchange = [message.model_copy(update={"id": None}) for message in (asked, answered)]
+        self._binding.warn_of_many_users(inputs=inputs)
         _Transcript(self._thread(inputs)).add_messages(exchange)
 
     def clear(self) -> None:
         """Start the conversation over, for each user that this object has served. Notes stay."""
-        for user in list(self._served) or [self._thread({}).scope.id]:
-            self._binding.thread(self.memory.scope(user), self.thread).reset()
+        for thread in list(self._served.values()) or [self._thread({})]:
+            thread.reset()
 
     def _thread(self, inputs: Mapping[str, Any]) -> Thread:
         scope = self._binding.scope(inputs=inputs)
-        self._served.add(scope.id)
-        return self._binding.thread(scope, self.thread, budget=self.max_token_limit)
+        thread = self._binding.thread(scope, self.thread, budget=self.max_token_limit)
+        self._served[scope.id] = thread
+        return thread
 
     def _offered(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """A chain hands back the loaded variable among its inputs, and that must never be stored."""
@@ -156,7 +160,7 @@ class _Transcript(BaseChatMessageHistory):
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
         # Without an id of its own, a repeated exchange would be taken for a replay.
         identified = [message.model_copy(update={"id": message.id or str(uuid4())}) for message in messages]
-        self._thread.append(History(identified).messages)
+        self._thread.append(keepable(History(identified).messages))
 
     def clear(self) -> None:
         self._thread.reset()

@@ -31,9 +31,14 @@ class EngineOptions(TypedDict, total=False):
     reembed: bool
 
 
-def open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory:
-    if unknown := sorted(options.keys() - EngineOptions.__optional_keys__):
+def check_names(options: Mapping[str, Any]) -> None:
+    unknown = sorted(options.keys() - EngineOptions.__optional_keys__)
+    if unknown:
         raise InvalidInputError(f"there is no argument called {unknown[0]!r}")
+
+
+def open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory:
+    check_names(options)
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(location, AgenticMemory):
         if given:
@@ -45,12 +50,12 @@ def open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory
     callbacks = given.pop("callbacks", ())
     if not isinstance(callbacks, Sequence):
         raise InvalidInputError("callbacks must be a list of callback handlers")
-    if isinstance(llm := given.get("llm"), Runnable):
-        given["llm"] = _Model(llm, callbacks)
+    if isinstance(given.get("llm"), Runnable):
+        given["llm"] = _Model(given["llm"], callbacks)
     elif callbacks:
         raise InvalidInputError("callbacks need llm to be a LangChain model")
-    if isinstance(embedder := given.get("embedder"), Embeddings):
-        given["embedder"] = _Embedder(embedder)
+    if isinstance(given.get("embedder"), Embeddings):
+        given["embedder"] = _Embedder(given["embedder"])
     return AgenticMemory.shared(location, **given)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,11 +18,13 @@ SOURCE = "lc_source"
 _UNSPOKEN = ("summarization", "amem")
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
 
+logger = logging.getLogger("amem")
 
-class _Placed(Message):
-    """Knows its place in the history, as does the copy that the core makes when it cuts a message."""
 
-    _place: int = PrivateAttr(0)
+class _Positioned(Message):
+    """Knows its position in the history, as does the copy that the core makes when it cuts a message."""
+
+    _position: int = PrivateAttr(0)
 
 
 class History:
@@ -38,23 +41,35 @@ class History:
         self._originals = _normalized(messages)
         kept = None if state is None else {message.id: message for message in state}
         self.messages: list[Message] = []
-        for place, original in enumerate(self._originals):
-            in_state = kept is None or (own := kept.get(original.id)) is original or own == original
-            self.messages.append(_placed(original, place, transient=not in_state))
+        for position, original in enumerate(self._originals):
+            in_state = kept is None or kept.get(original.id) is original or kept.get(original.id) == original
+            self.messages.append(_positioned(original, position, transient=not in_state))
         # The core recognizes a resent history by its turns, and one turn is too little to go by.
         if repeatable or sum(message.role == "user" for message in self.messages) < 2:
             self.messages = _with_ids(self.messages)
 
+    def change(self, position: int, **fields: Any) -> None:
+        """Change how a message is stored. The model still gets the original."""
+        self.messages[position] = self.messages[position].model_copy(update=fields)
+
     def shown(self, window: Iterable[Message]) -> list[BaseMessage]:
         """The framework's own objects for the system messages and `window`, with copies only for what was cut."""
-        staying = {message._place: message for message in window if isinstance(message, _Placed)}
+        staying = {message._position: message for message in window if isinstance(message, _Positioned)}
         shown = []
-        for place, (original, given) in enumerate(zip(self._originals, self.messages, strict=True)):
-            if given.role == "system" or staying.get(place) is given:
-                shown.append(original)
-            elif place in staying:
-                shown.append(_shortened(original, staying[place]))
+        for position, (original, given) in enumerate(zip(self._originals, self.messages, strict=True)):
+            message = given if given.role == "system" else staying.get(position)
+            if message is None:
+                continue
+            is_whole = message is given or (message.content, message.tool_calls) == (given.content, given.tool_calls)
+            shown.append(original if is_whole else _shortened(original, message))
         return shown
+
+
+def keepable(messages: Sequence[Message]) -> list[Message]:
+    kept = [message.keepable() for message in messages]
+    if any(new is not old for new, old in zip(kept, messages, strict=True)):
+        logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
+    return kept
 
 
 def as_langchain(message: Message) -> BaseMessage:
@@ -108,26 +123,41 @@ def _normalized(messages: Any) -> list[BaseMessage]:
         ) from None
 
 
-def _placed(message: BaseMessage, place: int, *, transient: bool) -> _Placed:
+def _positioned(message: BaseMessage, position: int, *, transient: bool) -> _Positioned:
     role, name = message.role if isinstance(message, ChatMessage) else message.type, message.name
     role = role.removesuffix("MessageChunk").lower()
     if role not in _ROLES and isinstance(message, ChatMessage):
         role, name = "user", name or message.role
     # A call with broken arguments gets a result too, and the two must stay together.
     calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
-    placed = _Placed(
-        role=role,
-        content=message.content,
-        id=message.id,
-        name=name,
-        at=message.additional_kwargs.get("at"),
-        metadata=message.additional_kwargs.get("metadata") or {},
-        tool_calls=[{"id": call["id"], "name": call["name"] or "", "args": call["args"]} for call in calls],
-        tool_call_id=getattr(message, "tool_call_id", None),
-        transient=transient or message.additional_kwargs.get(SOURCE) in _UNSPOKEN,
-    )
-    placed._place = place
-    return placed
+    extras = message.additional_kwargs
+    fields: dict[str, Any] = {
+        "content": message.content,
+        "id": message.id,
+        "name": name,
+        "at": extras.get("at"),
+        "metadata": extras.get("metadata") or {},
+        "tool_calls": [{"id": call["id"], "name": call["name"] or "", "args": call["args"]} for call in calls],
+        "tool_call_id": getattr(message, "tool_call_id", None),
+        "transient": transient or extras.get(SOURCE) in _UNSPOKEN,
+        "delegated": extras.get("delegated") is True and role in ("human", "user"),
+    }
+    try:
+        positioned = _Positioned(role=role, **fields)
+    except InvalidInputError:
+        positioned = _Positioned(role=role, **{key: value for key, value in fields.items() if _is_valid(key, value)})
+    positioned._position = position
+    return positioned
+
+
+def _is_valid(field: str, value: object) -> bool:
+    """A checkpoint brings a message back on every turn, so to refuse it would end the conversation."""
+    try:
+        Message(role="user", **{field: value})
+    except InvalidInputError as error:
+        logger.warning("Part of a message is left out of the memory: %s", error)
+        return False
+    return True
 
 
 def _with_ids(messages: Sequence[Message]) -> list[Message]:
@@ -137,7 +167,9 @@ def _with_ids(messages: Sequence[Message]) -> list[Message]:
     identified, so_far = [], ""
     for message in messages:
         if message.role != "system":  # a system message may change from one request to the next
-            so_far = digest(so_far, repr(dict(message) | {"id": None}))
+            fields = dict(message) | {"id": None}
+            del fields["delegated"]  # the ids in existing stores were made without it
+            so_far = digest(so_far, repr(fields))
             message = message if message.id else message.model_copy(update={"id": so_far})
         identified.append(message)
     return identified

@@ -7,7 +7,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from typing_extensions import TypedDict
 
-from amem import InvalidInputError, Thread
+from amem import AgenticMemory, InvalidInputError, Thread
+from amem_langchain import _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, lookup, thread_id
 from amem_langchain._engine import Location
 from amem_langchain._messages import History, as_text, digest, paragraphs
@@ -35,8 +36,9 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         budget: The tokens of the recalled text, summary and window together. Turns on `window_key`.
         window_key: Gets a `Window`.
         flush: Finish analysis, linking and evolution before recalling: True, or the most seconds to wait.
-        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `policy`, `shares`,
-            `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+        sub_agent: The name of this graph, if all its tasks come from other agents. One that a tool runs needs none.
+        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `also`, `store`,
+            `timezone`, `policy`, `shares`, `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         location: Location,
         *,
         scope: str | None = None,
-        scope_key: str = "user_id",
+        scope_key: str | None = "user_id",
         messages_key: str | None = "messages",
         record: str | Sequence[str] = (),
         query_key: str | None = None,
@@ -53,11 +55,13 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         budget: int | None = None,
         window_key: str = "window",
         flush: bool | float = False,
+        sub_agent: str | None = None,
         **options: Unpack[ConversationOptions],
     ) -> None:
         self._recorded = [record] if isinstance(record, str) else list(record)
         written = {output_key, window_key if budget else None} - {None}
-        if both := written.intersection([messages_key, *self._recorded]):
+        both = written.intersection([messages_key, *self._recorded])
+        if both:
             raise InvalidInputError(f"the node would store what it recalls, as it both writes and reads {both.pop()!r}")
         if not isinstance(flush, int | float) or flush < 0:
             raise InvalidInputError("flush must be True, False or a number of seconds")
@@ -68,7 +72,11 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         self._output_key = output_key
         self._window_key = window_key
         self._flush = flush
-        self.memory = self._binding.memory
+        self._sub_agent = _teams.checked_name(sub_agent)
+
+    @property
+    def memory(self) -> AgenticMemory:
+        return self._binding.memory
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
         """The update to the state. The inherited `ainvoke` runs this in a thread."""
@@ -82,8 +90,11 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             )
         history = History([] if messages is None else messages)
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
-        if notes := list(self._notes(input, thread)):
+        self._binding.warn_of_many_users(config, input)
+        notes = list(self._notes(input, thread)) if self._binding.stores else []
+        if notes:
             thread.scope.add_many(notes, revive=False)  # a checkpoint keeps offering what has been forgotten
+        thread = _teams.assign(thread, history, self._sub_agent, config)
         bounded = self._binding.budget is not None
         if self._flush:
             # With a budget this evicts too, so that the flush also writes the summary.
@@ -105,7 +116,8 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         for key in self._recorded:
             value = lookup(state, key)
             for item in value if isinstance(value, list | tuple) else [value]:
-                if item not in (None, {}) and (text := as_text(item, f"the state's {key!r}")).strip():
+                text = "" if item in (None, {}) else as_text(item, f"the state's {key!r}")
+                if text.strip():
                     yield {
                         "text": text,
                         "speaker": key,

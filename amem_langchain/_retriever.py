@@ -59,7 +59,8 @@ class AMemRetriever(BaseRetriever):
         return super().invoke(input, config, **kwargs, _scope=self._binding.scope(config))
 
     async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        return await super().ainvoke(input, config, **kwargs, _scope=self._binding.scope(config))
+        scope = await asyncio.to_thread(self._binding.scope, config)  # the first use may open the memory
+        return await super().ainvoke(input, config, **kwargs, _scope=scope)
 
     def _get_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
         return self._search(query, **arguments)
@@ -70,7 +71,8 @@ class AMemRetriever(BaseRetriever):
     def _search(
         self, query: str, _scope: Scope, k: int | None = None, filter: object = None, **others: Any
     ) -> list[Document]:
-        if unknown := sorted(others.keys() - {"verbose"}):
+        unknown = sorted(others.keys() - {"verbose"})
+        if unknown:
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
         hits = _scope.search(query, self.k if k is None else k, distinct=True, **self.filter | _checked(filter))
         return [_document(hit) for hit in hits]

@@ -1,11 +1,12 @@
 """The memory tools as LangChain tools."""
 
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from amem import AgenticMemory, tool_specs
+from amem import AgenticMemory, InvalidInputError, tool_specs
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location
 
@@ -31,12 +32,25 @@ def bound_tools(binding: Binding, *, forget: bool) -> list[BaseTool]:
     ]
 
 
+def check_clashes(binding: Binding, tools: Iterable[object]) -> None:
+    """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
+    for tool in tools:
+        if isinstance(tool, MemoryTool) and tool.binding is not binding:
+            is_same_scope = tool.memory is binding.memory and tool.binding.scope().id == binding.scope().id
+            if not is_same_scope or tool.binding.stores != binding.stores:
+                raise InvalidInputError(
+                    f"two sets of memory tools have the same names, such as {tool.name}, and the agent would keep only "
+                    "one. Give it the tools of one scope, and read the others with also=[...]"
+                )
+
+
 def memory_tools(
     location: Location,
     *,
     scope: str | None = None,
     scope_key: str = "user_id",
     forget: bool = False,
+    store: bool = True,
     **options: Unpack[EngineOptions],
 ) -> list[BaseTool]:
     """Tools with which a model searches, reads and writes its memory.
@@ -45,6 +59,7 @@ def memory_tools(
         location: Where the memory is, or an open `AgenticMemory`.
         scope: Whose memory. By default the value of `scope_key` in the run's context or `configurable`.
         forget: Include `memory_forget`, which removes for good.
+        store: With False, for a temporary chat, the tools that write refuse.
         options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`.
     """
-    return bound_tools(Binding(location, scope, scope_key, options), forget=forget)
+    return bound_tools(Binding(location, scope, scope_key, {**options, "store": store}), forget=forget)

@@ -1,11 +1,12 @@
 """LlamaIndex's messages as amem stores them, and back."""
 
 import base64
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBlock, ToolCallBlock
+from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBlock, ThinkingBlock, ToolCallBlock
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -26,6 +27,8 @@ _CALL_FIELDS = {
     "args": ("arguments", "args", "input", "tool_kwargs"),
 }
 
+logger = logging.getLogger("amem")
+
 
 def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
     """Leaves out the text that a memory put into these messages, so that it is not stored again."""
@@ -34,13 +37,30 @@ def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
     for message in messages:
         if not isinstance(message, ChatMessage):
             raise InvalidInputError(f"a message must be a ChatMessage, not {type(message).__name__}")
-        blocks = list(message.blocks)
-        while len(blocks) > {"system": 0, "user": 1}.get(message.role.value, len(blocks)) and is_injected(blocks[0]):
-            del blocks[0]
+        blocks = _without_memory(message)
         if blocks or message.role != "system":
             converted.append(_stored(message, blocks, tool_names))
             tool_names.update((call["id"], call["name"]) for call in converted[-1].tool_calls)
     return converted
+
+
+def keepable(messages: Iterable[Message]) -> list[Message]:
+    """To refuse a message would fail the turn, so what the store cannot keep is left out."""
+    kept = []
+    for message in messages:
+        kept.append(message.keepable())
+        if kept[-1] is not message:
+            logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
+    return kept
+
+
+def without_signed_thinking(message: ChatMessage) -> list[ContentBlock]:
+    def is_signed(block: ContentBlock) -> bool:
+        return (
+            isinstance(block, ThinkingBlock) and Message(role="assistant", content=[_block(block)]).has_signed_thinking
+        )
+
+    return [block for block in message.blocks if not is_signed(block)]
 
 
 def from_amem(message: Message) -> ChatMessage:
@@ -50,10 +70,19 @@ def from_amem(message: Message) -> ChatMessage:
         kwargs["tool_call_id"] = message.tool_call_id
     blocks = _blocks(message.content)
     for call in message.tool_calls:
-        if (position := call.get("position", len(blocks))) is not None:
+        position = call.get("position", len(blocks))
+        if position is not None:
             id = None if call.get("anonymous") else call["id"]
             blocks.insert(position, ToolCallBlock(tool_call_id=id, tool_name=call["name"], tool_kwargs=call["args"]))
     return ChatMessage(role=extras.get("llamaindex_role", message.role), blocks=blocks, additional_kwargs=kwargs)
+
+
+def _without_memory(message: ChatMessage) -> list[ContentBlock]:
+    if message.role == "system":
+        return [block for block in message.blocks if not is_injected(block)]
+    if message.role == "user":  # its last block is the user's own, whatever it looks like
+        return [block for block in message.blocks[:-1] if not is_injected(block)] + message.blocks[-1:]
+    return list(message.blocks)
 
 
 def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mapping[str | None, str]) -> Message:
@@ -72,13 +101,15 @@ def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mappin
         if isinstance(block, ToolCallBlock)
     ]
     extras = {"additional_kwargs": kwargs, "llamaindex_role": given != role and given}
+    name = tool_names.get(answered) or kwargs.get("name")
+    said = _without_reasoning(text) if text and role == "assistant" else text
     return Message(
         role=role,
-        content=content if text is None else _without_reasoning(text) if role == "assistant" else text,
-        name=tool_names.get(answered) or kwargs.get("name"),
+        content=content if said is None else said,
+        name=name if isinstance(name, str) else None,
         tool_calls=calls or _provider_calls(kwargs.get("tool_calls")),
         tool_call_id=answered,
-        **{name: value for name, value in extras.items() if value},
+        **{key: value for key, value in extras.items() if value},
     )
 
 
@@ -92,7 +123,8 @@ def _blocks(content: str | list[str | dict[str, Any]]) -> list[ContentBlock]:
     reasoning = ""
     for part in filter(None, [content]) if isinstance(content, str) else content:
         fields = {"type": "text", "text": part} if isinstance(part, str) else part
-        if (kind := fields.get("type", "text")) == _REASONING:
+        kind = fields.get("type", "text")
+        if kind == _REASONING:
             reasoning = fields["steps"]
         elif kind == "text":
             blocks.append(text_block(reasoning + fields["text"]))
@@ -126,8 +158,9 @@ def _provider_calls(calls: object) -> list[dict[str, Any]]:
     for call in calls if isinstance(calls, list) else ():
         flat = {**call, **(call.get("function") or {})} if isinstance(call, dict) else {}
         found = {part: next((flat[key] for key in keys if flat.get(key)), None) for part, keys in _CALL_FIELDS.items()}
-        if name := found["name"]:
-            neutral.append(_call(found["id"], name, found["args"] or {}) | {"position": None})  # it had no block
+        if found["name"]:
+            call = _call(found["id"], found["name"], found["args"] or {})
+            neutral.append(call | {"position": None})  # it had no block
     return neutral
 
 
@@ -141,14 +174,16 @@ def _json(value: Any) -> Any:
         return {str(key): _json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_json(item) for item in value]
+    if isinstance(value, float):
+        return value
     return to_jsonable_python(value, fallback=_public_attributes)
 
 
 def _public_attributes(value: object) -> object:
     attributes = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
     if not attributes:
-        raise InvalidInputError(f"a message holds a value of type {type(value).__name__}, which has no JSON form")
-    return attributes
+        logger.warning("A value of type %s has no JSON form, and is left out of the memory", type(value).__name__)
+    return attributes or None
 
 
 def _restored(value: Any) -> Any:

@@ -27,7 +27,8 @@ logger = logging.getLogger("amem")
 def open_engine(
     location: Location, llm: AnyLLM, embedder: AnyEmbedder, options: Mapping[str, Any]
 ) -> Reference[AgenticMemory]:
-    if unknown := sorted(options.keys() - _ENGINE_OPTIONS):
+    unknown = sorted(options.keys() - _ENGINE_OPTIONS)
+    if unknown:
         raise InvalidInputError(f"there is no option called {', '.join(unknown)}")
     models = {
         "llm": WrappedLLM(llm) if isinstance(llm, BaseLLM) else llm,
@@ -47,11 +48,13 @@ def _recipe(location: str | os.PathLike[str], given: dict[str, Any]) -> Callable
     """How another process opens this memory."""
     if location == ":memory:":
         return partial(refuse, 'a ":memory:" store')
-    place = location if "://" in str(location) else Path(location).expanduser().resolve()
+    folder = Path(location).expanduser()
+    place = folder.resolve() if os.path.isdir(folder) else location  # noqa: PTH112 (a URL can be too long for is_dir)
     # A function may be a method of a client that holds a key, so only a model's name is kept.
     loses_llm = not isinstance(given.get("llm", ""), str)
     kept = {name: value for name, value in given.items() if not (name == "llm" and loses_llm)}
-    if lost := [name for name, value in kept.items() if not can_pickle(value)]:
+    lost = [name for name, value in kept.items() if not can_pickle(value)]
+    if lost:
         return partial(refuse, f"its {' or '.join(lost)}")
     return partial(_reopen, place, kept, loses_llm)
 

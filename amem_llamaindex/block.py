@@ -36,6 +36,7 @@ class AMemBlock(BaseMemoryBlock[str]):
     name: str = "amem"
     priority: int = 1
     budget: int = 1200
+    store: bool = True
     engine: InstanceOf[Reference[AgenticMemory]] = Field(exclude=True, repr=False)
     scope: str | InstanceOf[Reference[Callable[[str], str]]] | None = Field(default=None, exclude=True, repr=False)
 
@@ -50,6 +51,7 @@ class AMemBlock(BaseMemoryBlock[str]):
         budget: int = 1200,
         name: str = "amem",
         priority: int = 1,
+        store: bool = True,
         **options: Any,
     ) -> Self:
         """
@@ -58,6 +60,7 @@ class AMemBlock(BaseMemoryBlock[str]):
             scope: Whose memory this is, or a function from session id to scope. By default each session id is a scope.
             budget: The most tokens of the block's text.
             priority: As for any block: lower numbers are truncated first, and 0 never is.
+            store: With False, the block reads the memory and writes nothing to it.
             options: Those of `AgenticMemory`.
         """
         if not isinstance(budget, int) or budget < 1:
@@ -67,7 +70,7 @@ class AMemBlock(BaseMemoryBlock[str]):
             owner: str | Reference[Callable[[str], str]] | None = Reference.to(scope, "its scope function")
         else:
             owner = None if scope is None else engine.get().scope(scope).id
-        return cls(engine=engine, scope=owner, budget=budget, name=name, priority=priority)
+        return cls(engine=engine, scope=owner, budget=budget, name=name, priority=priority, store=store)
 
     @property
     def memory(self) -> AgenticMemory:
@@ -110,7 +113,9 @@ class AMemBlock(BaseMemoryBlock[str]):
 
     def _thread(self, session_id: str | None) -> Thread:
         shares = Shares(summary=_SUMMARY_SHARE, recall=0)
-        return self._scope_of(session_id).thread(session_id or _NO_SESSION, self.budget, shares=shares)
+        return self._scope_of(session_id).thread(
+            session_id or _NO_SESSION, self.budget, shares=shares, store=self.store
+        )
 
     def _store(self, session_id: str | None, messages: list[ChatMessage]) -> None:
         thread = self._thread(session_id)

@@ -2,8 +2,11 @@
 
 import asyncio
 import uuid
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn, Self
 
 from llama_index.core.llms import ChatMessage, TextBlock
@@ -12,13 +15,37 @@ from llama_index.core.storage.chat_store.base_db import MessageStatus
 from llama_index.core.tools import FunctionTool
 from pydantic import Field, InstanceOf, PrivateAttr
 
-from amem import AgenticMemory, BudgetError, InvalidInputError, Message, PagingPolicy, Shares, Thread
-from amem_llamaindex._messages import from_amem, to_amem
+from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, PagingPolicy, Shares, Thread
+from amem_llamaindex import _runs
+from amem_llamaindex._messages import from_amem, keepable, to_amem, without_signed_thinking
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 from amem_llamaindex._prompts import text_block
-from amem_llamaindex._references import Reference
+from amem_llamaindex._references import Reference, refuse
 from amem_llamaindex.block import AMemBlock
 from amem_llamaindex.tools import function_tools
+
+#: Starts the id of a message that counts in the prompt and that the host places itself.
+_HOSTS_OWN = "pending:"
+_MANY_USERS = (
+    "an AMemBlock with a scope of its own is given this user's conversation, which is then recalled for all who share "
+    "that scope. To only read it, pass also=[...] and leave the block out"
+)
+
+
+@dataclass
+class _Turn:
+    """What a memory knows of the turn in progress, of the conversation with the user or of a sub-agent's."""
+
+    #: The user message that was put and has no final reply yet.
+    asked: Message | None = None
+    #: Whether the store lacks it, or a part of it.
+    is_incomplete: bool = False
+    #: The agent of a team that has last read the memory. By the time it puts its steps, it may have handed off.
+    speaker: str | None = None
+    #: Set for a sub-agent that works inside a turn of the user's, and so needs a thread of its own.
+    task: str | None = None
+    #: What such a sub-agent was given to read before its task.
+    briefing: list[ChatMessage] = field(default_factory=list)
 
 
 class AMemMemory(Memory):
@@ -28,9 +55,10 @@ class AMemMemory(Memory):
     scope: str = Field(exclude=True, repr=False)
     policy: InstanceOf[Reference[PagingPolicy]] | None = Field(default=None, exclude=True, repr=False)
     thread_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
-    #: The user message that was put and has no final reply yet.
-    _asked: Message | None = PrivateAttr(default=None)
-    _asked_was_skipped: bool = PrivateAttr(default=False)
+    _sub_agent: str | None = PrivateAttr(default=None)
+    _own_turn: _Turn = PrivateAttr(default_factory=_Turn)
+    #: A temporary chat lasts while a thread refers to it.
+    _temporary: Reference[Thread] | None = PrivateAttr(default=None)
 
     def __init__(self, *location: object, **fields: Any) -> None:
         if location or "engine" not in fields:
@@ -51,8 +79,10 @@ class AMemMemory(Memory):
         shares: Shares | None = None,
         policy: PagingPolicy | None = None,
         summarizer: str = "refine",
-        tool_notes: bool = False,
+        tool_notes: bool | Sequence[str] = False,
         media_tokens: int = 300,
+        store: bool = True,
+        sub_agent: str | None = None,
         insert_method: InsertMethod | str = InsertMethod.SYSTEM,
         memory_blocks: Sequence[BaseMemoryBlock[Any]] = (),
         **options: Any,
@@ -63,7 +93,9 @@ class AMemMemory(Memory):
             scope: Whose memory this is.
             session_id: The conversation to continue. By default a new one.
             budget: The most tokens of all that `get` returns, together with the question.
-            recall_budget, shares, policy, summarizer, tool_notes, media_tokens: As for `Scope.thread`.
+            also, store, timezone, recall_budget, shares, policy, summarizer, tool_notes, media_tokens: As for
+                `Scope.thread`.
+            sub_agent: The agent's name, if all its tasks come from other agents. One that a tool runs needs none.
             insert_method: "system" or "user": the message that carries the summary and the recalled notes.
             memory_blocks: Other blocks, which share the budget and are given each message when it is stored.
             options: Those of `AgenticMemory`.
@@ -74,6 +106,10 @@ class AMemMemory(Memory):
             raise InvalidInputError(
                 "AMemMemory already does the work of an AMemBlock of its scope; leave the block out"
             )
+        if sub_agent is not None and not (isinstance(sub_agent, str) and sub_agent.strip()):
+            raise InvalidInputError("sub_agent must be the agent's name")
+        if store and any(_fills_one_scope(block) for block in memory_blocks):
+            warnings.warn(_MANY_USERS, stacklevel=2)
         engine = open_engine(location, llm, embedder, options)
         thread_options: dict[str, Any] = {
             "recall_budget": recall_budget,
@@ -81,12 +117,13 @@ class AMemMemory(Memory):
             "summarizer": summarizer,
             "tool_notes": tool_notes,
             "media_tokens": media_tokens,
+            "store": store,
         }
         if budget is None:
             raise InvalidInputError("budget must be a whole number of at least 1")
         session_id = str(uuid.uuid4()) if session_id is None else session_id
         thread = engine.get().scope(scope).thread(session_id, budget, policy=policy, **thread_options)
-        return cls(
+        memory = cls(
             engine=engine,
             scope=thread.scope.id,
             session_id=thread.id,
@@ -96,6 +133,10 @@ class AMemMemory(Memory):
             insert_method=InsertMethod(insert_method),
             memory_blocks=list(memory_blocks),
         )
+        memory._sub_agent = sub_agent
+        if not store:
+            memory._temporary = Reference(thread, partial(refuse, "a temporary chat"))
+        return memory
 
     @classmethod
     def from_defaults(cls, *args: Any, **kwargs: Any) -> NoReturn:
@@ -115,20 +156,33 @@ class AMemMemory(Memory):
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         """The prompt's history: core blocks, summary, the notes recalled for the question, and the window."""
+        turn = self._turn()
+        turn.speaker = await _runs.team_member()
         question = to_amem([ChatMessage(content=input) if isinstance(input, str) else input])[0] if input else None
-        asked = self._asked
         # An agent passes its question again after each tool call.
-        if is_repeated := bool(question and asked and question.text == asked.text):
+        is_repeated = bool(question and turn.asked and question.text == turn.asked.text)
+        if is_repeated:
             question = None
-        # The model must see the question even if `before_store` skipped it, or the agent has just forgotten it.
-        is_missing = asked and (is_repeated or self._asked_was_skipped) and not await self._shows(asked)
+        pending = [_hosts_own(question, "question")] if question else await self._missing(turn, is_repeated)
+        steps = await _runs.steps()
+        neutral_steps = to_amem(steps)
+        is_signed = any(step.has_signed_thinking for step in neutral_steps)
+        if is_signed:
+            pending += [_hosts_own(step, position) for position, step in enumerate(neutral_steps)]
+
         others, leading = await self._other_blocks(question, block_kwargs)
+        leading += turn.briefing
         taken = block_kwargs.get("initial_token_count", 0) + sum(map(self._estimate_token_count, leading))
         taken += self._estimate_token_count(ChatMessage(blocks=others))
-        context = await self._thread(taken).acontext(pending=question or (asked if is_missing else None))
+        context = await self._thread(taken).acontext(pending=pending)
+        if is_signed:
+            await _drop_stale_thinking(steps, context)
+
         own = [text_block(text) for text in (context.preamble, context.recalled) if text]
         instructions = [message for message in context.messages if message.role == "system" and not message.transient]
-        window = context.window[:-1] if question else context.window
+        window = [message for message in context.window if not _is_hosts_own(message)]
+        if turn.asked and turn.is_incomplete:
+            window = [turn.asked if message.id == turn.asked.id else message for message in window]
         history = [*leading, *map(from_amem, [*instructions, *window])]
         # While the question is not in the history, "user" would attach the notes to the turn before it.
         return _insert(history, [*others, *own], to_user=self.insert_method == InsertMethod.USER and not question)
@@ -137,24 +191,33 @@ class AMemMemory(Memory):
         await self.aput_messages([message])
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        turn = self._turn()
         # To put is always to add: with ids, a turn that repeats the last one is not taken for a replay.
-        stored = [message.model_copy(update={"id": uuid.uuid4().hex}) for message in to_amem(messages)]
-        await self._thread().aappend(stored)
-        for message in stored:
+        given = [message.model_copy(update={"id": uuid.uuid4().hex}) for message in to_amem(messages)]
+        if any(message.role == "user" for message in given):
+            await self._begin_task(turn)
+        await self._thread().aappend(keepable(self._attributed(given, turn)))
+        for message in given:
             if message.role == "user":
-                self._asked = message
+                turn.asked = message
             elif message.role == "assistant" and not message.tool_calls:
-                self._asked = None
-        if self._asked and self._asked in stored:
-            self._asked_was_skipped = not await self._shows(self._asked)
-        for block in self.memory_blocks:
-            copies = [each.model_copy(update={"additional_kwargs": dict(each.additional_kwargs)}) for each in messages]
-            await block.aput(copies, from_short_term_memory=True, session_id=self.session_id)
+                turn.asked = None
+        if turn.asked and turn.asked in given:
+            turn.is_incomplete = turn.asked.keepable() is not turn.asked or not await self._shows(turn.asked)
+        if self._temporary is None:
+            await self._feed_blocks(messages)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
         """Replace the conversation. Notes stay, and messages that it already has make no second note."""
-        await self._thread().areset(to_amem(messages))
-        self._asked = None
+        turn = self._turn()
+        given = to_amem(messages)
+        await self._begin_task(turn)
+        if turn.task:  # all but a last user message is a copy of the caller's conversation
+            start = len(given) - 1 if given and given[-1].role == "user" else len(given)
+            turn.briefing = [from_amem(message.without_signed_thinking()) for message in given[:start]]
+            given = given[start:]
+        await self._thread().areset(keepable(self._attributed(given, turn)))
+        turn.asked = None
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The whole transcript, or with a status the part that is in the window (active) or has left it."""
@@ -164,7 +227,54 @@ class AMemMemory(Memory):
         """Clear the conversation, or the part of it with this status. Notes stay."""
         rest = MessageStatus.ARCHIVED if status == MessageStatus.ACTIVE else MessageStatus.ACTIVE
         await self._thread().areset(await asyncio.to_thread(self._transcript, rest) if status else ())
-        self._asked = None
+        self._turn().asked = None
+
+    def _turn(self) -> _Turn:
+        delegation = _runs.delegation()
+        if delegation is None:
+            return self._own_turn
+        turn: _Turn = delegation.turns.setdefault(id(self), _Turn())
+        return turn
+
+    def _agent(self) -> str | None:
+        """The name of the sub-agent that is using this memory, if one is."""
+        delegation = _runs.delegation()
+        return self._sub_agent or (delegation.agent if delegation else None)
+
+    async def _begin_task(self, turn: _Turn) -> None:
+        """A sub-agent continues a session of its own. In the user's, while that awaits a reply, it gets a thread."""
+        if self._agent() is None or (turn.task and _runs.delegation()):
+            return
+        turn.task, turn.briefing = None, []
+        window = await asyncio.to_thread(self._window)
+        asked = [message for message in window if message.role == "user"]
+        is_answered = bool(window) and window[-1].role == "assistant" and not window[-1].tool_calls
+        if asked and not asked[-1].delegated and not is_answered:
+            turn.task = uuid.uuid4().hex
+
+    def _attributed(self, messages: Sequence[Message], turn: _Turn) -> list[Message]:
+        agent, delegation = self._agent(), _runs.delegation()
+        caller = delegation.caller if delegation else None
+        attributed = []
+        for message in messages:
+            changes: dict[str, Any] = {}
+            if message.role == "user" and agent:
+                changes = {"delegated": True, "name": message.name or caller}
+            elif message.role == "assistant":
+                changes = {"name": message.name or turn.speaker or agent}
+            attributed.append(message.model_copy(update=changes))
+        return attributed
+
+    async def _missing(self, turn: _Turn, is_repeated: bool) -> list[Message]:
+        """The model must see the question even if `before_store` skipped it, or the agent has just forgotten it."""
+        if turn.asked and (is_repeated or turn.is_incomplete) and not await self._shows(turn.asked):
+            return [turn.asked]
+        return []
+
+    async def _feed_blocks(self, messages: Sequence[ChatMessage]) -> None:
+        for block in self.memory_blocks:
+            copies = [each.model_copy(update={"additional_kwargs": dict(each.additional_kwargs)}) for each in messages]
+            await block.aput(copies, from_short_term_memory=True, session_id=self.session_id)
 
     def _thread(self, taken: int = 0) -> Thread:
         if taken >= self.token_limit:
@@ -172,12 +282,18 @@ class AMemMemory(Memory):
                 f"the system prompt and other blocks take {taken} tokens of a budget of {self.token_limit}; raise it"
             )
         policy = self.policy.get() if self.policy else None
-        scope = self.memory.scope(self.scope)
-        return scope.thread(self.session_id, self.token_limit - taken, policy=policy, **self.thread_options)
+        return self._thread_with(self.token_limit - taken, policy=policy, **self.thread_options)
+
+    def _thread_with(self, budget: int | None, **options: Any) -> Thread:
+        if self._temporary:
+            self._temporary.get()  # refuses in another process
+        thread = self.memory.scope(self.scope).thread(self.session_id, budget, **options)
+        agent, task = self._agent(), self._turn().task
+        return thread.delegate(agent, task) if agent and task else thread
 
     def _window(self) -> list[Message]:
         """The window as it stands, without recalling or evicting anything."""
-        return self.memory.scope(self.scope).thread(self.session_id, None, recall_budget=0).context().window
+        return self._thread_with(None, recall_budget=0, store=self._temporary is None).context().window
 
     async def _shows(self, message: Message) -> bool:
         return any(shown.id == message.id for shown in await asyncio.to_thread(self._window))
@@ -190,7 +306,8 @@ class AMemMemory(Memory):
         shown = Counter((message.id, message.role, message.at) for message in self._window())
         chosen = []
         for message in reversed(thread.messages()):
-            shown[mark := (message.id, message.role, message.at)] -= 1
+            mark = (message.id, message.role, message.at)
+            shown[mark] -= 1
             if (shown[mark] >= 0 or message.role == "system") == (status == MessageStatus.ACTIVE):
                 chosen.append(message)
         return chosen[::-1]
@@ -210,12 +327,43 @@ class AMemMemory(Memory):
         return [text_block(each.text) if isinstance(each, TextBlock) else each for each in rendered], messages
 
 
+def _fills_one_scope(block: BaseMemoryBlock[Any]) -> bool:
+    is_fed = block.accept_short_term_memory
+    return isinstance(block, AMemBlock) and isinstance(block.scope, str) and block.store and is_fed
+
+
+def _hosts_own(message: Message, name: object) -> Message:
+    return message.model_copy(update={"id": f"{_HOSTS_OWN}{name}"})
+
+
+def _is_hosts_own(message: Message) -> bool:
+    return (message.id or "").startswith(_HOSTS_OWN)
+
+
+async def _drop_stale_thinking(steps: list[ChatMessage], context: Context) -> None:
+    """If the prompt could not be held as it was, the agent's steps must go without their signed thinking."""
+    still_signed = {message.id for message in context.window if message.has_signed_thinking}
+    await _runs.replace_steps(
+        [
+            step
+            if f"{_HOSTS_OWN}{position}" in still_signed
+            else step.model_copy(update={"blocks": without_signed_thinking(step)})
+            for position, step in enumerate(steps)
+        ]
+    )
+
+
 def _insert(history: list[ChatMessage], blocks: list[Any], *, to_user: bool) -> list[ChatMessage]:
     if not blocks:
         return history
-    users = [place for place, message in enumerate(history) if message.role == "user"]
-    systems = [place for place, message in enumerate(history) if message.role == "system"]
-    for place in (users[-1:] if to_user else []) or systems[:1]:
-        history[place] = history[place].model_copy(update={"blocks": [*blocks, *history[place].blocks]})
-        return history
-    return [ChatMessage(role="system", blocks=blocks), *history]
+    users = [position for position, message in enumerate(history) if message.role == "user"]
+    systems = [position for position, message in enumerate(history) if message.role == "system"]
+    if to_user and users:
+        asked = history[users[-1]]
+        history[users[-1]] = asked.model_copy(update={"blocks": [*blocks, *asked.blocks]})
+    elif systems:  # the developer's instructions come first
+        instructions = history[systems[0]]
+        history[systems[0]] = instructions.model_copy(update={"blocks": [*instructions.blocks, *blocks]})
+    else:
+        history.insert(0, ChatMessage(role="system", blocks=blocks))
+    return history

@@ -15,13 +15,17 @@ def memory_tools(
     llm: AnyLLM = None,
     embedder: AnyEmbedder = None,
     forget: bool = False,
+    store: bool = True,
     **options: Any,
 ) -> list[FunctionTool]:
     """Tools with which an agent searches and edits one scope's memory. Beside an `AMemMemory`, use its `tools()`.
 
-    The tool that forgets is included only with `forget=True`. `options` are those of `AgenticMemory`.
+    The tool that forgets is included only with `forget=True`. With `store=False`, for a temporary chat, the tools that
+    write refuse. `options` are those of `AgenticMemory`.
     """
-    return function_tools(open_engine(location, llm, embedder, options).get().scope(scope).tools(forget=forget))
+    owner = open_engine(location, llm, embedder, options).get().scope(scope)
+    source = owner if store is True else owner.thread("temporary", store=store)
+    return function_tools(source.tools(forget=forget))
 
 
 def function_tools(toolbox: Toolbox) -> list[FunctionTool]:

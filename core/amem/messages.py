@@ -161,8 +161,8 @@ def _is_signed_thinking(block: str | dict[str, Any]) -> bool:
     if block.get("type") == "redacted_thinking":
         return True
     holders = [block, *(block.get(name) for name in _SIGNATURE_HOLDERS)]
-    is_signed = any(isinstance(holder, dict) and holder.get("signature") for holder in holders)
-    return is_signed and block.get("type") in _THINKING_BLOCKS
+    signatures = [holder.get("signature") for holder in holders if isinstance(holder, dict)]
+    return block.get("type") in _THINKING_BLOCKS and any(each and isinstance(each, str) for each in signatures)
 
 
 def _neutral_call(call: object) -> dict[str, Any]:

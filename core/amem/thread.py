@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from amem import validation
@@ -48,7 +47,7 @@ class _ReadOnlyToolbox(Toolbox):
             return "Error: this is a temporary chat, which can read the memory and cannot change it."
         return super().run(name, arguments)
 
-    arun = awaitable(run)
+    arun = awaitable(run)  # type: ignore[arg-type]  # as any override, it takes its own class
 
 
 def _listed(messages: Messages) -> list[Message]:
@@ -78,6 +77,7 @@ class Thread:
         self._stores = store
         self._delegation = delegation
         self._parent = delegation.parent if delegation else id
+        self._temporary = None if store else engine.temporary_chats.chat(scope.id, self._parent)
 
     def __repr__(self) -> str:
         return f"Thread(budget={self._options.budget})"
@@ -188,12 +188,10 @@ class Thread:
     aevict = awaitable(evict)
     areset = awaitable(reset)
 
-    @cached_property
+    @property
     def _db(self) -> Database:
         """Where the transcript is."""
-        if self._stores:
-            return self._engine.db
-        return self._engine.temporary_chats.transcript(self.scope.id, self._parent)
+        return self._engine.db if self._temporary is None else self._temporary.transcript
 
     @property
     def _identity(self) -> Hashable:

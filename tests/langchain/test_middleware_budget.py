@@ -107,7 +107,7 @@ def test_a_call_with_broken_arguments_keeps_its_result(memory, chat):
 
 def test_images_and_providers_fields_pass_through(memory, chat, said):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 50_000}}
-    thinking = AIMessage([{"type": "thinking", "thinking": "hmm", "signature": "s"}, {"type": "text", "text": "Hi"}])
+    thinking = AIMessage([{"type": "reasoning", "id": "rs_1", "summary": []}, {"type": "text", "text": "Hi"}])
     messages = [HumanMessage("Hello"), thinking, HumanMessage([{"type": "text", "text": "My cat"}, image])]
     model = chat()
     create_agent(model, middleware=[AMemMiddleware(memory, budget=1500)]).invoke({"messages": messages}, THREAD)

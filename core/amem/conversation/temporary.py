@@ -13,32 +13,44 @@ _RECENT_CHATS_KEPT = 200
 _FIRST_VERSION = 2**36
 
 
+class TemporaryChat:
+    def __init__(self, scope: str) -> None:
+        self.scope = scope
+        self._lock = threading.Lock()
+        self._db: Database | None = None
+
+    @property
+    def transcript(self) -> Database:
+        with self._lock:
+            self._db = self._db or _new_transcript(self.scope)
+            return self._db
+
+    def clear(self) -> None:
+        with self._lock:
+            self._db = None
+
+
 class TemporaryChats:
     """A chat lasts while a `Thread` refers to it, or it is among the most recently used."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._open: weakref.WeakValueDictionary[tuple[str, str], Database] = weakref.WeakValueDictionary()
-        self._recent: deque[Database] = deque(maxlen=_RECENT_CHATS_KEPT)
+        self._open: weakref.WeakValueDictionary[tuple[str, str], TemporaryChat] = weakref.WeakValueDictionary()
+        self._recent: deque[TemporaryChat] = deque(maxlen=_RECENT_CHATS_KEPT)
 
-    def transcript(self, scope: str, thread: str) -> Database:
+    def chat(self, scope: str, thread: str) -> TemporaryChat:
         with self._lock:
-            db = self._open.get((scope, thread))
-            if db is None:
-                db = _new_transcript(scope)
-                self._open[scope, thread] = db
-            if db in self._recent:
-                self._recent.remove(db)
-            self._recent.append(db)
-            return db
+            chat = self._open.setdefault((scope, thread), TemporaryChat(scope))
+            if chat in self._recent:
+                self._recent.remove(chat)
+            self._recent.append(chat)
+            return chat
 
     def drop(self, scope: str) -> None:
         with self._lock:
-            for key, db in list(self._open.items()):
-                if key[0] == scope:
-                    del self._open[key]
-                    if db in self._recent:
-                        self._recent.remove(db)
+            for chat in self._open.values():
+                if chat.scope == scope:
+                    chat.clear()
 
 
 def _new_transcript(scope: str) -> Database:
