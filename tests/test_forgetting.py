@@ -1,15 +1,14 @@
 """Forgetting reaches everything that was derived from the text, down to the bytes."""
 
 import json
-import random
 import re
 import sqlite3
-import string
 
 import pytest
 
 from amem import Message, NotFoundError, Settings
-from amem.testing import AnalysisPrompt, ScriptedLLM
+from amem.testing import ScriptedLLM
+from leaks import SECRET, leaky, tool_turn
 from support import (
     SMALL_TALK,
     GatedLLM,
@@ -25,25 +24,6 @@ from support import (
     python,
     user,
 )
-
-SECRET = "my safe word is quillfeather"
-
-
-def leaky(prompt):
-    """Copies every rare word of its prompt into every field of every note that it may touch."""
-    copied = list(dict.fromkeys(re.findall(r"quillfeather|zq[a-z]+", prompt)))[::-1] or ["nothing"]
-    if not (shown := AnalysisPrompt.read(prompt)):
-        return "Said " + " ".join(copied)
-    fields = {"keywords": copied, "tags": copied, "context": " ".join(copied)}
-    everything = [*shown.earlier, *shown.new]
-    notes = {n: fields | {"links": everything, "context": f"{n} {fields['context']}"} for n in shown.new}
-    return shown.reply(notes, dict.fromkeys(shown.earlier, fields))
-
-
-def tool_turn(chat, name, **args):
-    call = {"id": f"call-{len(chat.messages())}-{random.random()}", "name": name, "args": args}
-    chat.append(assistant(tool_calls=[call]))
-    chat.append(chat.tools().answer(call))
 
 
 def everything_visible(scope):
@@ -257,44 +237,6 @@ def test_chromas_files_are_reported_and_cleared_by_compact(open_memory, folder):
     assert "another process" in open_memory().compact()[0]
     assert memory.compact() == [] and not (folder / "chroma").exists()
     assert contents(ada.search("safe")) == ["a safe place"]
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, folder, seed):
-    rng = random.Random(seed)
-    llm = ScriptedLLM(leaky)
-    memory, living, forgotten = open_memory(llm=llm), {}, []
-    for step in range(70):
-        ada = memory.scope("ada")
-        chat = ada.thread("t", budget=250)
-        word = "zq" + "".join(rng.choices(string.ascii_lowercase, k=8))
-        text = f"{rng.choice(SMALL_TALK)} {word}" + " and so on" * rng.choice([0, 0, 400])
-        action = rng.choice(["add", "chat", "chat", "block", "flush", "flush", "forget", "reopen"])
-        if action == "add":
-            living[word] = ada.add(text).id
-        elif action in ("chat", "block"):
-            chat.append(user(text, id=f"u{step}"))
-            if action == "block":
-                tool_turn(chat, "core_memory_append", block="user", text=word)
-                tool_turn(chat, "memory_search", query=rng.choice(SMALL_TALK))
-            chat.append(assistant(f"You said: {text.upper()}", id=f"a{step}"))
-            living[word] = next(note.id for note in ada.notes() if note.message_id == f"u{step}")
-        elif action == "flush":
-            llm.prompts.clear()
-            assert memory.flush().waiting == 0
-            assert not any(gone in json.dumps(llm.prompts).lower() for gone in forgotten)
-        elif action == "reopen":
-            memory.close()
-            memory = open_memory(llm=llm)
-        elif living:
-            forgotten.append(word := rng.choice(sorted(living)))
-            selection = rng.choice([{"ids": living.pop(word)}, {"phrase": word}])
-            assert ada.forget(**selection).pending == []
-            stored = bytes_of(folder)
-            assert [gone for gone in forgotten if gone.encode() in stored] == []
-            assert all(kept in ada.get(id).content for kept, id in living.items())
-            assert_links_are_two_way(ada)
-    assert forgotten and not any(gone in everything_visible(memory.scope("ada")) for gone in forgotten)
 
 
 @pytest.mark.parametrize("depth", [1, 2])

@@ -4,6 +4,7 @@ from enum import IntEnum
 from functools import cache
 
 import regex
+import Stemmer
 
 from amem.text.tokens import count_tokens
 from amem.text.words import STOP_WORDS, UNSPACED, fold
@@ -12,15 +13,14 @@ from amem.text.words import STOP_WORDS, UNSPACED, fold
 _EVERYDAY_FREQUENCY = 1e-6
 # A text is in a language if this share of its words are everyday words there.
 _SHARE_OF_A_LANGUAGE = 0.6
-# The dictionaries lack many inflections, so a word also counts without its last letters, if enough of it is left.
-_LONGEST_ENDING, _SHORTEST_ROOT = 2, 5
 # A text this short is a name or a label, and in no language.
 _LONGEST_LABEL = 3
+_CHARACTERS_SAMPLED = 500
 _FEWEST_DIGITS = 3
 _LANGUAGES_BY_SCRIPT = {
     "Latin": ("en", "es", "fr", "it", "de", "pt", "nl"),
     "Cyrillic": ("ru",),
-    "Arabic": ("ar", "fa"),
+    "Arabic": ("ar",),
 }
 _YEAR = regex.compile(r"(?:19|20)\d\d")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
@@ -54,7 +54,8 @@ def rarity(word: str, text: str) -> Rarity:
     if not _LETTERS.fullmatch(word):
         return Rarity.RARE
     script, languages = _script_of(word)
-    found = [each for each in _LETTERS.findall(fold(text)) if each != word and _script_of(each)[0] == script]
+    around = _LETTERS.findall(fold(text[:_CHARACTERS_SAMPLED]))
+    found = [each for each in around if each != word and _script_of(each)[0] == script]
     if len(found) >= _LONGEST_LABEL:
         for language in languages:
             if sum(_is_in(language, each) for each in found) >= _SHARE_OF_A_LANGUAGE * len(found):
@@ -83,15 +84,15 @@ def _script_of(word: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _is_in(language: str, word: str) -> bool:
-    known = _everyday_words(language)
-    roots = (word[:-cut] for cut in range(1, _LONGEST_ENDING + 1) if len(word) - cut >= _SHORTEST_ROOT)
-    return word in known or any(root in known for root in roots)
+    """By its stem, since the dictionaries lack many inflections. A stemmer cannot be shared between threads."""
+    return Stemmer.Stemmer(language, 0).stemWord(word) in _everyday_stems(language)
 
 
 @cache
-def _everyday_words(language: str) -> frozenset[str]:
+def _everyday_stems(language: str) -> frozenset[str]:
     from spellchecker import SpellChecker  # a dictionary takes a few tenths of a second, so only when one is needed
 
     counts = SpellChecker(language=language).word_frequency
     least = counts.total_words * _EVERYDAY_FREQUENCY
-    return frozenset(fold(word) for word, count in counts.items() if count >= least)
+    everyday = [fold(word) for word, count in counts.items() if count >= least]
+    return frozenset(Stemmer.Stemmer(language, 0).stemWords(everyday))

@@ -10,6 +10,7 @@ from amem.notes import graph
 from amem.storage.scoped import ScopeData
 
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
+_LISTED_NOTE = re.compile(r"^\[[0-9a-f]{16}\] ", re.MULTILINE)
 
 
 def withdraw(data: ScopeData, withdrawal: Withdrawal) -> list[str]:
@@ -18,9 +19,9 @@ def withdraw(data: ScopeData, withdrawal: Withdrawal) -> list[str]:
         text = message_text(row)
         if SCRUBBED in row.versions or row.seq in withdrawal.sources.messages:
             continue
-        shown = _NOTE_ID.findall(text)
-        # Messages and pages are shown with no id, but word for word.
-        if withdrawal.reaches(text, Sources(notes=shown)) or (not shown and withdrawal.traces.copied_in(text)):
+        # Notes are listed with their ids. Messages and pages have none, but are shown word for word.
+        is_copy = not _LISTED_NOTE.search(text) and withdrawal.traces.copied_in(text)
+        if is_copy or withdrawal.reaches(text, Sources(notes=_NOTE_ID.findall(text))):
             reached.append(row)
 
     # A store of format 1 took a result with no name for new text, so it may be in a note and a summary.
