@@ -103,8 +103,10 @@ def test_a_correction_leaves_a_rare_word_that_another_note_says(open_memory):
     for text in ["zqbuilder called", "zqbuilder is our builder", *SMALL_TALK, *map(str.upper, SMALL_TALK)]:
         ada.add(text, thread="t", key=text)
         ada.flush()
+    corrected = next(ada.notes()).id
+    further = [note for note in ada.notes() if corrected not in ada.history(note.id)[-1].sources]
     ada.add("someone called", key="zqbuilder called")
-    assert sum("zqbuilder" in note.context for note in ada.notes()) > 5
+    assert further and all("zqbuilder" in ada.get(note.id).context for note in further)
 
 
 def test_replacing_a_document_blanks_the_results_that_showed_it(open_memory):

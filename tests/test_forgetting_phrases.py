@@ -230,3 +230,12 @@ def test_quotes_go_too_on_request(open_memory, location):
         "I take the bus, to buy Barolo",
         "Thanks for telling me",
     ]
+
+
+def test_what_the_scope_knew_before_is_no_quote_and_is_only_named(open_memory):
+    ada = open_memory().scope("ada")
+    texts = ["Our builder is Okonkwo", "Okonkwo quoted 9,215", "Okonkwo starts in May", "We cannot pay 9215"]
+    builder, quoted, starts, reply = ada.add_many(texts)
+    forgotten = ada.forget(quoted.id, quotes=True)
+    assert [note.id for note in forgotten.notes] == [quoted.id, reply.id]
+    assert [note.id for note in forgotten.quoted_by] == [builder.id, starts.id]

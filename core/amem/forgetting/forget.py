@@ -31,7 +31,7 @@ def forget(
         doomed = selection.resolve(data)
         said = _said(data, doomed)
         survivors = survey(data, doomed, said)
-        if selection.quotes and (survivors.quoting_notes or survivors.quoting_messages):
+        if selection.quotes and (survivors.repeating_notes or survivors.repeating_messages):
             doomed = _with_quotes(data, doomed, survivors)
             survivors = survey(data, doomed, said)
         withdrawal = _withdrawal(data, doomed, survivors, selection, count)
@@ -41,7 +41,7 @@ def forget(
         changes = withdraw(data, withdrawal)
         reset = data.notes.find("seq", id__in=changes["fields"])
         facts_left = {id for (id,) in data.facts.values("id")}
-        quoted_by = data.notes.find("seq", id__in=survivors.quoting_notes)
+        quoted_by = data.notes.find("seq", seq__in=sorted(survivors.repeating_notes))
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
         if data.changed or (phrase and not data.is_new):
             clearing.owe(data, vectors.db, vectors.indexes)
@@ -73,8 +73,10 @@ def _said(data: ScopeData, doomed: Doomed) -> list[str]:
 
 def _with_quotes(data: ScopeData, doomed: Doomed, survivors: Survivors) -> Doomed:
     """Quotes of the quotes stay, or one call could unravel a whole scope."""
-    notes = [*doomed.notes, *data.notes.find(id__in=survivors.quoting_notes)]
-    seqs = [*(row.seq for row in doomed.messages), *survivors.quoting_messages]
+    first_seq = min([*(note.seq for note in doomed.notes), *(fact.seq for fact in doomed.facts)])
+    note_seqs, message_seqs = survivors.quotes(first_seq)
+    notes = [*doomed.notes, *data.notes.find(seq__in=note_seqs)]
+    seqs = [*(row.seq for row in doomed.messages), *message_seqs]
     return replace(with_their_turns(data, notes, seqs), facts=doomed.facts)
 
 

@@ -59,12 +59,24 @@ def rarity(word: str, text: str) -> Rarity:
     if len(found) >= _LONGEST_LABEL:
         for language in languages:
             if sum(_is_in(language, each) for each in found) >= _SHARE_OF_A_LANGUAGE * len(found):
-                return Rarity.EVERYDAY if _is_in(language, word) else Rarity.RARE
+                return _rarity_in(language, word, text)
     if any(_is_in(language, word) for language in languages):
         return Rarity.EVERYDAY
-    is_name = word in map(fold, _CAPITALIZED_MID_SENTENCE.findall(text))
     is_label = bool(languages) and len(found) < _LONGEST_LABEL
-    return Rarity.RARE if is_name or is_label else Rarity.UNKNOWN
+    return Rarity.RARE if is_label or _is_name(word, text) else Rarity.UNKNOWN
+
+
+def _rarity_in(language: str, word: str, text: str) -> Rarity:
+    if _is_in(language, word):
+        return Rarity.EVERYDAY
+    # Outside English the dictionaries lack irregular forms, and the tokenizer needs two tokens for common words.
+    if language != "en" and count_tokens(f" {word}") <= 2 and not _is_name(word, text):
+        return Rarity.EVERYDAY
+    return Rarity.RARE
+
+
+def _is_name(word: str, text: str) -> bool:
+    return word in map(fold, _CAPITALIZED_MID_SENTENCE.findall(text))
 
 
 def _is_everyday_figure(word: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from amem.conversation.calls import stored_memory_results
 from amem.forgetting.rarity import Rarity, rarity
@@ -11,13 +12,23 @@ from amem.forgetting.traces import passages, units
 from amem.notes.revisions import CALLERS_CAUSES
 from amem.storage.scoped import ScopeData
 
+#: What a quote is known by: a rare word, or a passage.
+Mark: TypeAlias = str | tuple[str, ...]
+
 
 @dataclass
 class Survivors:
     words: set[str] = field(default_factory=set)
-    #: Ids of the notes, and `seq` of the tool traffic, that repeat a passage or a rare word.
-    quoting_notes: list[str] = field(default_factory=list)
-    quoting_messages: list[int] = field(default_factory=list)
+    #: By `seq`, the notes and the tool traffic that repeat some of the forgotten text, and what they repeat.
+    repeating_notes: dict[int, set[Mark]] = field(default_factory=dict)
+    repeating_messages: dict[int, set[Mark]] = field(default_factory=dict)
+
+    def quotes(self, first_seq: int) -> tuple[list[int], list[int]]:
+        """The notes and messages that repeat what nothing had said before the forgotten text, stored at `first_seq`."""
+        repeating = self.repeating_notes | self.repeating_messages
+        known = {mark for seq, marks in repeating.items() if seq < first_seq for mark in marks}
+        quoting = {seq for seq, marks in repeating.items() if marks - known}
+        return sorted(quoting & self.repeating_notes.keys()), sorted(quoting & self.repeating_messages.keys())
 
     def still_say(self, word: str, _text: str) -> bool:
         return word in self.words
@@ -36,13 +47,13 @@ class _Quotable:
         for word in units("\n".join(speakers)):
             self._origins.pop(word, None)
 
-    def is_quoted_in(self, found: list[str]) -> bool:
+    def marks_in(self, found: list[str]) -> set[Mark]:
         shared = self._origins.keys() & found
+        if not shared:
+            return set()
         for word in shared - self._is_rare.keys():
             self._is_rare[word] = rarity(word, self._origins[word]) == Rarity.RARE
-        if any(self._is_rare[word] for word in shared):
-            return True
-        return bool(shared) and not self._passages.isdisjoint(passages(found))
+        return {*(word for word in shared if self._is_rare[word]), *self._passages.intersection(passages(found))}
 
 
 def survey(data: ScopeData, doomed: Doomed, said: Iterable[str]) -> Survivors:
@@ -55,8 +66,8 @@ def survey(data: ScopeData, doomed: Doomed, said: Iterable[str]) -> Survivors:
         if note.id not in gone_notes and note.message not in left_out:
             found = units(note.content)
             survivors.words.update(found, units(labels_of(note)))
-            if quotable.is_quoted_in(found):
-                survivors.quoting_notes.append(note.id)
+            if marks := quotable.marks_in(found):
+                survivors.repeating_notes[note.seq] = marks
     for id, content in data.revisions.values("note", "content", cause__in=CALLERS_CAUSES):
         if id not in gone_notes:
             survivors.words.update(units(content))
@@ -65,6 +76,6 @@ def survey(data: ScopeData, doomed: Doomed, said: Iterable[str]) -> Survivors:
             found = units(message_text(row))
             survivors.words.update(found)
             is_traffic = row.role == "tool" or "tool_calls" in row.body
-            if is_traffic and quotable.is_quoted_in(found):
-                survivors.quoting_messages.append(row.seq)
+            if is_traffic and (marks := quotable.marks_in(found)):
+                survivors.repeating_messages[row.seq] = marks
     return survivors
