@@ -100,11 +100,12 @@ def test_a_correction_resets_other_notes_and_keeps_its_own_history(open_memory):
 
 def test_a_correction_leaves_a_rare_word_that_another_note_says(open_memory):
     ada = open_memory(llm=leaky).scope("ada")
-    for text in ["zqbuilder called", "zqbuilder is our builder", *SMALL_TALK, *map(str.upper, SMALL_TALK)]:
+    for text in ["zqbuilder is ours", *SMALL_TALK, "zqbuilder called", *map(str.upper, SMALL_TALK)]:
         ada.add(text, thread="t", key=text)
         ada.flush()
-    corrected = next(ada.notes()).id
-    further = [note for note in ada.notes() if corrected not in ada.history(note.id)[-1].sources]
+    corrected = next(note.id for note in ada.notes() if note.key == "zqbuilder called")
+    carrying = [note for note in ada.notes() if "zqbuilder" in note.context]
+    further = [note for note in carrying if corrected not in ada.history(note.id)[-1].sources]
     ada.add("someone called", key="zqbuilder called")
     assert further and all("zqbuilder" in ada.get(note.id).context for note in further)
 

@@ -234,8 +234,7 @@ class Scope:
         """Remove the notes and messages that match all that is given, and every trace in text derived from them.
 
         A message takes its turn's replies and tool traffic with it, and a fact's id the notes that it came from.
-        With `quotes`, the notes that would be named in `quoted_by` go too, and so does tool traffic that quotes
-        the text.
+        With `quotes`, later notes and tool traffic go too if they repeat a rare word or a passage that was new in it.
 
         With `rewrite=False` the call does not wait for the bytes to leave the disk: they are `pending` until
         background work, `flush` or `compact` clears them.

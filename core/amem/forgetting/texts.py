@@ -28,7 +28,8 @@ def labels_of(note: NoteRow) -> str:
         metadata.pop("page", None)
     role = None if note.role in _OWN_ROLES else note.role
     given = [getattr(note, name) for name in note.given]
-    return _joined([note.speaker, role, note.key, note.message_id, named, metadata, given])
+    labels = [note.speaker, role, note.key, note.message_id, *named, metadata, *given]
+    return _joined([label for label in labels if label])
 
 
 def revision_text(revision: RevisionRow) -> str:
@@ -37,7 +38,8 @@ def revision_text(revision: RevisionRow) -> str:
     given = [getattr(revision, name) for name in FIELDS if name not in written]
     # Keywords that nobody gave are words of the content, out of their context.
     content = fold(revision.content)
-    return _APART.join([revision.content, *(text for text in _values(given, []) if fold(text) not in content)])
+    labels = [label for value in given for label in ([value] if isinstance(value, str) else value)]
+    return _APART.join([revision.content, *(label for label in labels if fold(label) not in content)])
 
 
 def fact_text(fact: FactRow) -> str:

@@ -1,5 +1,6 @@
 """The words by which withdrawn text is recognized in other text: those rare in the language and in the scope."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -17,7 +18,8 @@ _PASSAGE_WORDS = 4
 _SPACED = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]"
 _ADDRESS = rf"{_SPACED}++(?:[._+\-]{_SPACED}++){{0,8}}+@{_SPACED}++(?:[.\-]{_SPACED}++)+"
 _UNIT = regex.compile(rf"{_ADDRESS}|\d++(?:[.:]\d++)+|{_SPACED}+|[{UNSPACED}]+", regex.VERSION1)
-_THOUSANDS = regex.compile(r"(?<![\d,])\d{1,3}(?:,\d{3})+(?![\d])")
+_PLAIN_UNIT = re.compile(r"\d+(?:[.:]\d+)+|[a-z0-9]+")
+_THOUSANDS_COMMA = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))(?<!\d{4},)")
 _GROUPED_DIGITS = regex.compile(r"\d++(?:[ \-]\d++)+")
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 
@@ -26,9 +28,12 @@ def units(text: str) -> list[str]:
     """The words of `text`. An address or a number is one, whatever its punctuation."""
     found: list[str] = []
     for reading in readings(text):
-        plain = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), reading.replace(INVISIBLE, ""))
+        plain = _THOUSANDS_COMMA.sub("", reading.replace(INVISIBLE, ""))
+        if plain.isascii() and "@" not in plain:  # the same result several times faster, and a whole scope is read
+            found += _PLAIN_UNIT.findall(plain)
+            continue
         for unit in _UNIT.findall(plain):
-            found += words(unit) if not unit.isascii() and _UNSPACED.match(unit) else [unit]
+            found += words(unit) if _UNSPACED.match(unit) else [unit]
     return found
 
 
