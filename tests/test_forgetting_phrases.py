@@ -1,6 +1,7 @@
 """Forgetting finds a phrase wherever and however it is written, and takes nothing else."""
 
 import json
+import random
 
 import pytest
 
@@ -60,6 +61,9 @@ SPELLINGS = [
     ("4155550142", ["(415) 555-0142", "+1 415.555.0142"], ["94155550142"]),
     ("+1 (415) 555-0142", ["1-415-555-0142", "+14155550142"], ["+1 (415) 555-0143"]),
     ("X7731QF9", ["x7731qf9", "X773-1QF9"], ["X7731QF90", "AX7731QF9"]),
+    ("A*", ["the A* search"], ["a search"]),
+    ('"Zelda Li."', ["Zelda Li"], ["Zelda Lim"]),
+    ("x<secret>", [], ["x marks the spot"]),
     ("C++", ["I write C++."], ["vitamin C"]),
     ("राम", ["राम आया", "श्री राम।"], ["प्रोग्राम", "रामायण", "आराम"]),
     ("王伟明", ["我见到王伟\n明了", "> 王\n> 伟明", "**王**伟明", json.dumps("王伟明")], ["王伟。明天见"]),
@@ -78,6 +82,24 @@ def test_a_phrase_is_seen_through_disguises_and_not_within_other_words(open_memo
     assert [note.content for note in planned.notes] == [phrase, *holding]
     assert ada.forget(phrase=phrase).notes == planned.notes
     assert [note.content for note in ada.notes()] == innocent
+
+
+@pytest.mark.parametrize("phrase", ["\u0301", "\u200b", "12"])
+def test_no_phrase_matches_everything_or_a_counter_in_an_id(open_memory, phrase):
+    ada = open_memory().scope("ada")
+    ada.thread("t").append([user("Café", id="12"), assistant("Yes", id="msg-12")])
+    assert ada.forget(phrase=phrase).messages == 0
+
+
+def test_any_phrase_is_found_where_it_stands_as_given(open_memory):
+    rng = random.Random(0)
+    parts = [*"aZé19 ,.-_*+@#/\\%&<>()[]'\"\n:;=王ー한ि\u00ad🦊", "ann", "com", "000", "%40", "&amp;", "\\u0041"]
+    memory = open_memory()
+    for number in range(60):
+        phrase = "".join(rng.choices(parts, k=rng.randint(1, 8))) + "x" + "".join(rng.choices(parts, k=number % 3))
+        scope = memory.scope(f"user {number}")
+        note = scope.add(f"Before | {phrase} | after")
+        assert scope.forget(phrase=phrase, dry_run=True).notes == [note]
 
 
 def test_a_phrase_that_runs_over_a_blocks_sentences_or_lines_goes_from_all_versions(open_memory, folder):

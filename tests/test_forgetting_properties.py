@@ -94,7 +94,7 @@ def an_address(rng):
 def a_card(rng):
     groups = [str(rng.randrange(1000, 10_000)) for _ in range(2)] + [str(rng.randrange(10**8, 10**9))]
     disguises = [between.join(groups) for between in ("-", "", ".", "\u00a0", "\n", "\u2013")]
-    return " ".join(groups), disguises, [f"{groups[0]} {groups[1]}", f"12.{groups[0]}"], groups[2]
+    return " ".join(groups), disguises, [f"12.{groups[0]}", f"{groups[0]} {groups[1]}"], groups[2]
 
 
 def a_short_word(rng):

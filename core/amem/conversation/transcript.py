@@ -10,7 +10,6 @@ from amem import validation
 from amem.conversation.alignment import Mark, align
 from amem.conversation.calls import Call, Calls
 from amem.conversation.noting import ToolNotes, note_of
-from amem.conversation.overflow import spoken
 from amem.messages import BeforeStore, Message, as_message, block_text
 from amem.notes import graph, writing
 from amem.notes.writing import NoteWriter, Replaced
@@ -241,8 +240,7 @@ class _Recorder:
                 writer.revise(data, note, edited[0])
                 writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
                 self._result.notes.append(note)
-        new_texts = [spoken(message) for _, message in self._edits]
-        writer.withdraw(data, Replaced(notes=old_notes, messages=old_messages, new_texts=new_texts))
+        writer.withdraw(data, Replaced(notes=old_notes, messages=old_messages))
 
     def _replace_instructions(self, present: dict[int, Message]) -> None:
         """New system messages that open a batch take the place of the thread's earlier ones."""

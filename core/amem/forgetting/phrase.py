@@ -16,7 +16,7 @@ _LETTER = rf"[{_SPACED}--\p{{N}}]"
 
 # What may stand between two characters of a phrase.
 _MARKUP = rf"[*`~{INVISIBLE}]{{0,6}}+"
-_LINE_BREAK = r"[ \t]*+\r?\n(?:[ \t>]|#|//)*+"
+_LINE_BREAK = r"[ \t]{0,4}+\r?\n(?:[ \t>#]|//){0,80}+"
 _GAP_CHARACTERS = rf"\s*`~_+\-\[\]\"“”«»{INVISIBLE}"
 _GAP = rf"(?:{_LINE_BREAK}|[{_GAP_CHARACTERS}])++"
 _DIGIT_GAP = rf"(?:{_LINE_BREAK}|[ \-*`{INVISIBLE}]){{0,5}}+"
@@ -28,7 +28,10 @@ _LONG_NUMBER = 7
 _VERY_LONG_NUMBER = 9
 # A run this long is not two other words, so it may be wrapped with no hyphen.
 _LONG_WORD = 10
+# The quotes, markup or full stop around a phrase are no part of it, unless it is as short as "A*".
+_SHORTEST_BARE = 4
 
+_NOTHING = "(?!)"
 _WORDS = regex.compile(rf"({_CHARACTER}+)")
 _ADDRESS = regex.compile(r"\S+@\S+|\S*\w\.[a-z]{2,}\S*")
 _DECIMAL = regex.compile(r"\d{1,4}(?:\.\d+)+|\d+\.\d{1,2}")
@@ -40,8 +43,7 @@ class Phrase:
     """Matches whole words, numbers and addresses, whatever their case, accents, markup, escapes and wrapping."""
 
     def __init__(self, phrase: str) -> None:
-        spellings = dict.fromkeys(reading for reading in readings(phrase) if reading.strip())
-        self._pattern = regex.compile("|".join(map(_pattern, spellings)), regex.VERSION1)
+        self._pattern = regex.compile(_pattern(readings(phrase)[0].strip()), regex.VERSION1)
 
     def found_in(self, text: str) -> bool:
         return any(next(self._spans(reading), None) for reading in readings(text))
@@ -73,12 +75,13 @@ def _is_part_of_uuid(text: str, start: int, end: int) -> bool:
 def _pattern(phrase: str) -> str:
     parts = _WORDS.split(phrase.replace(INVISIBLE, ""))
     if len(parts) == 1:  # symbols alone
-        return rf"[\s{INVISIBLE}]*".join(map(regex.escape, "".join(parts[0].split()) or phrase))
+        return rf"[\s{INVISIBLE}]*".join(map(regex.escape, "".join(parts[0].split()))) or _NOTHING
     opening, *inner, closing = parts
-    opening = opening.lstrip(' \t\r\n*`~_"“«([+')
-    closing = closing.rstrip(' \t\r\n*`~_"”»)].,!?;:。')
     words, breaks = inner[::2], inner[1::2]
     core = "".join(inner)
+    if len(core) >= _SHORTEST_BARE:
+        opening = opening.lstrip(' *`~_"“«([+')
+        closing = closing.rstrip(' *`~_"”»)].,!?;:。')
     is_address = _ADDRESS.fullmatch(core) is not None
     # In these, other punctuation makes another address or number.
     is_exact = is_address or (_DECIMAL.fullmatch(core) is not None and not _is_dotted_phone(words))
@@ -86,7 +89,8 @@ def _pattern(phrase: str) -> str:
 
     body = _word(words[0], core, digits, is_exact)
     for (before, word), between in zip(pairwise(words), breaks, strict=True):
-        body += _punctuation(between) if is_exact else _break(before, between, word, digits)
+        variants = _punctuation(between) if is_exact else _break(before, between, word, digits)
+        body += f"(?:{regex.escape(between)}|{variants})"
         body += _word(word, core, digits, is_exact)
     start = _punctuation(opening) if opening else _start(core, digits)
     end = _punctuation(closing) if closing else _end(core, digits, is_address)
@@ -105,7 +109,7 @@ def _word(word: str, core: str, digits: int, is_exact: bool) -> str:
             # Korean has spaces, so there a space would make other words.
             is_korean = regex.match(r"\p{Hangul}", character)
             between = rf"{_MARKUP}(?:{_LINE_BREAK})?{_MARKUP}" if is_korean else f"(?:{_GAP})?"
-        elif not is_exact and digits and (before.isdigit() or character.isdigit() or not word.isalpha()):
+        elif not is_exact and any(map(str.isdigit, word)):
             between = _within_code(word, position, core, digits)
         else:
             hyphen = "-?" if len(core if is_exact else word) >= _LONG_WORD else f"[-{INVISIBLE}]"
@@ -149,14 +153,15 @@ def _break(before: str, between: str, after: str, digits: int) -> str:
 
 def _is_abbreviation(word: str) -> bool:
     """An initial or a title, after which a dot ends no sentence."""
-    return len(word) == 1 or not regex.search("[aeiouy]", word) or word == "prof"
+    return len(word) == 1 or regex.fullmatch("[bcdfghj-np-tv-xz]+|prof", word) is not None
 
 
 def _punctuation(marks: str) -> str:
     loose = rf"(?:{_LINE_BREAK}|[*`{INVISIBLE}]){{0,4}}?"
     pattern = loose
     for mark in regex.findall(r"\s+|.", marks):
-        pattern += rf"(?:{_LINE_BREAK}|\s)*" if mark.isspace() else regex.escape(mark) + loose
+        pattern += rf"(?:{_LINE_BREAK}|[\s{INVISIBLE}]){{0,20}}" if mark.isspace() else regex.escape(mark)
+        pattern += loose
     return pattern
 
 

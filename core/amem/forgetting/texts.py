@@ -10,6 +10,8 @@ from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.words import fold
 
 _ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
+# An id such as "msg-12" only counts messages, and would match a short number by chance.
+_COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")
 _OWN_ROLES = (*ROLES, "document")
 # No phrase runs across this, as it may across the line break between two values.
 _APART = "\n¶\n"
@@ -28,7 +30,7 @@ def labels_of(note: NoteRow) -> str:
         metadata.pop("page", None)
     role = None if note.role in _OWN_ROLES else note.role
     given = [getattr(note, name) for name in note.given]
-    labels = [note.speaker, role, note.key, note.message_id, *named, metadata, *given]
+    labels = [note.speaker, role, note.key, _telling(note.message_id), *named, metadata, *given]
     return _joined([label for label in labels if label])
 
 
@@ -52,8 +54,13 @@ def message_text(message: MessageRow) -> str:
     fields = dict(message.body)
     content = fields.pop("content", "")
     blocks = [_without_own_keys(block) for block in content] if isinstance(content, list) else content
-    calls = [_without_own_keys(call) for call in fields.pop("tool_calls", [])]
-    return _joined([blocks, calls, list(fields.values())])
+    calls = [_without_own_keys(call | {"id": _telling(call["id"])}) for call in fields.pop("tool_calls", [])]
+    ids = [_telling(fields.pop(name, None)) for name in ("id", "tool_call_id")]
+    return _joined([blocks, calls, ids, list(fields.values())])
+
+
+def _telling(id: str | None) -> str | None:
+    return None if id is None or _COUNTER.fullmatch(id) else id
 
 
 def _without_own_keys(part: object) -> object:

@@ -42,20 +42,23 @@ def withdraw(data: ScopeData, withdrawal: Withdrawal) -> dict[str, list[str]]:
 def withdraw_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) -> None:
     """The withdrawal after an edit, a correction or a document's replacement."""
 
+    rows: list[NoteRow | MessageRow] = [*replaced.notes, *replaced.messages]
+    if not rows:
+        return
+    notes = data.notes.find(id__in=[note.id for note in replaced.notes])
+    messages = {row.seq: row for row in data.messages.scan(seq__in=[row.seq for row in replaced.messages])}
+
     @cache
     def new_words() -> set[str]:
-        return {unit for text in replaced.new_texts for unit in units(text)}
+        texts = [*replaced.new_texts, *map(own_text, notes), *map(message_text, messages.values())]
+        return {unit for text in texts for unit in units(text)}
 
     def is_still_said(word: str, text: str) -> bool:
         return word in new_words() or _is_in_a_note(data, word, text)
 
-    rows: list[NoteRow | MessageRow] = [*replaced.notes, *replaced.messages]
-    if not rows:
-        return
     traces = Traces([*map(own_text, replaced.notes), *map(message_text, replaced.messages)], is_still_said)
     # What the model saved in a turn answers the user's message. It still holds if the edit only added to that.
-    requests = [row for row in replaced.messages if row.role == "user"]
-    turns = {row.turn for row in requests if not new_words().issuperset(units(row.as_message().text))}
+    turns = {row.turn for row in replaced.messages if row.role == "user" and not _only_adds(row, messages[row.seq])}
     sources = Withdrawn(
         notes={note.id for note in replaced.notes},
         messages={row.seq for row in replaced.messages},
@@ -72,6 +75,12 @@ def withdraw_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) 
         count=count,
     )
     withdraw(data, withdrawal)
+
+
+def _only_adds(old: MessageRow, new: MessageRow) -> bool:
+    """A word put in the middle may be a "not", so the old words must still stand in a row."""
+    before, after = (" ".join(units(row.as_message().text)) for row in (old, new))
+    return f" {before} " in f" {after} "
 
 
 def _is_in_a_note(data: ScopeData, word: str, text: str) -> bool:

@@ -55,7 +55,7 @@ def add(
             return describe(data, key)
         graph.remove(data, old)
         drop(data, document.digest)
-        writer.withdraw(data, writing.Replaced(notes=old, new_texts=[text]))
+        writer.withdraw(data, writing.Replaced(notes=old, new_texts=[text, key, document.title]))
         data.documents.insert([document])
         data.pages.insert(pages)
         writer.store(data, passages)

@@ -94,7 +94,7 @@ class Replaced:
 
     notes: Sequence[NoteRow] = ()
     messages: Sequence[MessageRow] = ()
-    #: What stands in their place.
+    #: What takes their place, if it is not stored in the same rows.
     new_texts: Sequence[str] = ()
 
 
@@ -144,7 +144,7 @@ class NoteWriter:
                 replaced.append(replace(target))
                 self.revise(data, target, note)
                 changed[target.id] = target
-        self.withdraw(data, Replaced(notes=replaced, new_texts=[changed[note.id].content for note in replaced]))
+        self.withdraw(data, Replaced(notes=replaced))
         # The caller embeds next, and needs a head start on the worker.
         self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
         return Stored([target for target, _ in pairs], list(changed.values()))
@@ -155,7 +155,7 @@ class NoteWriter:
             return False
         before = replace(note)
         self.revise(data, note, correction)
-        self.withdraw(data, Replaced(notes=[before], new_texts=[note.content]))
+        self.withdraw(data, Replaced(notes=[before]))
         return True
 
     def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
