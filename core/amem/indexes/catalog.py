@@ -146,7 +146,7 @@ class Catalog:
         columns["refreshed"][row] = max(note.reinforced_at, note.at.timestamp())
         if is_new or columns["revision"][row] != note.revision:
             self._describe(row, note, is_new)
-            self._place(row, note, is_new)
+        self._place(row, note, is_new)  # a thread can be renamed with no new revision
 
     def _new_row(self, id: str) -> int:
         row = len(self.ids)
