@@ -10,24 +10,28 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count, cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sqlalchemy import insert
 
-from amem import AgenticMemory, Scope
+from amem import AgenticMemory, Embedder, Scope
 from amem.storage import queue, schema
 from amem.storage.database import Database
 from amem.storage.rows import JobRow, ScopeRow, digest
 from amem.storage.scoped import column_names, in_pages
 from amem.tasks.leases import Leases
+from amem.testing import HashingEmbedder
+from amem.text.chunks import sentences
 from benchmarks.servers import Postgres
 from benchmarks.workload import Workload, against
 
 Results = Iterator[tuple[str, str]]
 
+BACKENDS = ("sqlite", "postgres")
 BYSTANDER_NOTES = 1000
 WAITING_WRITES = 50
-IDLE_SECONDS = 5
+IDLE_SECONDS = 4
 SECONDS_BETWEEN_RECALLS = 0.01
 #: Short loads are repeated, so that a 99th percentile means something.
 LEAST_RECALLS = 200
@@ -70,7 +74,7 @@ def take_ms(db: Database) -> float:
     return 1000 * statistics.median(times)
 
 
-def jobs(backend: str, _load: Workload, _notes: int) -> Results:
+def jobs(backend: str) -> Results:
     for busy, which in ((False, "ten of them"), (True, "all")):
         with store(backend) as location, closing(Database(location)) as db:
             add_scopes(db, range(10), busy=True)
@@ -99,10 +103,18 @@ async def writes_waiting(busy: Scope, location: str) -> None:
     await writes
 
 
-def neighbors(backend: str, load: Workload, notes: int) -> Results:
-    with store(backend) as location, tempfile.TemporaryDirectory() as scratch, AgenticMemory(location) as memory:
+def short_notes(load: Workload, notes: int, seed: int) -> list[dict[str, Any]]:
+    return [item | {"text": sentences(item["text"])[0]} for item in load.items(notes, seed)]
+
+
+def neighbors(backend: str, load: Workload, notes: int, embedder: Embedder | None) -> Results:
+    with (
+        store(backend) as location,
+        tempfile.TemporaryDirectory() as scratch,
+        AgenticMemory(location, embedder=embedder) as memory,
+    ):
         bystander, busy = memory.scope("bystander"), memory.scope("busy")
-        bystander.add_many(load.items(BYSTANDER_NOTES))
+        bystander.add_many(short_notes(load, BYSTANDER_NOTES, seed=0))
         bystander.flush()
         # Numbered, so that no cache of query vectors flatters a result.
         queries = (f"{query} {number}" for query, number in zip(cycle(load.queries(0, 700)), count()))
@@ -117,7 +129,7 @@ def neighbors(backend: str, load: Workload, notes: int) -> Results:
             figure = f"{against(np.percentile(times, 99), idle)}, of {len(times):,} recalls"
             return f"another user's recall, 99th percentile, while one {doing}, against idle", figure
 
-        file, items = Path(scratch, "notes.jsonl"), load.items(notes, seed=1)
+        file, items = Path(scratch, "notes.jsonl"), short_notes(load, notes, seed=1)
         file.write_text("".join(json.dumps(item, default=str) + "\n" for item in items), encoding="utf-8")
         yield result(f"imports {notes:,} notes", during(lambda: busy.aimport_file(file)))
         yield result("has them linked in the background", during(busy.aflush))
@@ -129,19 +141,24 @@ def neighbors(backend: str, load: Workload, notes: int) -> Results:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (jobs, neighbors)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a LoCoMo file to take the text from")
-    parser.add_argument("--only", choices=benchmarks)
-    parser.add_argument("--backend", choices=("sqlite", "postgres"))
+    parser.add_argument("--only", choices=("jobs", "model", "hashing"), action="append")
+    parser.add_argument("--backend", choices=BACKENDS, action="append")
     parser.add_argument("--notes", type=int, default=15_000, help="the size of the import")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         load = Workload(options.data, Path(work))
-        for backend in [options.backend] if options.backend else ["sqlite", "postgres"]:
-            for name in [options.only] if options.only else benchmarks:
-                for what, figure in benchmarks[name](backend, load, options.notes):
-                    print(f"{backend}: {what}: {figure}", flush=True)
+        benchmarks: dict[str, Callable[[str], Results]] = {
+            "jobs": jobs,
+            "model": lambda backend: neighbors(backend, load, options.notes, None),
+            # With no model to wait for, an idle recall is far shorter and an import is all Python: the harder case.
+            "hashing": lambda backend: neighbors(backend, load, options.notes, HashingEmbedder()),
+        }
+        for backend in options.backend or BACKENDS:
+            for name in options.only or benchmarks:
+                for what, figure in benchmarks[name](backend):
+                    print(f"{backend}, {name}: {what}: {figure}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ note, and scopes take turns however long their queues are.
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
-from sqlalchemy import ColumnElement, case, false, func, or_, select, true, update
+from sqlalchemy import ColumnElement, Executable, bindparam, case, false, func, or_, select, true, update
 
 from amem.storage import debts, schema
 from amem.storage.database import Database
@@ -20,6 +21,7 @@ from amem.types import Backlog, Job, Stats
 LEASE_SECONDS = 15.0
 
 _jobs, _scopes = schema.jobs.c, schema.scopes.c
+_NOW = bindparam("now", type_=_jobs.due_at.type)
 _ANY_JOB = select(_jobs.seq).limit(1)
 
 
@@ -53,7 +55,7 @@ def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm
 
 
 def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
-    due = true() if claim.retries_too else _jobs.due_at <= time.time()
+    due = true() if claim.retries_too else _jobs.due_at <= _NOW
     return [
         _jobs.failed == false(),
         or_(due, _jobs.attempts == 0) if eager else due,
@@ -62,27 +64,35 @@ def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
     ]
 
 
-def _next_with_jobs(after: ColumnElement[int] | int) -> ColumnElement[int]:
+def _next_with_jobs(after: ColumnElement[int]) -> ColumnElement[int]:
     later = schema.jobs.alias().c
     return select(func.min(later.scope)).where(later.failed == false(), later.scope > after).scalar_subquery()
 
 
-def _next_with_work(db: Database, claim: Claim, after: int, *, free: bool) -> int | None:
-    """The first pk above `after` of a scope with ready jobs, which if `free` no worker holds."""
-    if claim.scope is None:
+@cache  # building it costs more than running it
+def _search_for_work(claim: Claim, *, in_one_scope: bool, free: bool) -> Executable:
+    after = bindparam("after", type_=_scopes.pk.type)
+    if in_one_scope:
+        busy = select(_scopes.pk).where(_scopes.digest == bindparam("wanted"), _scopes.pk > after).cte()
+    else:
         # One step in the jobs' index for each scope: idle scopes cost nothing, and nor does a long queue.
         first = select(_next_with_jobs(after).label("pk")).cte(recursive=True)
         busy = first.union_all(select(_next_with_jobs(first.c.pk)).where(first.c.pk.is_not(None)))
-    else:
-        busy = select(_scopes.pk).where(_scopes.digest == digest(claim.scope), _scopes.pk > after).cte()
     # As subqueries, these are tried on one scope after another. As joins, PostgreSQL would read whole tables.
     ready_job = select(_jobs.seq).where(_jobs.scope == busy.c.pk, *_ready(claim, eager=claim.eager)).limit(1)
     statement = select(busy.c.pk).where(ready_job.scalar_subquery().is_not(None))
     if free:
         held_until = select(_scopes.lease_until).where(_scopes.pk == busy.c.pk)
-        statement = statement.where(held_until.scalar_subquery() < time.time())
+        statement = statement.where(held_until.scalar_subquery() < _NOW)
+    return statement.limit(1)
+
+
+def _next_with_work(db: Database, claim: Claim, after: int, *, free: bool) -> int | None:
+    """The first pk above `after` of a scope with ready jobs, which if `free` no worker holds."""
+    statement = _search_for_work(replace(claim, scope=None), in_one_scope=claim.scope is not None, free=free)
+    parameters = {"after": after, "now": time.time(), "wanted": digest(claim.scope or "")}
     with db.transaction(write=False) as connection:
-        pk: int | None = connection.scalar(statement.limit(1))
+        pk: int | None = connection.scalar(statement, parameters)
     return pk
 
 
@@ -151,7 +161,8 @@ def ready(data: ScopeData, claim: Claim, kind: JobKind, limit: int) -> list[JobR
         .where(_jobs.scope == data.scope.pk, _jobs.kind == kind, *_ready(claim, eager=True))
         .order_by(_jobs.seq)
     )
-    return [JobRow(**row) for row in data.connection.execute(statement.limit(limit)).mappings()]
+    found = data.connection.execute(statement.limit(limit), {"now": time.time()})
+    return [JobRow(**row) for row in found.mappings()]
 
 
 def _in_scope(column: ColumnElement[int], scope: str | None) -> ColumnElement[bool]:
