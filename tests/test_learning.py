@@ -139,6 +139,8 @@ def test_an_unrelated_fact_or_an_assistants_word_replaces_nothing(open_memory):
         ("Bo's sister opened a bakery in 2019", 2, False),
         ("Ada is afraid of flying", 1, False),
         ("Ada eats meat", 3, False),
+        ("Hi Bo!", 1, False),
+        ("Mia runs a bakery, and is my sister", 2, False),
         ("The user owns a yacht", 4, False),
         ("Ada adopted two cats", 9, False),
     ],
@@ -154,6 +156,15 @@ def test_a_fact_that_its_source_does_not_support_is_kept_back(open_memory, fact,
     ada.add_many({**note, "at": "2024-03-01"} for note in said)
     assert ada.flush().waiting == 0
     assert texts(ada) == ([fact] if is_kept else [])
+
+
+def test_a_fact_cites_the_answer_to_a_question_but_no_note_that_has_nothing_to_do_with_it(open_memory):
+    llm = analyst(lambda shown: {"facts": [{"text": "Ada plays the cello", "sources": [1, 2, 3]}]})
+    ada = open_memory(llm=llm).scope("ada")
+    said = [("Bo", "Do you play the cello?"), ("Ada", "Yes, since school"), ("Ada", "Taxes are due")]
+    notes = ada.add_many({"speaker": name, "text": text} for name, text in said)
+    ada.flush()
+    assert [fact.sources for fact in ada.facts()] == [[notes[0].id, notes[1].id]]
 
 
 def test_the_model_makes_no_rule_of_a_page_a_pasted_mail_or_a_single_request(open_memory):

@@ -37,6 +37,9 @@ class Learner:
         self.replacements: list[tuple[FactRow, FactRow]] = []
 
     def learn(self, proposal: Proposal) -> None:
+        # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
+        sources = support.bearing_on(proposal.text, proposal.sources, self._speakers)
+        proposal = replace(proposal, sources=sources)
         if self._unread.isdisjoint(note.id for note in proposal.sources):
             return
         proposal = _with_its_true_kind(proposal)

@@ -57,7 +57,12 @@ _NEGATIVE = regex.compile(
     r"|refus|declin|den[iy]|hate|gave|used|former|want|hope|plan|wish|would)\w*)\b"
 )
 _WILL = regex.compile(r"(?i)\b(?:want|ask|prefer|like|said|say|told|request|instruct|wish|authori|agree)\w*")
-_OPENS_WITH_A_PRONOUN = regex.compile(r"(?:I|My|We|Our|You|Your|He|She|They|His|Her|Their)\b")
+_QUOTATION = regex.compile(r'"[^"]*"|“[^“”]*”|(?<!\w)\'[^\']*\'(?!\w)')
+# A reader could not tell whose such words are. An "I" after a name, as in "World War I", is a numeral.
+_COPIED_SPEECH = regex.compile(
+    r"^(?:My|We|Our|You|Your|He|She|They|His|Her|Their|Hi|Hey|Hello|Thanks)\b|\?$"
+    r"|(?<!\p{Lu}\w* )\bI(?=[ '’])|\b(?:my|our|your)\b"
+)
 _TELLING = regex.compile(r"\b(?:advise|suggest|recommend|ask|encourage|offer)(?:e?d|s)\b")
 _LASTING = regex.compile(
     r"(?i)\b(?:always|never|ever|every|each|all|whenever|when|now|forward|future|default|prefer\w*|rather|like|hate"
@@ -80,6 +85,8 @@ class Evidence:
 def is_supported(text: str, kind: FactKind, evidence: Evidence) -> bool:
     if kind == "rule":
         return _is_the_users_request(text, evidence)
+    if _COPIED_SPEECH.search(_QUOTATION.sub("", text)):
+        return False
     said = "\n".join(note.content[:_MOST_CHARACTERS] for note in evidence.sources)
     around = [said, *evidence.known]
     for note in evidence.before:
@@ -116,6 +123,22 @@ def may_be_lasting(sources: Sequence[NoteRow]) -> bool:
 def keeps_the_details(old: str, new: str) -> bool:
     """Whether `new` still has every name and number of `old`."""
     return _numbers(old) <= _numbers(new) and _has_its_names(old, new)
+
+
+def bearing_on(text: str, sources: Sequence[NoteRow], speakers: Collection[str]) -> list[NoteRow]:
+    """The sources without those cited for nothing. An answer to a cited question needs no word of the fact."""
+    claimed = _claimed_terms(text, speakers)
+    kept: list[NoteRow] = []
+    for note in sources:
+        said = note.content[:_MOST_CHARACTERS]
+        answers = (
+            bool(kept) and "?" in kept[-1].content and (kept[-1].speaker, kept[-1].role) != (note.speaker, note.role)
+        )
+        if answers or _share_found(claimed, said) > 0:
+            kept.append(note)
+    # Words that none of these has may rephrase one of the others.
+    is_explained = _share_found(claimed, " ".join(note.content[:_MOST_CHARACTERS] for note in kept)) == 1
+    return kept if is_explained else list(sources)
 
 
 def added_terms(text: str, sources: Sequence[NoteRow]) -> set[str]:
@@ -192,7 +215,7 @@ def _has_its_speaker(text: str, claimed: set[str], evidence: Evidence) -> bool:
     """What one person says of themselves must not be put down to another."""
     who = subject(text, evidence.speakers)
     if who is None:
-        return not _OPENS_WITH_A_PRONOUN.match(text)  # a reader could not tell whose it is
+        return True
     own = [note for note in evidence.sources if note.speaker == who or (who == "user" and can_make_rules(note))]
     if not own and all(note.role == "tool" for note in evidence.sources):
         return not _WILL.search(text)  # a record can say what someone has, but not what they ask for
