@@ -29,7 +29,7 @@ class Learner:
         self._notes = sorted([*new, *earlier], key=lambda note: note.seq)
         # A note that is analyzed again has its facts already, and they may have been edited or replaced since.
         self._unread = {note.id for note in new if not note.read_for_facts}
-        self._speakers = {note.speaker for note in self._notes if note.speaker}
+        self._speakers = {note.speaker for note in self._notes if note.speaker and note.role != "tool"}
         self._speakers |= {fact.speaker for fact in known if fact.speaker}
         self._shown = [note.id for note in self._notes]
         self._facts = {fact.id: fact for fact in data.facts.find(id__in=[fact.id for fact in known])}
@@ -80,7 +80,9 @@ class Learner:
         fact = records.draft(proposal.text, proposal.kind, "model", proposal.sources)
         first_new = next(note for note in proposal.sources if note.id in self._unread)
         who = support.subject(fact.text, self._speakers)
-        fact.speaker = who if who in self._speakers and fact.kind != "rule" else first_new.speaker
+        if who not in self._speakers or fact.kind == "rule":
+            who = first_new.speaker
+        fact.speaker = who if who in self._speakers else None  # a tool's name is no speaker
         fact.at, fact.topic, fact.supported = first_new.at, proposal.topic, supported
         records.insert(self._data, [fact], self._shown)
         if supported:
