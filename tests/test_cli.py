@@ -103,6 +103,18 @@ def found(result):
     return [hit["note"]["content"] for hit in result.json]
 
 
+def test_an_import_is_split_by_user_and_says_what_the_model_will_cost(amem, endpoint, monkeypatch):
+    lines = [json.dumps({"text": f"I own kayak {n}", "user": {"id": "bo" if n else "cy"}}) for n in range(10)]
+    monkeypatch.delenv("AMEM_SCOPE")
+    assert "--scope" in amem("import", "-", stdin=lines[0]).error
+    assert "to split by" in amem("import", "-", "--split-by", "usr", "--scope", "ada", stdin=lines[0]).error
+    queued = amem("import", "-", "--split-by", "user.id", "--llm", "openai:m", "--no-wait", stdin="\n".join(lines))
+    assert "cy: Imported 1 note.\nbo: Imported 9 notes." in queued.out and not endpoint.llm.prompts
+    amem("worker", "--drain", "--llm", "openai:m")
+    assert f"about {len(endpoint.llm.prompts)} model calls" in queued.err
+    assert amem("import", SAMPLES / "mem0.json", "--scope", "ada").out == "Imported 2 facts.\n"
+
+
 def test_add_search_recall_and_show(amem):
     id = amem("add", "I moved to Berlin", "--speaker", "Ada", "--at", "2024-03-01", "--key", "home").out.strip()
     amem("add", "-", "--at", "2024-06-01", "--tag", "city", "--metadata", "page=12", stdin="Berlin has good parks\n")

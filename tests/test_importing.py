@@ -293,7 +293,7 @@ def test_a_bad_line_is_named_and_nothing_is_stored(memory, ada, save, line, caus
         ('[\n {"text": "{", "metadata": {}},\n {\n  "text": ""\n }\n]', "a.json", {}, "line 3: text is empty"),
         ('[{"text": "a"}, {"text": ""}]', "a.json", {}, "line 1, entry 2: text is empty"),
         ('[\n{"text": "a"}\n{"text": "b"}\n]', "a.json", {}, "line 3: .*not valid JSON"),
-        (b'{"text": "a"}\n{"text": "caf\xe9"}', "a.jsonl", {}, "line 2: .*UTF-8"),
+        (b'{"text": "a"}\n{"text": "caf\x81\x8d"}', "a.jsonl", {}, "line 2: .*UTF-8"),
         ('{"text": "a", "at": "14/03/2024"}', "a.jsonl", {"date_order": "mdy"}, "not a date in the order mdy"),
         ('{"type": "amem-export", "version": 1}', "a.jsonl", {}, "cut off"),
         ('{"text": "a"}', "a.jsonl", {"format": "export"}, "not the header"),
@@ -307,6 +307,20 @@ def test_a_bad_line_is_named_and_nothing_is_stored(memory, ada, save, line, caus
 def test_a_bad_file_is_refused_with_its_cause(ada, save, content, name, options, cause):
     with pytest.raises(InvalidInputError, match=cause):
         ada.import_file(save(content, name), **options)
+
+
+@pytest.mark.parametrize(
+    "text", ["Café", "I paid €5 – “cheap”", " " * 250_000 + "Müller"], ids=["short", "signs", "late"]
+)
+def test_text_saved_as_windows_1252_reads_with_a_warning(ada, save, text, caplog):
+    ada.import_file(save(json.dumps({"text": text}, ensure_ascii=False).encode("cp1252")))
+    assert contents(ada) == [text] and "Windows-1252" in caplog.text
+
+
+def test_plain_ascii_at_the_start_of_a_large_file_leaves_it_utf_8(ada, save, monkeypatch, caplog):
+    monkeypatch.setattr("amem.transfer.reading._BYTES_LOOKED_AT", 5000)
+    ada.import_file(save('{"text": "hello ~{ world \x7f"}\n' + " " * 5000 + '{"text": "Zoë"}'))
+    assert contents(ada)[-1] == "Zoë" and not caplog.text
 
 
 def test_a_missing_file_and_an_endless_line_are_refused(ada, save, tmp_path):

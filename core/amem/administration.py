@@ -9,7 +9,8 @@ from amem.ports import Floats
 from amem.storage import queue
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
-from amem.transfer.importing import Import, Outcome, Progress
+from amem.transfer.importing import Import
+from amem.transfer.outcome import Outcome, Progress
 from amem.types import Backlog
 
 

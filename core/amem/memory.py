@@ -23,7 +23,9 @@ from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database
-from amem.types import Backlog, Erased, Job, Stats
+from amem.transfer import importing
+from amem.transfer.times import DateOrder
+from amem.types import Backlog, Erased, Imported, Job, Stats
 
 _SHARED_KEPT_OPEN = 16
 
@@ -103,6 +105,13 @@ class AgenticMemory:
         """The ids of the scopes that hold anything, read in pages."""
         yield from self._engine.db.scope_names()  # a generator of its own keeps this memory open meanwhile
 
+    def import_file(
+        self, path: str | os.PathLike[str], *, split_by: str, date_order: DateOrder | None = None
+    ) -> dict[str, Imported]:
+        """Import a file of several users, each entry into the scope that its field `split_by` names."""
+        choices = importing.Choices(split_by=validation.name(split_by, "split_by"), date_order=date_order)
+        return importing.import_split(self._engine.writer, self._engine.before_store, None, path, choices)
+
     def count_tokens(self, text: str) -> int:
         """The tokens of `text`, as this memory's budgets count them."""
         return self._engine.count(text)
@@ -145,6 +154,7 @@ class AgenticMemory:
         """Hand back the jobs in progress without waiting for them. The next opening resumes them."""
         self._engine.close()
 
+    aimport_file = awaitable(import_file)
     aflush = awaitable(flush)
     astats = awaitable(stats)
     aerase = awaitable(erase)

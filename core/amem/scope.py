@@ -360,7 +360,9 @@ class Scope:
         conversation: str | None = None,
         key: str | None = None,
     ) -> Imported:
-        """Store all of an export, notes, a chat log, a LoCoMo file or a document, or none. Repeating it adds nothing.
+        """Store notes, a chat log, a document, a LoCoMo file, or an export of amem, ChatGPT, Claude or mem0.
+
+        Nothing of a file with a fault is stored, and importing a file again adds nothing.
 
         Args:
             format: By default it is told from the content and the suffix.

@@ -124,7 +124,7 @@ def _listed_ids(path: str) -> list[str]:
     is_stdin = path == "-"
     file = sys.stdin.buffer if is_stdin else reading.opened(path)
     with file, reading.located("standard input" if is_stdin else path):
-        lines = reading.whole_text(reading.numbered_lines(reading.decoded(file))).split("\n")
+        lines = reading.whole_text(reading.numbered_lines(reading.decoded(file).text)).split("\n")
     return [line.strip() for line in lines if line.strip()]
 
 

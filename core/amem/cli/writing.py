@@ -1,5 +1,7 @@
 """`amem add`, `import` and `supersede`."""
 
+import math
+from contextlib import closing
 from dataclasses import asdict
 from typing import Annotated
 
@@ -23,8 +25,11 @@ from amem.cli.options import STDIN, WaitOption, input_file, input_text, pairs
 from amem.cli.output import counted, excerpt, flat, say, say_json
 from amem.errors import InvalidInputError
 from amem.notes import writing
-from amem.transfer.importing import Choices, Format, Import, Outcome
+from amem.settings import Settings
+from amem.transfer.importing import Choices, Format, Import
+from amem.transfer.outcome import Outcome
 from amem.transfer.times import DateOrder
+from amem.types import Backlog
 
 _MOST_NAMES_LISTED = 5
 
@@ -80,7 +85,13 @@ def add(
 def import_file(
     file: Annotated[str, typer.Argument(help="The file, or - for standard input.")],
     memory: MemoryOption,
-    scope: ScopeOption,
+    scope: Annotated[
+        str | None,
+        typer.Option(envvar="AMEM_SCOPE", help="Whose memory. With --split-by, only for entries that lack the field."),
+    ] = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The field that names each entry's scope, such as user_id.")
+    ] = None,
     format: Annotated[Format | None, typer.Option(help="By default, told from the content and the suffix.")] = None,
     thread: Annotated[
         str | None, typer.Option(help="For notes and messages that name none. A chat log's default is the file's name.")
@@ -94,30 +105,60 @@ def import_file(
     index: IndexOption = "exact",
     as_json: JsonOption = False,
 ) -> None:
-    """Store a file: notes, a chat log, text or Markdown, LoCoMo, or an export."""
-    validation.name(scope, "the scope id")
-    choices = Choices(format=format, thread=thread, date_order=date_order, conversation=conversation, key=key)
+    """Store a file: notes, a chat log, a document, LoCoMo, or an export of amem, ChatGPT, Claude or mem0."""
+    if validation.optional_name(scope, "the scope id") is None and split_by is None:
+        raise typer.BadParameter("give --scope, or --split-by for a file with several users")
+    choices = Choices(
+        format=format, thread=thread, date_order=date_order, conversation=conversation, key=key, split_by=split_by
+    )
     with input_file(file) as source:
         with progress("Reading") as update:
-            read = Import(source, None if file == STDIN else file, choices, update)
-        with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
+            read = Import(source, None if file == STDIN else file, scope, choices, update)
+        with closing(read), open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
+            admin, outcomes = Administration(opened), {}
             with progress("Storing and embedding") as update:
-                outcome = Administration(opened).store_import(scope, read, update)
-            left = backlog.finish(opened, scope, wait=wait)
+                for each in read.scopes:
+                    outcomes[each] = admin.store_import(each, read, update)
+            calls = sum(_model_calls(admin, each) for each in outcomes) if llm else 0
+            if calls:
+                report(f"Analysis takes about {counted(calls, 'model call')}. Ctrl-C leaves the rest queued.")
+            lefts = [backlog.finish(opened, each, wait=wait) for each in outcomes]
+    left = Backlog(sum(each.waiting for each in lefts), sum(each.failed for each in lefts))
     if as_json:
-        say_json({"format": read.format, **asdict(outcome), "conversations": read.conversations, **asdict(left)})
-    else:
-        say("\n".join(filter(None, [*_described(read, outcome), backlog.remaining(left)])))
+        about = {"format": read.format, "conversations": read.conversations, "model_calls": calls}
+        if split_by:
+            say_json(about | {"scopes": {each: asdict(outcome) for each, outcome in outcomes.items()}} | asdict(left))
+        else:
+            say_json(about | asdict(outcomes[read.scopes[0]]) | asdict(left))
+        return
+    for each, outcome in outcomes.items():
+        described = "\n".join(_described(read, outcome))
+        say(f"{flat(each)}: {described}" if split_by else described)
+    if remaining := backlog.remaining(left):
+        say(remaining)
+
+
+def _model_calls(admin: Administration, scope: str) -> int:
+    """What the scope's queued jobs take if no call fails. Notes are analyzed in batches, and the rest one by one."""
+    with admin.read(scope) as data:
+        jobs = data.jobs.count(needs_llm=True, failed=False)
+        notes = data.jobs.count(needs_llm=True, failed=False, kind="analyze")
+    return math.ceil(notes / Settings.batch_size) + jobs - notes
 
 
 def _described(read: Import, outcome: Outcome) -> list[str]:
-    if not (outcome.notes or outcome.messages or outcome.replaced):
+    if not (outcome.notes or outcome.messages or outcome.facts or outcome.replaced):
         return ["Nothing new to import."]
-    messages = f" and {counted(outcome.messages, 'message')}" if outcome.messages else ""
+    added = [counted(outcome.notes, "note")] if read.format != "mem0" else []
+    if outcome.messages:
+        added.append(counted(outcome.messages, "message"))
+    if outcome.facts or not added:
+        added.append(counted(outcome.facts, "fact"))
     threads = f" into {counted(len(outcome.threads), 'thread')}: {_listed(outcome.threads)}" if outcome.threads else ""
-    lines = [f"Imported {counted(outcome.notes, 'note')}{messages}{threads}."]
+    lines = [f"Imported {' and '.join(added)}{threads}."]
     if outcome.replaced:
-        lines.append(f"Replaced {counted(outcome.replaced, 'note')} that had the same key or id and other text.")
+        kind = "fact" if read.format == "mem0" else "note"
+        lines.append(f"Replaced {counted(outcome.replaced, kind)} that had the same key or id and other text.")
     if len(read.conversations) > 1:
         lines.append(
             f"The file holds {len(read.conversations):,} conversations ({_listed(read.conversations)}), each now under "
@@ -127,7 +168,8 @@ def _described(read: Import, outcome: Outcome) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(map(flat, names[:_MOST_NAMES_LISTED])) + ", …" * (len(names) > _MOST_NAMES_LISTED)
+    listed = ", ".join(map(flat, names[:_MOST_NAMES_LISTED]))
+    return f"{listed}, …" if len(names) > _MOST_NAMES_LISTED else listed
 
 
 def supersede(

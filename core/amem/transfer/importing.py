@@ -1,32 +1,44 @@
-"""Tells what a file holds, reads it, and stores it in one transaction."""
+"""Tells what a file holds, reads and checks all of it, and then stores it."""
 
 import logging
+import math
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, count
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePath
 from typing import BinaryIO, Literal, TypeAlias, get_args
 
 from amem import validation
-from amem.conversation import transcript
 from amem.errors import InvalidInputError
-from amem.messages import BeforeStore, Message
-from amem.notes import documents
+from amem.messages import BeforeStore
 from amem.notes.writing import NoteWriter
-from amem.storage.rows import NoteRow, digest
-from amem.storage.scoped import ScopeData, in_pages
-from amem.transfer import archive, locomo, reading
+from amem.storage.rows import digest
+from amem.storage.scoped import in_pages
+from amem.transfer import archive, locomo, reading, storing
+from amem.transfer.accounts import kinds, zips
+from amem.transfer.accounts.export import AccountExport
+from amem.transfer.outcome import Outcome, Progress
+from amem.transfer.owners import Owners
 from amem.transfer.reading import Entry, located
 from amem.transfer.records import Records
 from amem.transfer.times import DateOrder
 from amem.types import Imported
 
-Format: TypeAlias = Literal["export", "notes", "chat", "locomo", "text"]
-#: Takes the work done and its total, if that is known.
-Progress: TypeAlias = Callable[[int, int | None], None]
+Format: TypeAlias = Literal["export", "notes", "chat", "locomo", "text", "chatgpt", "claude", "mem0"]
 
+_PRODUCTS = get_args(kinds.Product)
+_FORMATS_BY_CHOICE = {
+    "thread": ("notes", "chat"),
+    "conversation": ("locomo",),
+    "key": ("text",),
+    "split_by": ("notes", "chat", *_PRODUCTS),
+}
+_HOW_TO_SPLIT = "give each a scope with --split-by {field}, or with AgenticMemory.import_file(split_by={field!r})"
+_CALLS_WORTH_A_WARNING = 100
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _OPENS_LIKE_JSON = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:[{\["]|$))')
@@ -48,43 +60,62 @@ class Choices:
     date_order: DateOrder | None = None
     conversation: str | None = None
     key: str | None = None
+    split_by: str | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in (("format", get_args(Format)), ("date_order", get_args(DateOrder))):
             if getattr(self, name) not in (None, *allowed):
                 raise InvalidInputError(f"{name} must be one of {', '.join(allowed)}")
-        for name in ("thread", "conversation", "key"):
+        for name in _FORMATS_BY_CHOICE:
             validation.optional_name(getattr(self, name), name)
 
     def check_apply_to(self, format: Format) -> None:
-        for name, formats in (("thread", ("notes", "chat")), ("conversation", ("locomo",)), ("key", ("text",))):
+        for name, formats in _FORMATS_BY_CHOICE.items():
             if getattr(self, name) is not None and format not in formats:
                 raise InvalidInputError(f"{name} applies to the format {' or '.join(formats)}, and this is {format}")
 
 
-@dataclass(kw_only=True, repr=False)
-class Outcome:
-    notes: int = 0
-    messages: int = 0
-    #: Notes or passages that the scope held under the same key, with other text.
-    replaced: int = 0
-    threads: list[str] = field(default_factory=list)
-
-
 class Import:
-    """A file that has been read and checked. An export is read only while it is stored, so that it streams."""
+    """A file that has been read and checked. amem's own export is read only while it is stored, so that it streams."""
 
     format: Format
 
-    def __init__(self, file: BinaryIO, path: str | None, choices: Choices, progress: Progress = _unreported) -> None:
-        """`path` is None for standard input."""
+    def __init__(
+        self, file: BinaryIO, path: str | None, scope: str | None, choices: Choices, progress: Progress = _unreported
+    ) -> None:
+        """`path` is None for standard input. With `split_by`, `scope` is for the entries that lack that field."""
         self.conversations: list[str] = []
         self._label = path or "standard input"
         self._path = PurePath(path or _STDIN)
+        self._is_named = path is not None
+        self._scope = scope
         self._choices = choices
-        with located(self._label):
-            self._read(reading.numbered_lines(reading.decoded(file)), is_named=path is not None, progress=progress)
-            choices.check_apply_to(self.format)
+        self._progress = progress
+        self._owners = Owners(scope, choices.split_by)
+        self._records: dict[str, Records] = {}
+        self._account = AccountExport(self._owners, choices.date_order, progress)
+        try:
+            with located(self._label):
+                self._read(file)
+                choices.check_apply_to(self.format)
+                self._check_users()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def scopes(self) -> list[str]:
+        """The scopes to `store`."""
+        if self._scope is not None and not self._choices.split_by:
+            return [self._scope]
+        return [*self._records, *self._account.staged.scopes]
+
+    def most_model_calls(self, batch_size: int) -> int | None:
+        """The calls that analysis takes if all of the file is new. None for a document and for amem's own export."""
+        if self.format in ("text", "export"):
+            return None
+        notes = [*self._account.notes.values(), *(records.count for records in self._records.values())]
+        return sum(math.ceil(each / batch_size) for each in notes)
 
     def store(
         self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress = _unreported
@@ -92,24 +123,57 @@ class Import:
         with located(self._label):
             if self.format == "export":
                 restored = archive.restore(writer, scope, ((entry.line, entry.value) for entry in self._entries))
-                return Outcome(notes=restored.notes, messages=restored.messages)
+                return Outcome(notes=restored.notes, messages=restored.messages, facts=restored.facts)
             if self.format == "text":
-                return self._store_document(writer, scope)
-            outcome, changed = self._store_records(writer, before_store, scope)
+                return storing.store_document(writer, scope, self._text, self._key)
+            if self.format in _PRODUCTS:
+                outcome = self._account.store(writer, before_store, scope, progress)
+                if outcome.forgotten:
+                    logger.warning(
+                        "%d entries were forgotten or erased earlier and stay out of this scope", outcome.forgotten
+                    )
+                return outcome
+            outcome, changed = storing.store_records(
+                writer, before_store, scope, self._records[scope], self._path.stem, self._choices.thread
+            )
         with writer.vectors.without_workers(scope):
             for page, notes in enumerate(in_pages(changed, _EMBEDDED_PER_STEP)):
                 progress(page * _EMBEDDED_PER_STEP, len(changed))
                 writer.vectors.embed_or_queue(scope, notes)
         return outcome
 
-    def _read(self, lines: Iterator[tuple[int, str]], *, is_named: bool, progress: Progress) -> None:
+    def close(self) -> None:
+        self._account.staged.close()
+
+    def _read(self, file: BinaryIO) -> None:
+        wanted = self._choices.format
+        may_be_account = wanted in _PRODUCTS or (wanted is None and self._path.suffix.lower() not in _TEXT_SUFFIXES)
+        if may_be_account and zips.is_zip(file):
+            self.format = self._account.read_zip(file)
+        else:
+            decoded = reading.decoded(file)
+            kind = kinds.kind_of(decoded.start) if may_be_account else None
+            if kind:
+                self.format = kind.product
+                self._account.read(decoded, kind)
+            elif wanted in _PRODUCTS:
+                raise InvalidInputError(f"this is not an export of {wanted}")
+            else:
+                self._read_lines(reading.numbered_lines(decoded.text))
+        if wanted in _PRODUCTS and wanted != self.format:
+            raise InvalidInputError(f"this is an export of {self.format}, not of {wanted}")
+        if self.format in _PRODUCTS and not self._account.staged.scopes:
+            raise InvalidInputError("it holds no messages or memories")
+
+    def _read_lines(self, lines: Iterator[tuple[int, str]]) -> None:
         choices, suffix = self._choices, self._path.suffix.lower()
-        if (first := next((each for each in lines if each[1].strip()), None)) is None:
+        first = next((each for each in lines if each[1].strip()), None)
+        if first is None:
             raise InvalidInputError("it is empty")
         lines = chain([first], lines)
         if choices.format == "text" or (choices.format is None and _is_text(suffix, first[1])):
             self.format, self._text = "text", reading.whole_text(lines)
-            self._key = choices.key or (self._path.name if is_named else f"{_STDIN}-{digest(self._text)[:8]}")
+            self._key = choices.key or (self._path.name if self._is_named else f"{_STDIN}-{digest(self._text)[:8]}")
             return
         entries = reading.json_entries(lines, one_per_line=suffix in _LINES_SUFFIXES)
         head = next(entries)
@@ -121,73 +185,82 @@ class Import:
             raise InvalidInputError(f"{head.where}: this is not the header of an amem export")
         if archive.is_header(head.value) and choices.format in (None, "export"):
             self.format = "export"
-            return
-        self._records = records = Records(
-            self._path.stem,
-            format=choices.format,
-            thread=choices.thread,
-            date_order=choices.date_order,
-            on_read=lambda done: progress(done, None),
-        )
-        if choices.format == "locomo" or (choices.format is None and _is_locomo(head.value)):
-            self.format, self.conversations = "locomo", records.read_locomo(self._entries, choices.conversation)
-            return
-        records.read(self._entries)
-        if not records.notes and not records.chats:
+        elif choices.format == "locomo" or (choices.format is None and _is_locomo(head.value)):
+            self.format = "locomo"
+            choices.check_apply_to(self.format)
+            records = self._records_of(self._owners.scope_of(head.value, None))
+            self.conversations = records.read_locomo(self._entries, choices.conversation)
+        else:
+            self._read_records()
+
+    def _read_records(self) -> None:
+        for entry in self._entries:
+            for scope, own in self._by_scope(entry).items():
+                self._records_of(scope).read([own])
+        if not any(records.count for records in self._records.values()):
             raise InvalidInputError("it holds no notes or messages")
-        self.format = "chat" if records.chats else "notes"
+        self.format = "chat" if any(records.chats for records in self._records.values()) else "notes"
 
-    def _store_document(self, writer: NoteWriter, scope: str) -> Outcome:
-        def passages() -> set[str]:
-            with writer.db.read(scope) as data:
-                return {id for (id,) in data.notes.values("id", document=digest(self._key))}
+    def _by_scope(self, entry: Entry) -> dict[str, Entry]:
+        """A list is split into a list for each scope."""
+        if not isinstance(entry.value, list):
+            return {self._scope_of(entry): entry}
+        values = defaultdict(list)
+        for inner in entry.each(entry.value):
+            values[self._scope_of(inner)].append(inner.value)
+        return {scope: replace(entry, value=own) for scope, own in values.items()}
 
-        before = passages()
-        documents.add(writer, scope, self._text, key=self._key, title=None, at=None, tags=None, metadata=None)
-        after = passages()
-        return Outcome(notes=len(after - before), replaced=len(before - after))
+    def _scope_of(self, entry: Entry) -> str:
+        with located(entry.where):
+            user = entry.value.get("user_id") if isinstance(entry.value, dict) else None
+            return self._owners.scope_of(entry.value, user)
 
-    def _store_records(
-        self, writer: NoteWriter, before_store: BeforeStore | None, scope: str
-    ) -> tuple[Outcome, list[NoteRow]]:
-        stem, chosen = self._path.stem, self._choices.thread
-        chats = [(chat, transcript.storable(before_store, chat.identified(stem))) for chat in self._records.chats]
-        taken = {chat.thread for chat in self._records.chats}
-        names = (f"{chosen or stem}-{number}" if number > 1 else chosen or stem for number in count(1))
-        outcome, forgotten = Outcome(), 0
-        with writer.db.write(scope) as data:
-            before = data.notes.count()
-            changed = writer.store(data, self._records.notes).changed
-            for chat, messages in chats:
-                is_distinct = all(message.id or message.at for message in chat.messages)
-                thread = chat.thread or next(
-                    name
-                    for name in names
-                    if chosen or (name not in taken and _may_continue(data, name, messages, is_distinct=is_distinct))
-                )
-                recorded = transcript.record(writer, data, thread, messages)
-                changed += recorded.notes
-                outcome.messages += recorded.new_messages
-                outcome.threads.append(thread)
-                forgotten += sum(each is not None and each.state == "forgotten" for each in recorded.entries)
-            outcome.notes = max(data.notes.count() - before, 0)
-        changed = list({note.id: note for note in changed}.values())
-        outcome.replaced = len(changed) - outcome.notes
-        if forgotten:
-            logger.warning(
-                "%d message(s) were forgotten or erased earlier and are not stored again; "
-                "to bring them back, import them into another thread",
-                forgotten,
+    def _records_of(self, scope: str) -> Records:
+        if scope not in self._records:
+            self._records[scope] = Records(
+                self._path.stem,
+                format=self._choices.format,
+                thread=self._choices.thread,
+                date_order=self._choices.date_order,
+                on_read=lambda done: self._progress(done, None),
             )
-        return outcome, changed
+        return self._records[scope]
+
+    def _check_users(self) -> None:
+        self._owners.check_field_was_seen()
+        users = self._owners.most_users_in_a_scope
+        if users < 2:
+            return
+        how = _HOW_TO_SPLIT.format(field="account.uuid" if self.format == "claude" else "user_id")
+        if self.format in _PRODUCTS and not self._choices.split_by:
+            raise InvalidInputError(f"it holds what {users:,} users said, which must not go into one scope; {how}")
+        # A chat log may well be a group's, and a caller who splits by another field has chosen the groups.
+        logger.warning("%s: the entries of %d users go into one scope; %s", self._label, users, how)
 
 
 def import_file(
     writer: NoteWriter, before_store: BeforeStore | None, scope: str, path: str | os.PathLike[str], choices: Choices
 ) -> Imported:
-    with reading.opened(path) as file:
-        outcome = Import(file, str(path), choices).store(writer, before_store, scope)
-    return Imported(notes=outcome.notes, messages=outcome.messages)
+    return import_split(writer, before_store, scope, path, choices)[scope]
+
+
+def import_split(
+    writer: NoteWriter,
+    before_store: BeforeStore | None,
+    scope: str | None,
+    path: str | os.PathLike[str],
+    choices: Choices,
+) -> dict[str, Imported]:
+    with reading.opened(path) as file, closing(Import(file, str(path), scope, choices)) as read:
+        calls = read.most_model_calls(writer.settings.batch_size) if writer.has_model else None
+        if calls:
+            level = logging.WARNING if calls >= _CALLS_WORTH_A_WARNING else logging.INFO
+            logger.log(level, "if all of the import is new, analyzing it takes about %d model call(s)", calls)
+        outcomes = {each: read.store(writer, before_store, each) for each in read.scopes}
+    return {
+        each: Imported(notes=outcome.notes, messages=outcome.messages, facts=outcome.facts)
+        for each, outcome in outcomes.items()
+    }
 
 
 def _is_text(suffix: str, first_line: str) -> bool:
@@ -206,16 +279,3 @@ def _is_locomo(value: object) -> bool:
     """A note or a message may have a field called "conversation" too."""
     first = value[0] if isinstance(value, list) and value else value
     return locomo.is_locomo(value) and isinstance(first, dict) and not {"text", "role", "messages"} & first.keys()
-
-
-def _may_continue(data: ScopeData, thread: str, messages: list[Message | None], *, is_distinct: bool) -> bool:
-    """Whether the thread is new or holds this conversation, and not another one from a file of the same name.
-
-    Messages with their own ids or times are distinct enough for an overlap to show that. Others must be a prefix.
-    """
-    stored: dict[str, list[str]] = dict(data.messages.values("id_digest", "versions", thread=digest(thread)))
-    given = {data.message_digest(thread, message.id): message for message in messages if message and message.id}
-    shared = stored.keys() & given.keys()
-    # A forgotten message has no versions left to differ from.
-    agreeing = sum(not stored[id] or transcript.fingerprint(given[id]) in stored[id] for id in shared)
-    return agreeing == min(len(stored), len(given)) or (is_distinct and 2 * agreeing > len(shared))

@@ -1,7 +1,9 @@
 """A file's lines and JSON values, each with the line that an error should name."""
 
+import codecs
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,13 +11,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import IO, Any, BinaryIO, TextIO
+
+import chardet
 
 from amem import validation
 from amem.errors import InvalidInputError
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')
 _SPACE = re.compile(r"\s*")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+# All of any document, whose first accent may stand anywhere.
+_BYTES_LOOKED_AT = validation.MAX_DOCUMENT
+
+logger = logging.getLogger("amem")
 
 
 @contextmanager
@@ -36,9 +45,40 @@ def opened(path: str | os.PathLike[str]) -> BinaryIO:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def decoded(file: Any) -> TextIO:
-    """The text of a buffered binary file."""
-    return io.TextIOWrapper(file, encoding=json.detect_encoding(file.peek(4)[:4]))
+@dataclass(frozen=True, repr=False)
+class Decoded:
+    #: The beginning, to look at without reading `text`.
+    start: str
+    text: TextIO
+
+
+def decoded(file: IO[bytes]) -> Decoded:
+    """The text of a file or a pipe. Its beginning tells the encoding."""
+    head = file.read(_BYTES_LOOKED_AT)
+    found = chardet.detect(head, max_bytes=_BYTES_LOOKED_AT, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name
+    if encoding == "cp1252" and head.isascii():  # nothing has told the two apart
+        encoding = "utf-8"
+    if encoding == "cp1252":
+        logger.warning("the text is not UTF-8 and is read as Windows-1252; if it is neither, save it as UTF-8")
+    whole = io.BytesIO(head) if len(head) < _BYTES_LOOKED_AT else io.BufferedReader(_Rejoined(head, file))
+    return Decoded(head.decode(encoding, "replace"), io.TextIOWrapper(whole, encoding))
+
+
+class _Rejoined(io.RawIOBase):
+    """A pipe cannot be rewound."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
 
 
 def numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:

@@ -76,7 +76,7 @@ class Records:
         self._identities = Identities(file_name)
         self._keys: dict[str, tuple[str, str]] = {}
         self._by_thread: dict[str | None, Chat] = {}
-        self._count = 0
+        self.count = 0
 
     def read(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -99,15 +99,17 @@ class Records:
             names = ", ".join(each.name for each in found[:_MOST_NAMES_LISTED])
             raise InvalidInputError(f"it has no conversation named {wanted!r}, only {names}")
         # Every conversation numbers its turns and sittings from 1, so their names keep them apart.
-        for name, item in ((each.name, item) for each in chosen for item in each.items):
-            own = {"key": f"{name}/{item['key']}", "thread": f"{name}/{item['thread']}"}
-            with located(own["key"]):
-                self._add_note(item | own | {"metadata": {"conversation": name}}, own["key"])
+        for each in chosen:
+            for item in each.items:
+                own = {"key": f"{each.name}/{item['key']}", "thread": f"{each.name}/{item['thread']}"}
+                with located(own["key"]):
+                    self._add_note(item | own | {"metadata": {"conversation": each.name}}, own["key"])
         return [each.name for each in chosen]
 
     def _read_one(self, entry: Entry, listed: list[Chat] | None = None) -> None:
         """`listed` gathers the messages of the list that `entry` stands in."""
-        if isinstance(value := shapes.from_pair(entry.value), list):
+        value = shapes.from_pair(entry.value)
+        if isinstance(value, list):
             self._read_messages(entry, value, None, None)
             return
         with located(entry.where):
@@ -131,7 +133,8 @@ class Records:
     def _fields(self, entry: Entry) -> dict[str, Any]:
         if isinstance(entry.value, str):
             return {"text": entry.value}
-        if not isinstance(value := shapes.from_pair(entry.value), dict):
+        value = shapes.from_pair(entry.value)
+        if not isinstance(value, dict):
             raise InvalidInputError("this is neither a note nor a message; each is a JSON object")
         return shapes.fields_of(value)
 
@@ -147,8 +150,10 @@ class Records:
         thread = named or thread
         if listed is None:
             chat = self._chat(thread)
-        elif not listed or (chat := listed[-1]).thread != thread:
-            listed.append(chat := Chat(thread))
+        else:
+            if not listed or listed[-1].thread != thread:
+                listed.append(Chat(thread))
+            chat = listed[-1]
         chat.messages.append(message if message.at or not at else message.model_copy(update={"at": at}))
         self._counted()
 
@@ -182,8 +187,8 @@ class Records:
         self._counted()
 
     def _counted(self) -> None:
-        self._count += 1
-        self._on_read(self._count)
+        self.count += 1
+        self._on_read(self.count)
 
 
 def _same(one: Message, other: Message) -> bool:
