@@ -12,10 +12,11 @@ except ModuleNotFoundError as error:
 from amem_langchain._middleware import AMemMiddleware
 from amem_langchain._node import AMemNode, Window
 from amem_langchain._retriever import AMemRetriever
+from amem_langchain._store import AMemStore
 from amem_langchain._tools import memory_tools
 
 # AMemMemory is left out, so that `import *` works without langchain-classic.
-__all__ = ["AMemMiddleware", "AMemNode", "AMemRetriever", "Window", "memory_tools"]
+__all__ = ["AMemMiddleware", "AMemNode", "AMemRetriever", "AMemStore", "Window", "memory_tools"]
 
 if TYPE_CHECKING:
     from amem_langchain._classic import AMemMemory as AMemMemory

@@ -39,6 +39,7 @@ from amem.types import (
     Revision,
     Stats,
 )
+from amem.values import Value, Values
 
 __all__ = [
     "AgenticMemory",
@@ -80,6 +81,8 @@ __all__ = [
     "ToolSpec",
     "Toolbox",
     "Turn",
+    "Value",
+    "Values",
     "in_thread",
     "summarize",
     "tool_specs",

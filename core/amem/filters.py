@@ -18,6 +18,8 @@ class Filters:
     tags: list[str] = field(default_factory=list)
     thread: str | None = None
     where: dict[str, Any] = field(default_factory=dict)
+    #: The only notes to consider.
+    ids: Collection[str] | None = None
     #: Messages that the prompt shows already.
     except_messages: Collection[int] = ()
 

@@ -28,6 +28,7 @@ from amem.transfer import archive, importing
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Document, Fact, FactKind, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
 from amem.validation import When
+from amem.values import Values
 
 if TYPE_CHECKING:
     from amem.memory import AgenticMemory
@@ -313,6 +314,11 @@ class Scope:
     def blocks(self) -> Blocks:
         """The core blocks, which stand in every prompt of this scope."""
         return Blocks(self._engine.db, self.id, self.memory)
+
+    @property
+    def values(self) -> Values:
+        """JSON values under paths, as `AMemStore` keeps them."""
+        return Values(self, self._engine)
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this scope. In a conversation, prefer `Thread.tools`."""

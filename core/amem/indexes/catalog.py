@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from amem.indexes.vectorizer import searchable_fields
 from amem.indexes.words import WordIndex
 from amem.ports import Positions
-from amem.storage.rows import NoteRow
+from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text.dates import MOST_PERIODS_PER_NOTE
 from amem.text.words import FIRST_PERSON, fold, index_terms, statement
@@ -166,7 +166,7 @@ class Catalog:
         self.words.put(row, terms + index_terms(searchable_fields(note)))
         self.tags[row] = tuple(sys.intern(fold(tag)) for tag in note.tags)
         self.years.add(note.at.year)
-        columns["alive"][row] = True
+        columns["alive"][row] = note.role != UNINDEXED
         columns["revision"][row] = note.revision
         columns["from_user"][row] = role == "user"
         is_named = note.speaker and note.speaker.lower() not in ("user", "assistant")
@@ -193,6 +193,7 @@ class Catalog:
             self._in_order &= columns["sitting"][row] == sitting and columns["moment"][row] == moment
         columns["day"][row], columns["moment"][row], columns["sitting"][row] = day, moment, sitting
         columns["thread"][row] = self.threads.setdefault(note.thread, len(self.threads)) if note.thread else NONE
+        self._in_order &= columns["alive"][row]  # chaining again leaves it out
         if is_new:
             previous = self._last_of_sitting.get(sitting, NONE)
             self._last_of_sitting[sitting] = row

@@ -78,6 +78,8 @@ def admitted(filters: Filters, catalog: Catalog, data: ScopeData) -> Mask:
         matching = np.zeros_like(allowed)
         matching[[catalog.rows[id] for id in data.notes_with_metadata(filters)]] = True
         allowed &= matching
+    if filters.ids is not None:
+        allowed &= np.isin(np.arange(len(allowed)), [catalog.rows[id] for id in filters.ids if id in catalog.rows])
     if filters.except_messages:
         allowed &= ~np.isin(catalog.message, list(filters.except_messages))
     return allowed

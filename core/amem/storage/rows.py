@@ -18,6 +18,8 @@ State: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "clear
 JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
 
 FIELDS = ("keywords", "tags", "context")
+#: The role of a note that holds a value with no text. No search finds it, and no prompt shows it.
+UNINDEXED = "saved, not indexed"
 
 
 def digest(*parts: str) -> str:
