@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
 from amem import Message, NotFoundError, Settings
 from amem.testing import ScriptedLLM
 from leaks import SECRET, leaky, tool_turn
+from stored_formats import EMBEDDER
 from support import (
     SMALL_TALK,
     GatedLLM,
@@ -250,3 +253,19 @@ def test_a_phrase_is_found_in_a_tool_result_that_json_has_escaped(open_memory, f
     ada.thread("t").append([user("Who is my doctor?"), call, Message(role="tool", tool_call_id="c", content=result)])
     assert ada.forget(phrase=phrase).messages == 2
     assert b"trondlebury" not in bytes_of(folder)
+
+
+@pytest.mark.parametrize("source", ["store", "export"])
+def test_forgetting_reaches_all_of_format_1(open_memory, folder, source):
+    released = Path(__file__).parent / "formats" / "1"
+    if source == "store":
+        folder.mkdir()
+        shutil.copy(released / "amem.db", folder)
+    ada = open_memory(embedder=EMBEDDER).scope("ada")
+    if source == "export":
+        ada.import_file(released / "export.jsonl")
+    assert "printer" in ada.thread("t").summary().lower() + str(ada.document("guide").gists).lower()
+    kept = {note.id for note in ada.notes() if "printer" not in note.content and note.role == "user"}
+    assert ada.forget(phrase="printer").reset and ada.forget(phrase="bike").blocks == ["user"]
+    assert not re.search(rb"printer|bike|teal", bytes_of(folder))
+    assert kept and kept <= {note.id for note in ada.notes()}

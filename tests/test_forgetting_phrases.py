@@ -232,6 +232,18 @@ def test_everyday_words_take_nothing_from_what_the_model_saved_in_another_turn(o
     assert chat.scope.forget(phrase="4821").blocks == []
 
 
+def test_a_turn_that_only_looked_the_phrase_up_keeps_its_reply_and_its_edits(open_memory, folder):
+    chat = open_memory().scope("ada").thread("t")
+    chat.append([user("My gate word is quillfeather"), assistant("Noted"), user("I have a dog")])
+    tool_turn(chat, "core_memory_append", block="user", text="Has a dog named Biscuit")
+    tool_turn(chat, "memory_search", query="gate word")
+    chat.append(assistant("Good dog"))
+    assert "quillfeather" in chat.messages()[-2].text
+    forgotten = chat.scope.forget(phrase="quillfeather")
+    assert (forgotten.messages, forgotten.blocks, chat.messages()[-1].text) == (2, [], "Good dog")
+    assert b"quillfeather" not in bytes_of(folder)
+
+
 def test_quotes_go_too_on_request(open_memory, location):
     ada = open_memory(location).scope("ada")
     chat = ada.thread("t")

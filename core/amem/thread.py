@@ -9,6 +9,7 @@ from amem import validation
 from amem.awaitable import awaitable
 from amem.conversation import histories, overflow, sections, thinking, transcript
 from amem.conversation.context import Composer, Context, Options, Snapshot
+from amem.conversation.recognition import Arrival
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
@@ -202,7 +203,7 @@ class Thread:
             messages = [_of_sub_agent(message, self._delegation.agent) for message in messages]
         return transcript.storable(self._engine.before_store if self._stores else None, messages)
 
-    def _record(self, messages: Sequence[Message], arrival: transcript.Arrival) -> Recorded:
+    def _record(self, messages: Sequence[Message], arrival: Arrival) -> Recorded:
         whole = self._prepared(messages)
         prepared = [_keepable(message) for message in whole] if arrival == "resent" else whole
         with self._db.write(self.scope.id) as data:
@@ -214,7 +215,7 @@ class Thread:
         self._embed(recorded)
         return recorded
 
-    def _write(self, data: ScopeData, prepared: Sequence[Message | None], arrival: transcript.Arrival) -> Recorded:
+    def _write(self, data: ScopeData, prepared: Sequence[Message | None], arrival: Arrival) -> Recorded:
         writer, tool_notes = self._engine.writer, self._options.tool_notes
         return transcript.record(
             writer, data, self.id, prepared, arrival=arrival, tool_notes=tool_notes, parent=self._parent

@@ -188,8 +188,7 @@ class Toolbox:
         return f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."
 
     def _turn(self, data: ScopeData) -> int | None:
-        request = transcripts.latest_request(data, digest(self._thread)) if self._thread else None
-        return request.seq if request else None
+        return transcripts.current_turn(data, digest(self._thread)) if self._thread else None
 
     def _results(self, found: Sequence[Any], render: Callable[[Any], str], page: int) -> str:
         if not found:

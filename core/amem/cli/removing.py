@@ -65,6 +65,10 @@ def forget(
         say(f"Notes whose model-written fields fall back to an earlier state: {', '.join(forgotten.reset)}")
     if forgotten.blocks:
         say(f"Core blocks that lose text: {', '.join(map(flat, forgotten.blocks))}")
+    if forgotten.renamed:
+        say(f"Threads that were named after it become: {', '.join(forgotten.renamed)}")
+    for reason in forgotten.left:
+        say(f"Left: {reason}.")
     if forgotten.quoted_by:
         say("Notes that remain and quote it:")
         for note in forgotten.quoted_by:

@@ -4,7 +4,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# These bound the work on a history of many equal, or many unknown, messages.
 _MOST_OVERLAPS_TRIED = 200
+_MOST_LOOKED_AHEAD = 50
 
 
 class Mark(NamedTuple):
@@ -43,8 +45,8 @@ def _overlap_with_end(stored: Sequence[Mark], incoming: Sequence[Mark]) -> dict[
 def _retrace(stored: Sequence[Mark], incoming: Sequence[Mark]) -> dict[int, int]:
     """Follow the incoming messages through the transcript, past tool traffic and branches that the client dropped."""
     positions: dict[Mark, list[int]] = {}
-    for place, mark in enumerate(stored):
-        positions.setdefault(mark, []).append(place)
+    for at, mark in enumerate(stored):
+        positions.setdefault(mark, []).append(at)
 
     def next_at(mark: Mark, start: int) -> int | None:
         candidates = positions.get(mark, [])
@@ -58,7 +60,7 @@ def _retrace(stored: Sequence[Mark], incoming: Sequence[Mark]) -> dict[int, int]
         position = next_at(mark, cursor)
         if position is None and index < newest_turn:
             # It may be a forgotten one, if a placeholder stands before the next message that is recognized.
-            later = (next_at(other, cursor) for other in incoming[index + 1 : index + 50])
+            later = (next_at(other, cursor) for other in incoming[index + 1 : index + _MOST_LOOKED_AHEAD])
             bound = next((found for found in later if found is not None), len(stored))
             position = next_at(Mark(mark.role, None), cursor)
             position = position if position is not None and position < bound else None

@@ -22,8 +22,15 @@ def checked_name(name: object) -> str:
 
 def appending(text: str) -> Callable[[str | None], str]:
     validation.text(text, "text")
-    # Saying it again changes nothing, so a replayed tool call is harmless.
-    return lambda old: old if old and f"\n{text}\n" in f"\n{old}\n" else f"{old}\n{text}" if old else text
+
+    def change(old: str | None) -> str:
+        if not old:
+            return text
+        if f"\n{text}\n" in f"\n{old}\n":  # saying it again changes nothing, so a replayed tool call is harmless
+            return old
+        return f"{old}\n{text}"
+
+    return change
 
 
 def replacing(old: str, new: str) -> Callable[[str | None], str]:

@@ -7,12 +7,13 @@ from amem.conversation import overflow, sections, transcript
 from amem.conversation.context import Snapshot
 from amem.conversation.meter import Meter
 from amem.conversation.thinking import turn_start
-from amem.conversation.transcript import Entry, Recorded
+from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.messages import Message
 from amem.ports import TokenCounter
 from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
+from amem.storage.transcripts import Entry
 
 
 def stored(data: ScopeData, thread: str, meter: Meter) -> tuple[list[Message], list[Item]]:

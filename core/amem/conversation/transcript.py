@@ -4,42 +4,22 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
 
 from amem import validation
-from amem.conversation.alignment import Mark, align
 from amem.conversation.calls import Call, Calls
 from amem.conversation.noting import ToolNotes, note_of
+from amem.conversation.recognition import Arrival, Arriving, recognize
 from amem.messages import BeforeStore, Message, as_message, block_text
 from amem.notes import graph, writing
 from amem.notes.writing import NoteWriter, Replaced
 from amem.storage import transcripts
-from amem.storage.rows import MessageRow, NoteRow, State, ThreadRow, digest
+from amem.storage.rows import MessageRow, NoteRow, ThreadRow, digest
 from amem.storage.scoped import ScopeData
-
-#: "new": ids are taken at their word. "resent": a framework's history, whose ids may have been made afresh. "whole":
-#: the caller's statement of the entire conversation.
-Arrival: TypeAlias = Literal["new", "resent", "whole"]
+from amem.storage.transcripts import BURIED, Entry
 
 #: The last version of a memory tool's result from which forgotten text was removed.
 SCRUBBED = "scrubbed"
 SCRUBBED_TEXT = "[This result was removed because it held forgotten text.]"
-_LEAST_ALIGNED_ROWS = 500
-
-
-@dataclass(slots=True)
-class Entry:
-    """What the transcript knows of a message."""
-
-    seq: int
-    role: str
-    state: State
-    turn: int
-    versions: list[str]
-
-
-_ENTRY_COLUMNS = ("seq", "role", "place", "turn", "versions")
-_BURIED = Entry(0, "", "forgotten", 0, [])
 
 
 @dataclass
@@ -104,89 +84,54 @@ class _Recorder:
         self._calls = Calls(data, self._key)
 
     def record(self, messages: Sequence[Message | None], arrival: Arrival) -> Recorded:
-        present = {index: message for index, message in enumerate(messages) if message is not None}
-        digests = {index: self._data.message_digest(self._parent, m.id) for index, m in present.items() if m.id}
-        prints = {index: fingerprint(message) for index, message in present.items()}
-        by_id = self._by_id(set(digests.values()))
-        known = {index: by_id[id] for index, id in digests.items() if id in by_id}
-        recognized = self._recognize(present, prints, known, arrival)
-        turn: Entry | None = None
-        for index, message in enumerate(messages):
-            entry = by_id.get(digests.get(index, "")) or recognized.get(index)
-            if message is not None and entry is None:
-                turn = turn or (self._open_turn() if message.role in ("assistant", "tool") else None)
-                entry = self._add(message, digests.get(index), prints[index], turn)
-                if index in digests:
-                    by_id[digests[index]] = entry
-            elif message is not None and entry is not None and index not in recognized:
-                self._note_version(entry, message, prints[index])
-            if message is not None and message.role == "user":
-                turn = entry
+        present = {position: message for position, message in enumerate(messages) if message is not None}
+        ids = {position: self._id_digest(message) for position, message in present.items()}
+        by_id = transcripts.entries_by_id(self._data, {id for id in ids.values() if id})
+        arriving = {
+            position: Arriving(message.role, fingerprint(message), ids[position], by_id.get(ids[position] or ""))
+            for position, message in present.items()
+        }
+        recognized = recognize(self._data, self._key, arriving, arrival)
+        request: Entry | None = None
+        for position, message in enumerate(messages):
+            if message is None:
+                self._result.entries.append(None)
+                continue
+            id_digest, version = arriving[position].id_digest, arriving[position].fingerprint
+            entry = by_id.get(id_digest or "") or recognized.get(position)
+            if entry is None:
+                if request is None and message.role in ("assistant", "tool"):
+                    request = transcripts.open_request(self._data, digest(self._parent))
+                entry = self._add(message, id_digest, version, request)
+                if id_digest:
+                    by_id[id_digest] = entry
+            elif position not in recognized:
+                self._note_version(entry, message, version)
+            if message.role == "user":
+                request = entry
             self._result.entries.append(entry)
         self._write()
         self._replace_instructions(present)
         return self._result
 
-    def _by_id(self, digests: set[str]) -> dict[str, Entry]:
-        stored = self._data.messages.values("id_digest", *_ENTRY_COLUMNS, id_digest__in=digests)
-        found = {id: Entry(*rest) for id, *rest in stored}
-        return dict.fromkeys(self._data.buried(digests - found.keys()), _BURIED) | found
+    def _id_digest(self, message: Message) -> str | None:
+        return self._data.message_digest(self._parent, message.id) if message.id else None
 
-    def _entries(self, order: str, limit: int | None = None, **where: object) -> list[Entry]:
-        found = self._data.messages.values(*_ENTRY_COLUMNS, order=order, limit=limit, thread=self._key, **where)
-        return [Entry(*values) for values in found]
-
-    def _recognize(
-        self, present: dict[int, Message], prints: dict[int, str], known: dict[int, Entry], arrival: Arrival
-    ) -> dict[int, Entry]:
-        """The stored messages that unknown ones repeat."""
-        unsure = {index for index, m in present.items() if index not in known and (m.id is None or arrival != "new")}
-        recognized = {}
-        if instructions := [index for index in unsure if present[index].role == "system"]:
-            current = {each.versions[-1]: each for each in self._entries("seq", place="window", role="system")}
-            recognized = {index: current[prints[index]] for index in instructions if prints[index] in current}
-        said = [index for index, m in present.items() if m.role != "system" and known.get(index) is not _BURIED]
-        if not unsure.intersection(said):
-            return recognized
-        # New ids on a single turn mean a new turn, and ids that are known from the start can be relied on.
-        ids_suffice = said[0] in known or sum(present[index].role == "user" for index in said) < 2
-        if arrival != "whole" and ids_suffice and all(present[index].id for index in said):
-            return recognized
-        latest = self._entries("-seq", max(4 * len(said), _LEAST_ALIGNED_ROWS), role__not="system")
-        stored = [each for each in reversed(latest) if arrival == "whole" or each.state != "cleared"]
-        own = {index: known[index].versions if index in known else [prints[index]] for index in said}
-        matches = align(
-            [Mark(each.role, each.versions[0] if each.versions else None) for each in stored],
-            [Mark(present[index].role, own[index][0] if own[index] else None) for index in said],
-            is_whole_history=arrival == "whole",
-        )
-        taken = {entry.seq for entry in known.values()}
-        return recognized | {
-            said[order]: stored[position]
-            for order, position in matches.items()
-            if said[order] in unsure and stored[position].seq not in taken
-        }
-
-    def _open_turn(self) -> Entry | None:
-        asked = {"thread": digest(self._parent), "role": "user", "place__not": "cleared"}
-        found = self._data.messages.values(*_ENTRY_COLUMNS, order="-seq", limit=1, **asked)
-        return next((Entry(*values) for values in found), None)
-
-    def _add(self, message: Message, id_digest: str | None, version: str, turn: Entry | None) -> Entry:
-        is_reply = message.role in ("assistant", "tool") and turn is not None
-        if is_reply and turn is _BURIED:
-            return _BURIED
+    def _add(self, message: Message, id_digest: str | None, version: str, request: Entry | None) -> Entry:
+        answered = request if message.role in ("assistant", "tool") else None
+        if answered is BURIED:
+            return BURIED
         seq = self._data.next_seq()
         row = MessageRow(
             seq=seq,
             thread=self._key,
             role=message.role,
             id_digest=id_digest,
-            turn=turn.turn if turn and is_reply else seq,
+            turn=answered.turn if answered else seq,
             at=message.at or self._now,
             stored_at=self._now,
         )
-        if turn and is_reply and turn.state == "forgotten":
+        if answered and answered.state == "forgotten":
             row.place = "forgotten"  # a late reply to a forgotten message would repeat it
         else:
             row.body, row.versions = _body(message), [version]
@@ -248,7 +193,7 @@ class _Recorder:
         if opening is None or present[opening].role != "system" or all(row.role != "system" for row in self._rows):
             return
         given = {entry.seq for entry in self._result.entries if entry}
-        earlier = [each.seq for each in self._entries("seq", place="window", role="system") if each.seq not in given]
+        earlier = [each.seq for each in transcripts.instructions(self._data, self._key) if each.seq not in given]
         transcripts.mark_replaced(self._data, earlier)
 
 

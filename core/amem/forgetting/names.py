@@ -25,7 +25,9 @@ def _rename(data: ScopeData, old: str, new: str) -> None:
     messages = data.messages.find(thread=digest(old))
     for row in messages:
         row.thread = digest(new)
-        row.id_digest = data.message_digest(new, row.body["id"]) if "id" in row.body else None
+        # A sub-agent's messages are known by its parent's name.
+        if "id" in row.body and row.id_digest == data.message_digest(old, row.body["id"]):
+            row.id_digest = data.message_digest(new, row.body["id"])
     data.messages.save(messages, "thread", "id_digest")
     data.threads.set({"digest": digest(new), "name": new}, digest=digest(old))
     job = data.jobs.first(kind="summarize", target=digest(old))

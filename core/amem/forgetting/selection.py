@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from amem import validation
+from amem.conversation.calls import stored_memory_results
 from amem.errors import InvalidInputError, NotFoundError
 from amem.facts import records
 from amem.filters import Filters
@@ -125,10 +126,13 @@ class Selection:
             where["id_digest"] = data.message_digest(filters.thread, self.message_id)
             if data.messages.first(**where) is None:
                 raise NotFoundError("this thread has no message with that id")
+        # A memory tool's result is derived text. It is blanked, and the turn that happened to look it up stays.
+        copies = {row.seq for row in stored_memory_results(data)} if self.phrase_everywhere else set()
         return [
             row.seq
             for row in data.messages.scan("seq", None, **where)
-            if filters.admits_time(row.at.timestamp())
+            if row.seq not in copies
+            and filters.admits_time(row.at.timestamp())
             and (self.phrase is None or self.phrase.found_in(message_text(row)))
         ]
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import regex
 
+from amem.conversation.sections import without_recalled
 from amem.forgetting.derived import blocks, facts, fields, gists, results, summaries
 from amem.forgetting.texts import message_text, own_text
 from amem.forgetting.traces import Traces, units
@@ -79,7 +80,7 @@ def withdraw_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) 
 
 def _only_adds(old: MessageRow, new: MessageRow) -> bool:
     """A word put in the middle may be a "not", so the old words must still stand in a row."""
-    before, after = (" ".join(units(row.as_message().text)) for row in (old, new))
+    before, after = (" ".join(units(without_recalled(row.as_message().text))) for row in (old, new))
     return f" {before} " in f" {after} "
 
 

@@ -4,6 +4,7 @@ A `thread` here is the digest of its name.
 """
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from amem.storage.rows import MessageRow, State
 from amem.storage.scoped import ScopeData
@@ -14,6 +15,52 @@ HIDDEN: tuple[State, ...] = ("forgotten", "cleared")
 OUT_OF_WINDOW: tuple[State, ...] = ("evicted", "summarized")
 
 
+@dataclass(slots=True)
+class Entry:
+    """What the transcript knows of a message, without its text."""
+
+    seq: int
+    role: str
+    state: State
+    turn: int
+    versions: list[str]
+
+
+#: A message of which only the hash of its id is left.
+BURIED = Entry(0, "", "forgotten", 0, [])
+_ENTRY_COLUMNS = ("seq", "role", "place", "turn", "versions")
+
+
+def entries_by_id(data: ScopeData, id_digests: set[str]) -> dict[str, Entry]:
+    stored = data.messages.values("id_digest", *_ENTRY_COLUMNS, id_digest__in=id_digests)
+    found = {id_digest: Entry(*rest) for id_digest, *rest in stored}
+    return dict.fromkeys(data.buried(id_digests - found.keys()), BURIED) | found
+
+
+def latest_entries(data: ScopeData, thread: str, limit: int) -> list[Entry]:
+    """Without system messages. Oldest first."""
+    return _entries(data, "-seq", limit, thread=thread, role__not="system")[::-1]
+
+
+def instructions(data: ScopeData, thread: str) -> list[Entry]:
+    """The system messages that are in force."""
+    return _entries(data, "seq", None, thread=thread, role="system", place="window")
+
+
+def open_request(data: ScopeData, thread: str) -> Entry | None:
+    """The user's message that a reply would answer."""
+    found = _entries(data, "-seq", 1, thread=thread, role="user", place__not="cleared")
+    return found[0] if found else None
+
+
+def current_turn(data: ScopeData, thread: str) -> int | None:
+    """The `seq` of the user's message that is being answered. For a sub-agent, that is in its parent's thread."""
+    for last in latest_entries(data, thread, 1):
+        if last.role == "user" or last.turn != last.seq:
+            return last.turn
+    return None
+
+
 def in_state(data: ScopeData, thread: str, state: State, limit: int | None = None) -> list[MessageRow]:
     """Oldest first."""
     return data.messages.find("seq", limit, thread=thread, place=state)
@@ -22,11 +69,6 @@ def in_state(data: ScopeData, thread: str, state: State, limit: int | None = Non
 def latest_in_state(data: ScopeData, thread: str, state: State, limit: int) -> list[MessageRow]:
     """Oldest first."""
     return data.messages.find("-seq", limit, thread=thread, place=state)[::-1]
-
-
-def latest_request(data: ScopeData, thread: str) -> MessageRow | None:
-    """The user's message that opened the current turn."""
-    return data.messages.first("-seq", thread=thread, role="user")
 
 
 def replies_before(data: ScopeData, thread: str, seq: int | None, limit: int) -> list[MessageRow]:
@@ -76,6 +118,10 @@ def drop_thread(data: ScopeData, thread: str) -> None:
     data.messages.delete(thread=thread)
     data.threads.delete(digest=thread)
     data.jobs.delete(kind="summarize", target=thread)
+
+
+def _entries(data: ScopeData, order: str, limit: int | None, **where: str) -> list[Entry]:
+    return [Entry(*values) for values in data.messages.values(*_ENTRY_COLUMNS, order=order, limit=limit, **where)]
 
 
 def _set_state(data: ScopeData, seqs: Collection[int], state: State) -> None:

@@ -8,8 +8,14 @@ from amem.text import chunks
 from amem.text.tokens import clip
 from amem.text.words import FIRST_PERSON, STOP_WORDS, stem, words
 
+# An ordinary word weighs about 1. Longer words are rarer, up to a point.
+_ORDINARY_LENGTH = 5
+_LONGEST_COUNTED = 8
+# Codes and amounts cannot be guessed back.
 _FIGURE_WEIGHT = 5.0
-_QUESTION_WEIGHT, _FIRST_PERSON_WEIGHT = 0.5, 1.3
+# A question states little, and what people say of themselves is what they expect to be remembered.
+_QUESTION_WEIGHT = 0.5
+_FIRST_PERSON_WEIGHT = 1.3
 # Added to each line's cost, so that a bare "Great!" does not beat a sentence with a fact in it.
 _LINE_OVERHEAD = 6
 
@@ -30,7 +36,10 @@ def most_informative(lines: Sequence[str], budget: int, count: TokenCounter) -> 
     chosen = []
     while heap:
         assumed, position = heapq.heappop(heap)
-        if costs[position] > budget or not (actual := worth(position)):
+        if costs[position] > budget:
+            continue
+        actual = worth(position)
+        if not actual:
             continue
         if actual < -assumed:
             heapq.heappush(heap, (-actual, position))
@@ -49,12 +58,14 @@ def extract(text: str, budget: int, count: TokenCounter) -> str:
 
 
 def _word_weights(line: str) -> dict[str, float]:
-    """Longer words are rarer, and codes and amounts cannot be guessed back."""
-    scale = (
-        _QUESTION_WEIGHT if line.endswith(("?", "？")) else _FIRST_PERSON_WEIGHT if FIRST_PERSON.search(line) else 1.0
-    )
-    return {
-        stem(word): scale * (min(len(word), 8) / 5 if word.isalpha() or len(word) < 3 else _FIGURE_WEIGHT)
-        for word in words(line)
-        if word not in STOP_WORDS
-    }
+    scale = 1.0
+    if line.endswith(("?", "？")):
+        scale = _QUESTION_WEIGHT
+    elif FIRST_PERSON.search(line):
+        scale = _FIRST_PERSON_WEIGHT
+    return {stem(word): scale * _weight(word) for word in words(line) if word not in STOP_WORDS}
+
+
+def _weight(word: str) -> float:
+    is_figure = not word.isalpha() and len(word) >= 3
+    return _FIGURE_WEIGHT if is_figure else min(len(word), _LONGEST_COUNTED) / _ORDINARY_LENGTH
