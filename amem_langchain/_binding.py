@@ -78,9 +78,15 @@ class Binding:
             return self._memory
 
     def scope(self, config: RunnableConfig | None = None, inputs: object = None) -> Scope:
-        user = self._user(config, inputs) if self.fixed_scope is None else self.fixed_scope
+        return self.memory.scope(self.scope_id(config, inputs))
+
+    def scope_id(self, config: RunnableConfig | None = None, inputs: object = None) -> str:
+        """This never blocks."""
+        user: object = self._user(config, inputs) if self.fixed_scope is None else self.fixed_scope
+        if isinstance(user, str):
+            return user
         if user is not None:
-            return self.memory.scope(user)
+            raise InvalidInputError(f"the scope id must be a string, not {type(user).__name__}")
         key = self.scope_key
         in_inputs = "" if inputs is None else f"put {key!r} in the input, "
         raise InvalidInputError(

@@ -145,6 +145,8 @@ def _positioned(message: BaseMessage, position: int, *, transient: bool) -> _Pos
     try:
         positioned = _Positioned(role=role, **fields)
     except InvalidInputError:
+        if not _is_valid("tool_calls", fields["tool_calls"]):  # their results need them
+            fields["tool_calls"] = [call | {"args": {}} for call in fields["tool_calls"]]
         positioned = _Positioned(role=role, **{key: value for key, value in fields.items() if _is_valid(key, value)})
     positioned._position = position
     return positioned

@@ -1,6 +1,5 @@
 """Memory for `create_agent`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Unpack, cast
 
@@ -9,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import Runtime
 
-from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread
+from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, in_thread
 from amem_langchain import _anthropic, _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions
 from amem_langchain._engine import Location
@@ -85,15 +84,15 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return self._noted(request, handler(request))
 
     async def abefore_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        await asyncio.to_thread(self._record, state)
+        await in_thread(self._binding.scope_id(), self._record, state)
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        await asyncio.to_thread(self._record, state)
+        await in_thread(self._binding.scope_id(), self._record, state)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        request = await asyncio.to_thread(self._with_memory, request)
+        request = await in_thread(self._binding.scope_id(), self._with_memory, request)
         return self._noted(request, await handler(request))
 
     def _record(self, state: AgentState[Any]) -> None:
@@ -107,7 +106,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def _noted(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
         _anthropic.note_prompt(request, response.result)
-        _teams.note_calls(self._binding.scope().id, response.result)
+        _teams.note_calls(self._binding.scope_id(), response.result)
         return response
 
     def _thread(self, history: History, **settings: Any) -> Thread:

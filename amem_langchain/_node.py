@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from typing_extensions import TypedDict
 
-from amem import AgenticMemory, InvalidInputError, Thread
+from amem import AgenticMemory, InvalidInputError, Thread, in_thread
 from amem_langchain import _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, lookup, thread_id
 from amem_langchain._engine import Location
@@ -79,7 +79,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         return self._binding.memory
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
-        """The update to the state. The inherited `ainvoke` runs this in a thread."""
+        """The update to the state."""
         thread = self._binding.thread(self._binding.scope(config, input), thread_id(config))
         messages = lookup(input, self._messages_key) if self._messages_key else None
         query = lookup(input, self._query_key) if self._query_key else None
@@ -111,6 +111,9 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             # In a dict, since LangGraph streams to the user any message that it finds directly under a key.
             update[self._window_key] = Window(summary=opening + summary, messages=history.shown(context.window))
         return update
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
+        return await in_thread(self._binding.scope_id(config, input), self.invoke, input, config)
 
     def _notes(self, state: object, thread: Thread) -> Iterator[dict[str, Any]]:
         for key in self._recorded:

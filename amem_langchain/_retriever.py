@@ -1,6 +1,5 @@
 """Notes as LangChain documents."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -9,7 +8,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from pydantic import Field, PrivateAttr, SkipValidation
 
-from amem import AgenticMemory, Hit, InvalidInputError, Scope
+from amem import AgenticMemory, Hit, InvalidInputError, in_thread
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location
 
@@ -56,25 +55,25 @@ class AMemRetriever(BaseRetriever):
 
     # BaseRetriever does not hand the config on, and the user may be named there.
     def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        return super().invoke(input, config, **kwargs, _scope=self._binding.scope(config))
+        return super().invoke(input, config, **kwargs, _scope=self._binding.scope_id(config))
 
     async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        scope = await asyncio.to_thread(self._binding.scope, config)  # the first use may open the memory
-        return await super().ainvoke(input, config, **kwargs, _scope=scope)
+        return await super().ainvoke(input, config, **kwargs, _scope=self._binding.scope_id(config))
 
     def _get_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
         return self._search(query, **arguments)
 
     async def _aget_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
-        return await asyncio.to_thread(self._search, query, **arguments)
+        return await in_thread(arguments["_scope"], self._search, query, **arguments)
 
     def _search(
-        self, query: str, _scope: Scope, k: int | None = None, filter: object = None, **others: Any
+        self, query: str, _scope: str, k: int | None = None, filter: object = None, **others: Any
     ) -> list[Document]:
         unknown = sorted(others.keys() - {"verbose"})
         if unknown:
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
-        hits = _scope.search(query, self.k if k is None else k, distinct=True, **self.filter | _checked(filter))
+        scope = self.memory.scope(_scope)
+        hits = scope.search(query, self.k if k is None else k, distinct=True, **self.filter | _checked(filter))
         return [_document(hit) for hit in hits]
 
 

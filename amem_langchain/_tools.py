@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from amem import AgenticMemory, InvalidInputError, tool_specs
+from amem import AgenticMemory, InvalidInputError, in_thread, tool_specs
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location
 
@@ -24,6 +24,9 @@ class MemoryTool(BaseTool):
         arguments |= zip(self.args, text, strict=False)  # text-only agents pass one bare string
         return self.binding.thread().tools(forget=self.name == "memory_forget").run(self.name, arguments)
 
+    async def _arun(self, /, *text: str, **arguments: Any) -> str:
+        return await in_thread(self.binding.scope_id(), self._run, *text, **arguments)
+
 
 def bound_tools(binding: Binding, *, forget: bool) -> list[BaseTool]:
     return [
@@ -36,7 +39,7 @@ def check_clashes(binding: Binding, tools: Iterable[object]) -> None:
     """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
     for tool in tools:
         if isinstance(tool, MemoryTool) and tool.binding is not binding:
-            is_same_scope = tool.memory is binding.memory and tool.binding.scope().id == binding.scope().id
+            is_same_scope = tool.memory is binding.memory and tool.binding.scope_id() == binding.scope_id()
             if not is_same_scope or tool.binding.stores != binding.stores:
                 raise InvalidInputError(
                     f"two sets of memory tools have the same names, such as {tool.name}, and the agent would keep only "

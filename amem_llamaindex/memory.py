@@ -1,6 +1,5 @@
 """A LlamaIndex `Memory` whose window, summary and notes all live in amem."""
 
-import asyncio
 import uuid
 import warnings
 from collections import Counter
@@ -15,7 +14,17 @@ from llama_index.core.storage.chat_store.base_db import MessageStatus
 from llama_index.core.tools import FunctionTool
 from pydantic import Field, InstanceOf, PrivateAttr
 
-from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, PagingPolicy, Shares, Thread
+from amem import (
+    AgenticMemory,
+    BudgetError,
+    Context,
+    InvalidInputError,
+    Message,
+    PagingPolicy,
+    Shares,
+    Thread,
+    in_thread,
+)
 from amem_llamaindex import _runs
 from amem_llamaindex._messages import from_amem, keepable, to_amem, without_signed_thinking
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
@@ -44,6 +53,8 @@ class _Turn:
     speaker: str | None = None
     #: Set for a sub-agent that works inside a turn of the user's, and so needs a thread of its own.
     task: str | None = None
+    #: The user's message that opened that turn.
+    occasion: str = ""
     #: What such a sub-agent was given to read before its task.
     briefing: list[ChatMessage] = field(default_factory=list)
 
@@ -212,8 +223,9 @@ class AMemMemory(Memory):
         turn = self._turn()
         given = to_amem(messages)
         await self._begin_task(turn)
-        if turn.task:  # all but a last user message is a copy of the caller's conversation
-            start = len(given) - 1 if given and given[-1].role == "user" else len(given)
+        if turn.task:  # all but a task at the end is a copy of the caller's conversation
+            ends_in_task = given and given[-1].role == "user" and given[-1].text != turn.occasion
+            start = len(given) - 1 if ends_in_task else len(given)
             turn.briefing = [from_amem(message.without_signed_thinking()) for message in given[:start]]
             given = given[start:]
         await self._thread().areset(keepable(self._attributed(given, turn)))
@@ -221,12 +233,12 @@ class AMemMemory(Memory):
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The whole transcript, or with a status the part that is in the window (active) or has left it."""
-        return [from_amem(message) for message in await asyncio.to_thread(self._transcript, status)]
+        return [from_amem(message) for message in await in_thread(self.scope, self._transcript, status)]
 
     async def areset(self, status: MessageStatus | None = None) -> None:
         """Clear the conversation, or the part of it with this status. Notes stay."""
         rest = MessageStatus.ARCHIVED if status == MessageStatus.ACTIVE else MessageStatus.ACTIVE
-        await self._thread().areset(await asyncio.to_thread(self._transcript, rest) if status else ())
+        await self._thread().areset(await in_thread(self.scope, self._transcript, rest) if status else ())
         self._turn().asked = None
 
     def _turn(self) -> _Turn:
@@ -246,11 +258,11 @@ class AMemMemory(Memory):
         if self._agent() is None or (turn.task and _runs.delegation()):
             return
         turn.task, turn.briefing = None, []
-        window = await asyncio.to_thread(self._window)
+        window = await in_thread(self.scope, self._window)
         asked = [message for message in window if message.role == "user"]
         is_answered = bool(window) and window[-1].role == "assistant" and not window[-1].tool_calls
         if asked and not asked[-1].delegated and not is_answered:
-            turn.task = uuid.uuid4().hex
+            turn.task, turn.occasion = uuid.uuid4().hex, asked[-1].text
 
     def _attributed(self, messages: Sequence[Message], turn: _Turn) -> list[Message]:
         agent, delegation = self._agent(), _runs.delegation()
@@ -296,7 +308,7 @@ class AMemMemory(Memory):
         return self._thread_with(None, recall_budget=0, store=self._temporary is None).context().window
 
     async def _shows(self, message: Message) -> bool:
-        return any(shown.id == message.id for shown in await asyncio.to_thread(self._window))
+        return any(shown.id == message.id for shown in await in_thread(self.scope, self._window))
 
     def _transcript(self, status: MessageStatus | None) -> list[Message]:
         thread = self._thread()
@@ -318,7 +330,7 @@ class AMemMemory(Memory):
         """What `Memory` would make of `memory_blocks`: content for one message, and messages of their own."""
         if not self.memory_blocks:
             return [], []
-        window = [from_amem(message) for message in await asyncio.to_thread(self._window)]
+        window = [from_amem(message) for message in await in_thread(self.scope, self._window)]
         content = await self._get_memory_blocks_content(window, question.text if question else None, **block_kwargs)
         reserved = int(self.token_limit * self.chat_history_token_ratio)
         size = sum(map(self._estimate_token_count, content.values()))

@@ -36,4 +36,8 @@ def _function_tool(toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
     def run(**arguments: Any) -> str:
         return toolbox.run(spec.name, arguments)
 
-    return FunctionTool(run, ToolMetadata(name=spec.name, description=spec.description, fn_schema=spec.arguments))
+    async def arun(**arguments: Any) -> str:
+        return await toolbox.arun(spec.name, arguments)
+
+    metadata = ToolMetadata(name=spec.name, description=spec.description, fn_schema=spec.arguments)
+    return FunctionTool(run, metadata, async_fn=arun)

@@ -1,0 +1,136 @@
+"""Temporary chats, messages that cannot be kept, structured answers, and servers that forbid blocking calls."""
+
+import asyncio
+from datetime import date
+
+import pytest
+from blockbuster import blockbuster_ctx
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
+
+from amem import InvalidInputError
+from amem.testing import HashingEmbedder
+from amem_langchain import AMemMemory, AMemMiddleware, AMemNode, AMemRetriever, memory_tools
+from support import exported
+
+ADA = {"configurable": {"thread_id": "t", "user_id": "ada"}}
+
+
+def measure(value: object) -> str:
+    """Measure something."""
+    return "Measured."
+
+
+def calling(name, **arguments):
+    return AIMessage("", tool_calls=[{"id": "c1", "name": name, "args": arguments}])
+
+
+def nested(depth):
+    return {"in": nested(depth - 1)} if depth else "core"
+
+
+def test_a_temporary_chat_reads_the_memory_and_no_adapter_writes_to_it(memory, chat):
+    ada = memory.scope("ada")
+    ada.add("My locker code is 7194")
+    before = exported(ada)
+    model = chat(calling("memory_insert", text="Likes plums"), "OK.")
+    middleware = AMemMiddleware(memory, store=False, tools=True)
+    agent = create_agent(model, middleware=[middleware], checkpointer=InMemorySaver())
+    agent.invoke({"messages": ["I like plums"]}, ADA)
+    agent.invoke({"messages": ["What is my locker code?"]}, ADA)
+    assert "7194" in model.prompt and "I like plums" in model.prompt and "temporary chat" in model.prompt
+
+    node = AMemNode(memory, store=False, record="findings")
+    assert "7194" in node.invoke({"messages": ["My locker code?"], "findings": ["plums"]}, ADA)["memories"]
+    classic = AMemMemory(memory, scope="ada", store=False)
+    classic.save_context({"input": "I like plums"}, {"output": "OK."})
+    history = classic.load_memory_variables({"input": "My locker code?"})["history"]
+    assert "7194" in history and "I like plums" in history
+    tools = {tool.name: tool for tool in memory_tools(memory, scope="ada", store=False, forget=True)}
+    assert "temporary chat" in tools["memory_forget"].invoke({"phrase": "7194"})
+    assert "7194" in tools["memory_search"].invoke({"query": "locker"})
+    assert exported(ada) == before
+
+
+@pytest.mark.parametrize("budget", [None, 3000])
+@pytest.mark.parametrize(
+    ("fields", "argument"),
+    [
+        ({"content": [{"type": "text", "text": "My lease"}, {"type": "file", "base64": "A" * 21_000_000}]}, 1),
+        ({"additional_kwargs": {"at": "in May"}}, 1),
+        ({"additional_kwargs": {"metadata": {"on": date(2024, 5, 1)}}}, 1),
+        ({"name": "A" * 20_000}, 1),
+        ({}, float("nan")),
+        ({}, b"bytes"),
+        ({}, nested(40)),
+    ],
+    ids=["pdf", "time", "metadata", "name", "nan", "bytes", "deep"],
+)
+def test_what_cannot_be_kept_is_left_out_and_the_turns_go_on(memory, chat, said, caplog, budget, fields, argument):
+    model = chat(calling("measure", value=argument), "Read.")
+    middleware = [AMemMiddleware(memory, budget=budget)]
+    agent = create_agent(model, [measure], middleware=middleware, checkpointer=InMemorySaver())
+    first = HumanMessage(**{"content": "My lease"} | fields)
+    agent.invoke({"messages": [first]}, ADA)
+    agent.invoke({"messages": ["Thanks"]}, ADA)
+    assert first.content in [message.content for message in model.requests[-1]]
+    assert "Measured." in model.prompt
+    assert [text.partition("\n")[0] for text in said(memory.scope("ada"))] == ["My lease", "Read.", "Thanks", "Read."]
+    assert "left out of the memory" in caplog.text and "lease" not in caplog.text
+
+
+def test_a_long_signature_does_not_push_the_current_step_out(memory, chat):
+    thinking = [{"type": "thinking", "thinking": "", "signature": "x9Kq" * 1500}]
+    model = chat(calling("measure", value=1).model_copy(update={"content": thinking}), "Done.")
+    create_agent(model, [measure], middleware=[AMemMiddleware(memory, budget=4000)]).invoke({"messages": ["Go"]}, ADA)
+    assert [model.requests[-1][-2].content, model.requests[-1][-1].text] == [thinking, "Measured."]
+
+
+def test_an_answer_given_through_a_tool_strategy_is_recalled(memory, chat, said):
+    class Advice(BaseModel):
+        desk: str
+
+    model = chat(calling("Advice", desk="Varidesk Pro"))
+    options = {"response_format": ToolStrategy(Advice), "checkpointer": InMemorySaver()}
+    agent = create_agent(model, middleware=[AMemMiddleware(memory)], **options)
+    agent.invoke({"messages": ["Which desk should I buy?"]}, ADA)
+    assert said(memory.scope("ada")) == ["Which desk should I buy?", '{"desk": "Varidesk Pro"}']
+    agent.invoke({"messages": ["Which desk did you advise?"]}, {"configurable": {"thread_id": "u", "user_id": "ada"}})
+    assert "Varidesk Pro" in model.prompt
+
+
+def test_regenerating_a_first_turn_without_ids_stores_the_question_again_and_a_later_turn_does_not(memory, chat, said):
+    agent = create_agent(chat("One.", "Two.", "Three.", "Four."), middleware=[AMemMiddleware(memory)])
+    for history in (["Hi"], ["Hi"], ["Hi", ("ai", "Two."), "More"], ["Hi", ("ai", "Two."), "More"]):
+        agent.invoke({"messages": history}, ADA)
+    assert said(memory.scope("ada")) == ["Hi", "One.", "Hi", "Two.", "More", "Three.", "Four."]
+
+
+def test_adapters_are_built_and_run_on_an_event_loop_without_a_blocking_call(folder, chat, said):
+    """`langgraph dev` runs graph factories and graphs under this same check."""
+    options = {"embedder": HashingEmbedder(), "worker": False}
+    model = chat(calling("memory_search", query="code"), "OK.")
+
+    async def serve():
+        with blockbuster_ctx() as guard:
+            guard.functions["threading.Lock.acquire"].deactivate()  # as the server does
+            middleware = AMemMiddleware(folder, tools=True, **options)
+            await create_agent(model, middleware=[middleware]).ainvoke({"messages": ["My code is 7194"]}, ADA)
+            await AMemNode(folder, **options).ainvoke({"messages": ["Hello"]}, ADA)
+            await memory_tools(folder, **options)[2].ainvoke({"query": "code"}, ADA)
+            return middleware, await AMemRetriever(folder, **options).ainvoke("code", ADA)
+
+    middleware, documents = asyncio.run(serve())
+    assert documents[0].page_content == "My code is 7194"
+    assert said(middleware.memory.scope("ada")) == ["My code is 7194", "OK.", "Hello"]
+
+
+async def test_on_an_event_loop_a_wrong_name_fails_at_once_and_a_wrong_value_at_first_use(folder):
+    with pytest.raises(InvalidInputError, match="buget"):
+        AMemMiddleware(folder, buget=5)
+    node = AMemNode(folder, budget=0, embedder=HashingEmbedder())
+    with pytest.raises(InvalidInputError, match="budget"):
+        await node.ainvoke({"messages": ["Hi"]}, ADA)
