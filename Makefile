@@ -18,8 +18,10 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 
 # DATA names a LoCoMo file to take the text from. PEERS=1 also installs and measures mem0.
+# ARGS go to benchmarks.speed, which then runs without benchmarks.load.
 bench: .venv/.dev $(if $(PEERS),.venv/.peers)
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.load $(if $(DATA),--data "$(DATA)"))
 
 faults: .venv/.dev
 	$(BIN)/python -m benchmarks.faults $(ARGS)

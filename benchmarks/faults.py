@@ -26,6 +26,8 @@ from benchmarks.servers import Chroma, Postgres, Server
 
 WRITERS, WORKERS, SCOPES, RESTARTS = 4, 2, 50, 2
 MODEL_SECONDS = 0.2
+# Each needs a copy of the store and a search of its files.
+MOST_CRASHES = 20
 DEADLINE_SECONDS = 1500
 # With a third of the calls failing, the default six attempts would leave about one job in 700 to be retried by hand.
 PATIENT = Settings(max_attempts=30, retry_delay=0.01, chroma_min_notes=0)
@@ -208,7 +210,7 @@ def main() -> None:
         with store(backend) as (location, servers, scratch), Chroma() as chroma:
             held &= fault_run(location, [chroma, *servers], options.notes, options.kills, scratch)
         with store(backend) as (location, servers, scratch):
-            held &= crash_run(scratch, location if servers else None, options.kills)
+            held &= crash_run(scratch, location if servers else None, min(options.kills, MOST_CRASHES))
         if not options.skip_throughput:
             with store(backend) as (location, _, _):
                 throughput(location)

@@ -1,12 +1,14 @@
 """The files that amem writes for the user."""
 
 import os
+import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from amem import InvalidInputError, StorageError
+from amem.storage.backends.sqlite import SqliteFolder
 from support import exported
 
 
@@ -46,3 +48,17 @@ def test_no_store_is_overwritten(open_memory, folder, tmp_path, name):
     with pytest.raises(InvalidInputError, match="part of an amem store"):
         open_memory(tmp_path / "other").scope("bo").export(folder / name)
     assert open_memory().scope("ada").search("kayak")
+
+
+def test_a_backup_that_fails_does_not_pass_for_an_empty_store(open_memory, tmp_path, monkeypatch):
+    def disk_full(source, target):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    memory, backup = open_memory(), tmp_path / "backup"
+    memory.scope("ada").add("kayak")
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="full"):
+        patch.setattr(SqliteFolder, "copy_to", disk_full)
+        memory.copy_to(backup)
+    assert list(backup.iterdir()) == []
+    memory.copy_to(backup)
+    assert [file.name for file in backup.iterdir()] == ["amem.db"] and open_memory(backup).stats().notes == 1

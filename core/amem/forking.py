@@ -50,10 +50,6 @@ def no_fork() -> Iterator[None]:
             _changed.notify_all()
 
 
-def is_inside_no_fork() -> bool:
-    return threading.get_ident() in _busy
-
-
 def _before() -> None:
     thread = threading.get_ident()
     with _changed:

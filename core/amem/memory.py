@@ -6,28 +6,25 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import suppress
 from typing import Any, Self
 
 from amem import validation
 from amem.awaitable import awaitable
-from amem.errors import InvalidInputError
 from amem.forgetting import clearing, erase
-from amem.forking import is_inside_no_fork
 from amem.locations import IN_MEMORY, folder_at
 from amem.messages import Message
 from amem.ports import LLM, Embedder, TokenCounter
 from amem.runtime.engine import Engine
-from amem.runtime.worker import is_amems_thread
 from amem.scope import Scope
 from amem.settings import Settings
-from amem.storage import queue
-from amem.storage.database import Database
+from amem.storage import copying, queue
 from amem.transfer import importing
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Erased, Imported, Job, Stats
 
 _SHARED_KEPT_OPEN = 16
+_SECONDS_TO_CLOSE = 1.0
 
 
 class AgenticMemory:
@@ -71,7 +68,7 @@ class AgenticMemory:
             reembed=reembed,
         )
         self._shared_as: object = None
-        weakref.finalize(self, _close_abandoned, self._engine)
+        weakref.finalize(self, _close_abandoned, self._engine).atexit = False
 
     @classmethod
     def shared(cls, location: str | os.PathLike[str], llm: LLM | str | None = None, **options: Any) -> "AgenticMemory":
@@ -81,13 +78,15 @@ class AgenticMemory:
         """
         if location == IN_MEMORY:
             return cls(location, llm, **options)
-        place = folder.expanduser().resolve() if (folder := folder_at(location)) else location
+        folder = folder_at(location)
+        where = folder.expanduser().resolve() if folder else location
         defaults = (cls.__init__.__kwdefaults__ or {}) | {"settings": Settings()}
-        key = (place, llm, defaults | {name: value for name, value in options.items() if value is not None})
+        key = (where, llm, defaults | {name: value for name, value in options.items() if value is not None})
         with _sharing:
             memory = next((each for each in _shared if each._shared_as == key and each._engine.db.usable), None)
             if memory is None:
-                _shared.add(memory := cls(location, llm, **options))
+                memory = cls(location, llm, **options)
+                _shared.add(memory)
                 memory._shared_as = key
             if memory in _recently_shared:
                 _recently_shared.remove(memory)
@@ -144,11 +143,7 @@ class AgenticMemory:
 
     def copy_to(self, location: str | os.PathLike[str]) -> None:
         """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
-        own, other = self._engine.db.backend.folder, folder_at(location)
-        if own and other and own.resolve() in other.expanduser().resolve().parents:
-            raise InvalidInputError("a copy inside the store's own folder would keep what is forgotten there")
-        with closing(Database(location)) as target:
-            self._engine.db.copy_to(target)
+        copying.copy(self._engine.db, location)
 
     def close(self) -> None:
         """Hand back the jobs in progress without waiting for them. The next opening resumes them."""
@@ -176,15 +171,21 @@ class AgenticMemory:
 
 
 def _close_abandoned(engine: Engine) -> None:
-    """Runs when the last reference goes, and at exit."""
+    """The collector may run this on any thread, even amid a lock that closing needs, so another thread closes."""
     if engine.db.closed:
         return
-    if is_amems_thread() or is_inside_no_fork():
-        # The collector may have interrupted this thread while it holds a lock that closing needs. `threading` would
-        # take locks of its own to start another.
-        _thread.start_new_thread(engine.close, ())
-    else:
-        engine.close()
+    closing = threading.Lock()
+    closing.acquire()
+
+    def close() -> None:
+        try:
+            engine.close()
+        finally:
+            closing.release()
+
+    with suppress(RuntimeError):  # the process is exiting, which closes every engine
+        _thread.start_new_thread(close, ())  # `threading` would take locks of its own
+        closing.acquire(timeout=_SECONDS_TO_CLOSE)
 
 
 _sharing = threading.RLock()

@@ -105,7 +105,8 @@ def erase(
             typer.confirm(f"Erase {doomed}{_extent(run(dry_run=True))}?", abort=True, err=True)
         with progress("Erasing"):
             erased = run(dry_run=dry_run)
-    if isinstance(erased, Erased) and (unknown := len(set(ids)) - len(erased.scopes)):
+    if isinstance(erased, Erased) and len(erased.scopes) < len(set(ids)):
+        unknown = len(set(ids)) - len(erased.scopes)
         logger.warning("the store holds nothing under %s of these ids; `amem scopes` lists those that it has", unknown)
     if as_json:
         say_json(erased)

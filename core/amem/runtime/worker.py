@@ -20,7 +20,7 @@ from amem.providers.language_model import LanguageModel, threads_awaiting_a_mode
 from amem.runtime import handlers
 from amem.settings import Settings
 from amem.storage import queue
-from amem.tasks.leases import LEASE_THREAD_NAME, Leases
+from amem.tasks.leases import Leases
 from amem.tasks.task import StaleTaskError, Task
 
 _THREAD_NAME = "amem-worker"
@@ -42,9 +42,9 @@ def _spawn(target: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=target, args=arguments, name=_THREAD_NAME, daemon=True).start()
 
 
-def is_amems_thread() -> bool:
+def _in_background() -> bool:
     """Whether this thread does background work, as opposed to a call of the application's."""
-    return threading.current_thread().name in (_THREAD_NAME, LEASE_THREAD_NAME)
+    return threading.current_thread().name == _THREAD_NAME
 
 
 def await_threads() -> None:
@@ -222,7 +222,7 @@ class Worker(ForkAware):
             try:
                 handlers.run(handler, task)
             except BaseException as error:
-                if isinstance(error, Exception) or not is_amems_thread():
+                if isinstance(error, Exception) or not _in_background():
                     raise
                 # SystemExit from the application's embedder or token counter would end this thread without a word.
                 with suppress(StaleTaskError), task.commit() as data:
@@ -241,7 +241,7 @@ class Worker(ForkAware):
                         lease=token,
                         epoch=data.scope.epoch,
                         jobs=jobs,
-                        unattended=self._background or is_amems_thread(),
+                        unattended=self._background or _in_background(),
                     )
                     return handler, task
         return None

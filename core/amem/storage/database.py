@@ -9,14 +9,13 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from amem.errors import InvalidInputError, StorageError
+from amem.errors import StorageError
 from amem.forking import ForkAware, no_fork
 from amem.storage import debts, schema
 from amem.storage.backends import backend_for
-from amem.storage.backends.sqlite import SqliteFolder
 from amem.storage.migrate import upgrade
 from amem.storage.rows import ScopeRow, digest
 from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
@@ -39,7 +38,8 @@ def read_property(connection: Connection, name: str) -> Any:
 
 def settle_property(connection: Connection, name: str, value: object) -> Any:
     """The store's value for `name`, which becomes `value` if it had none."""
-    if (stored := read_property(connection, name)) is not None:
+    stored = read_property(connection, name)
+    if stored is not None:
         return stored
     connection.execute(insert_if_absent(connection, schema.properties), {"name": name, "value": value})
     return read_property(connection, name)
@@ -61,7 +61,7 @@ class Database(ForkAware):
         self.label = self.backend.label
         self._reset_turns()
         try:
-            with self._explained():
+            with self.explained():
                 was_older = upgrade(self.backend)
             with self.transaction(write=False) as connection:
                 self._salt: str = read_property(connection, "salt")
@@ -77,7 +77,7 @@ class Database(ForkAware):
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        with self._explained(), self.backend.begin(write=write) as connection:
+        with self.explained(), self.backend.begin(write=write) as connection:
             yield connection
             connection.commit()
 
@@ -126,7 +126,7 @@ class Database(ForkAware):
 
     def clear_deleted(self, *, thorough: bool) -> list[str]:
         """Get deleted rows off the disk, however long it takes if `thorough`. Returns the reasons why some remain."""
-        with self._explained(), self.backend.clearing():
+        with self.explained(), self.backend.clearing():
             with self.transaction(write=False) as connection:
                 owed = debts.outstanding(connection)
             in_database, in_log = owed["database"], owed["log"]
@@ -146,10 +146,11 @@ class Database(ForkAware):
             return pending
 
     def _rewrite(self, owed: list[int], *, thorough: bool) -> str | None:
-        if not thorough and (reason := self.backend.why_rewriting_waits()):
+        reason = self.backend.why_rewriting_waits()
+        if reason and not thorough:
             return reason
         try:
-            with self._explained():
+            with self.explained():
                 obstacle = self.backend.rewrite(owed)
         except StorageError as error:
             return f"the database could not be rewritten ({error})"
@@ -157,32 +158,6 @@ class Database(ForkAware):
             with self.transaction(write=True) as connection:
                 debts.pass_to_log(connection, owed)
         return obstacle
-
-    def copy_to(self, target: "Database") -> None:
-        """Copy one snapshot of everything into an empty store."""
-        with target.transaction(write=False) as connection:
-            if connection.execute(select(_scopes.pk).limit(1)).first():
-                raise InvalidInputError(f"{target.label} already holds a memory; copy to a new folder or database")
-        if isinstance(self.backend, SqliteFolder) and isinstance(target.backend, SqliteFolder):
-            with target._explained():
-                self.backend.copy_to(target.backend)
-        else:
-            with self.transaction(write=False) as source, target.transaction(write=True) as copy:
-                copy.execute(delete(schema.properties))
-                copy.execute(delete(schema.tombstones))
-                for table in schema.tables.sorted_tables:
-                    if table is schema.debts:
-                        continue  # only living rows are copied
-                    stream = source.execute(select(table), execution_options={"stream_results": True})
-                    for page in stream.mappings().partitions(PAGE):
-                        copy.execute(insert(table), [dict(row) for row in page])
-        with target.transaction(write=True) as copy:
-            copy.execute(update(schema.scopes).values(lease=None, lease_until=0.0))
-            # The copies now change apart, so they must not share collections on a Chroma server.
-            drop_property(copy, schema.FEEDS_A_CHROMA_SERVER)
-            copy.execute(delete(schema.debts).where(schema.debts.c.kind.startswith("chroma")))
-            drop_property(copy, "store_id")
-            settle_property(copy, "store_id", secrets.token_hex(8))
 
     def problems(self) -> list[str]:
         """Damage that the database itself can detect."""
@@ -210,7 +185,8 @@ class Database(ForkAware):
         self._finding_a_turn = threading.Lock()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
+        """Use of the backend, whose errors become `StorageError`s with no text of the user's in them."""
         if self.closed:
             raise StorageError("this memory is closed")
         try:

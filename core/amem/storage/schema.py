@@ -56,7 +56,6 @@ class Json(TypeDecorator[Any]):
         return _escape(json.dumps(value, ensure_ascii=False))
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        give_way()
         # pydantic's parser is several times faster, but takes no lone surrogates.
         return json.loads(_unescape(value)) if "\uffff" in value else from_json(value)
 

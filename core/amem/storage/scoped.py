@@ -24,6 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from amem.filters import Filters
+from amem.precedence import give_way
 from amem.storage import facts, rows, schema
 
 R = TypeVar("R")
@@ -125,7 +126,9 @@ class Rows(Generic[R]):
                 statement, {**parameters, "limit": limit}, execution_options={"stream_results": streams}
             ) as result:
                 for part in result.partitions(PAGE):
-                    yield from part
+                    for row in part:
+                        give_way()
+                        yield row
 
     def count(self, **where: Any) -> int:
         statement = select(func.count()).select_from(self._table).where(*_conditions(self._table, tuple(where)))

@@ -10,8 +10,6 @@ from amem.forking import ForkAware
 from amem.storage import queue
 from amem.storage.database import Database
 
-LEASE_THREAD_NAME = "amem-lease"
-
 
 class Leases(ForkAware):
     def __init__(self, db: Database) -> None:
@@ -50,7 +48,7 @@ class Leases(ForkAware):
                 with suppress(StorageError):
                     queue.renew(self._db, scope, token)
 
-        threading.Thread(target=keep_lease, name=LEASE_THREAD_NAME, daemon=True).start()
+        threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
         try:
             yield scope
         finally:

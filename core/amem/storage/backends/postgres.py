@@ -31,7 +31,7 @@ _SNAPSHOT_POLL_SECONDS = 0.05
 _AGE_OF_LAST_DELETION = "(SELECT min(age(xmin)) FROM amem_debts WHERE id = ANY(:debts) AND age(xmin) >= 0)"
 _OLDER_TRANSACTION = text(
     "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND "
-    f"greatest(age(backend_xid), CASE WHEN datname = current_database() THEN age(backend_xmin) END) "
+    "greatest(age(backend_xid), CASE WHEN datname = current_database() THEN age(backend_xmin) END) "
     f">= {_AGE_OF_LAST_DELETION}"
 )
 _PRIMARY_KEY = text(
@@ -82,7 +82,9 @@ class Postgres(Backend):
     def rewrite(self, debts: Sequence[int]) -> str | None:
         self._outwait_older_transactions(debts)
         for table in schema.tables.sorted_tables:
-            if table is not schema.debts and (obstacle := self._rewrite_table(table.name, debts)):
+            if table is schema.debts:
+                continue
+            if obstacle := self._rewrite_table(table.name, debts):
                 return obstacle
         return None
 

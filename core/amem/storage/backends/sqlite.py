@@ -64,7 +64,10 @@ class SqliteFolder(Backend):
         self.folder = folder.expanduser().resolve()
         self.label = str(folder)
         self.file = self.folder / DATABASE_FILE
-        self._prepare_folder()
+        prepare_folder(self.folder, self.label)
+        if not self.file.exists():
+            with self._exclusive():
+                self._create_file()
         self._opened = self.file.stat()
         if not self._opened.st_size:
             # SQLite would take it for a new database, and delete the log beside it.
@@ -76,21 +79,10 @@ class SqliteFolder(Backend):
         # SQLite's own waiting sleeps in growing steps; threads of one process can hand over at once.
         self._writer = threading.Lock()
 
-    def _prepare_folder(self) -> None:
-        if self.folder.exists() and not self.folder.is_dir():
-            raise StorageError(f"{self.label} is not an amem store: it is a file, and a store is a folder")
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        names = {entry.name for entry in self.folder.iterdir()}
-        if DATABASE_FILE in names:
-            return
-        if any(not name.startswith((".", "amem.")) and name != "lost+found" for name in names):
-            raise StorageError(f"{self.label} is not an amem store: it holds other files; name an empty or new folder")
-        with self._exclusive():
-            if not self.file.exists():
-                self._create_file()
-
     def _create_file(self) -> None:
         """It gets its name only once it has a header, so an empty file always means damage."""
+        if self.file.exists():
+            return  # another process came first
         for leftover in self.folder.glob(f"{DATABASE_FILE}-*"):
             leftover.unlink()  # a deleted database's log would be replayed into this one
         draft = self.folder / f"{DATABASE_FILE}-new"
@@ -163,6 +155,17 @@ class SqliteFolder(Backend):
         with self.engine.connect() as source, other.engine.connect() as target:
             driver: Any = source.connection.driver_connection
             driver.backup(target.connection.driver_connection)
+
+
+def prepare_folder(folder: Path, label: str) -> None:
+    """Create it if need be, and refuse it if it holds something other than a store."""
+    if folder.exists() and not folder.is_dir():
+        raise StorageError(f"{label} is not an amem store: it is a file, and a store is a folder")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    names = {entry.name for entry in folder.iterdir()}
+    foreign = {name for name in names if not name.startswith((".", "amem.")) and name != "lost+found"}
+    if foreign and DATABASE_FILE not in names:
+        raise StorageError(f"{label} is not an amem store: it holds other files; name an empty or new folder")
 
 
 def _require_recent_sqlite() -> None:

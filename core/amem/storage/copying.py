@@ -1,0 +1,76 @@
+"""Copying one snapshot of a whole store."""
+
+import os
+import secrets
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import delete, insert, select, update
+
+from amem.errors import InvalidInputError, StorageError
+from amem.locations import DATABASE_FILE, folder_at
+from amem.storage import schema
+from amem.storage.backends.sqlite import SqliteFolder, prepare_folder
+from amem.storage.database import Database, drop_property, settle_property
+from amem.storage.scoped import PAGE
+
+
+def copy(source: Database, location: str | os.PathLike[str]) -> None:
+    """Into a new folder, or a store that is empty."""
+    if folder := folder_at(location):
+        folder = folder.expanduser().resolve()
+        if source.backend.folder in folder.parents:
+            raise InvalidInputError("a copy inside the store's own folder would keep what is forgotten there")
+        if not os.path.lexists(folder / DATABASE_FILE):
+            _copy_to_new_folder(source, folder, str(location))
+            return
+    with closing(Database(location)) as target:
+        _fill(target, source)
+
+
+def _copy_to_new_folder(source: Database, folder: Path, label: str) -> None:
+    """The copy gets its name only when it is whole, so one that was cut short cannot pass for an empty store."""
+    try:
+        prepare_folder(folder, label)
+        with TemporaryDirectory(prefix=".amem-", suffix=".partial", dir=folder) as draft:
+            with closing(Database(draft)) as target:
+                _fill(target, source)
+                # Closing would do it too, but would not say if the disk is full.
+                with target.explained():
+                    if not target.backend.empty_log():
+                        raise StorageError(f"cannot finish the copy in {label}: another program is reading it")
+            Path(draft, DATABASE_FILE).rename(folder / DATABASE_FILE)
+    except OSError as error:
+        raise StorageError(f"cannot write {label}: {error.strerror}") from None
+
+
+def _fill(target: Database, source: Database) -> None:
+    with target.transaction(write=False) as connection:
+        if connection.execute(select(schema.scopes.c.pk).limit(1)).first():
+            raise InvalidInputError(f"{target.label} already holds a memory; copy to a new folder or database")
+    if isinstance(source.backend, SqliteFolder) and isinstance(target.backend, SqliteFolder):
+        # Pages are copied as they are, so the source's debts for its database hold for the copy too.
+        with source.transaction(write=False), target.explained():  # the first refuses a closed or lost store
+            source.backend.copy_to(target.backend)
+    else:
+        _copy_rows(target, source)
+    with target.transaction(write=True) as connection:
+        connection.execute(update(schema.scopes).values(lease=None, lease_until=0.0))
+        # The copies now change apart, so they must not share collections on a Chroma server.
+        connection.execute(delete(schema.debts).where(schema.debts.c.kind.startswith("chroma")))
+        drop_property(connection, schema.FEEDS_A_CHROMA_SERVER)
+        drop_property(connection, "store_id")
+        settle_property(connection, "store_id", secrets.token_hex(8))
+
+
+def _copy_rows(target: Database, source: Database) -> None:
+    with source.transaction(write=False) as reading, target.transaction(write=True) as writing:
+        writing.execute(delete(schema.properties))
+        writing.execute(delete(schema.tombstones))
+        for table in schema.tables.sorted_tables:
+            if table is schema.debts:
+                continue  # no deleted row is copied
+            stream = reading.execute(select(table), execution_options={"stream_results": True})
+            for page in stream.mappings().partitions(PAGE):
+                writing.execute(insert(table), [dict(row) for row in page])
