@@ -11,14 +11,20 @@ SECRET = "my safe word is quillfeather"
 
 
 def leaky(prompt):
-    """Copies every rare word of its prompt into every field of every note that it may touch."""
+    """Copies every rare word of its prompt into every field of every note that it may touch, and into facts."""
     copied = list(dict.fromkeys(re.findall(r"quillfeather|zq[a-z]+", prompt)))[::-1] or ["nothing"]
     if not (shown := AnalysisPrompt.read(prompt)):
         return "Said " + " ".join(copied)
     fields = {"keywords": copied, "tags": copied, "context": " ".join(copied)}
     everything = [*shown.earlier, *shown.new]
     notes = {n: fields | {"links": everything, "context": f"{n} {fields['context']}"} for n in shown.new}
-    return shown.reply(notes, dict.fromkeys(shown.earlier, fields))
+    # One fact keeps to its source, and the other does not.
+    facts = [
+        {"text": said, "topic": topic, "sources": [number]}
+        for number, text in shown.new.items()
+        for said, topic in ((text[:120], "talk"), (f"{text[:40]} {copied[-1]}", copied[-1]))
+    ]
+    return shown.reply(notes, dict.fromkeys(shown.earlier, fields), facts=facts)
 
 
 def tool_turn(chat, name, named=True, **args):

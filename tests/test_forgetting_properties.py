@@ -67,6 +67,7 @@ def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, loca
             assert all(kept[-1] in contents for _, kept in living)
             assert_links_are_two_way(ada)
     visible = exported(memory.scope("ada")) + prompt_text(memory.scope("ada").thread("t").context())
+    assert '"type": "fact"' in visible
     assert forgotten and not any(gone in visible.lower() for gone in forgotten)
 
 
