@@ -273,3 +273,15 @@ def test_what_the_scope_knew_before_is_no_quote_and_is_only_named(open_memory):
     forgotten = ada.forget(quoted.id, quotes=True)
     assert [note.id for note in forgotten.notes] == [quoted.id, reply.id]
     assert [note.id for note in forgotten.quoted_by] == [builder.id, starts.id]
+
+
+def test_a_long_run_of_everyday_words_is_a_quote_and_a_short_one_is_not(open_memory):
+    ada = open_memory().scope("ada")
+    said, quote, _ = ada.add_many(
+        [
+            "We had so much fun together, but my husband lost his job at the bank last week",
+            "You said: my husband lost his job at the bank last week",
+            "The children had so much fun together",
+        ]
+    )
+    assert [note.id for note in ada.forget(said.id, quotes=True).notes] == [said.id, quote.id]

@@ -15,6 +15,9 @@ from amem.storage.scoped import ScopeData
 #: What a quote is known by: a rare word, or a passage.
 Mark: TypeAlias = str | tuple[str, ...]
 
+# Passages overlap, so this is about seven words. Shorter ones, like "it was so much fun", recur by chance.
+_PASSAGES_OF_A_QUOTE = 4
+
 
 @dataclass
 class Survivors:
@@ -27,11 +30,15 @@ class Survivors:
         """The notes and messages that repeat what nothing had said before the forgotten text, stored at `first_seq`."""
         repeating = self.repeating_notes | self.repeating_messages
         known = {mark for seq, marks in repeating.items() if seq < first_seq for mark in marks}
-        quoting = {seq for seq, marks in repeating.items() if marks - known}
+        quoting = {seq for seq, marks in repeating.items() if _is_quote(marks - known)}
         return sorted(quoting & self.repeating_notes.keys()), sorted(quoting & self.repeating_messages.keys())
 
     def still_say(self, word: str, _text: str) -> bool:
         return word in self.words
+
+
+def _is_quote(marks: set[Mark]) -> bool:
+    return len(marks) >= _PASSAGES_OF_A_QUOTE or any(isinstance(mark, str) for mark in marks)
 
 
 class _Quotable:
