@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TextIO
 
 from amem import validation
@@ -11,6 +12,7 @@ from amem.blocks import Blocks
 from amem.conversation import editing
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares
 from amem.conversation.meter import Meter
+from amem.conversation.noting import checked_tool_notes
 from amem.conversation.policies import FifoPolicy, PagingPolicy
 from amem.errors import InvalidInputError
 from amem.facts import given, records
@@ -19,14 +21,29 @@ from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
 from amem.notes import documents, enrichment, graph, paging, revisions, writing
 from amem.precedence import urgent
+from amem.retrieval.query import checked_request
 from amem.runtime.engine import Engine
 from amem.storage import queue
 from amem.summaries.strategies import Strategy, checked_strategy
+from amem.text.dates import checked_timezone
 from amem.thread import Thread
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
 from amem.transfer.times import DateOrder
-from amem.types import Backlog, Document, Fact, FactKind, Forgotten, Hit, Imported, Note, Recall, Revision, Stats
+from amem.types import (
+    Backlog,
+    Document,
+    Explanation,
+    Fact,
+    FactKind,
+    Forgotten,
+    Hit,
+    Imported,
+    Note,
+    Recall,
+    Revision,
+    Stats,
+)
 from amem.validation import When
 from amem.values import Values
 
@@ -189,12 +206,32 @@ class Scope:
         tags: Iterable[str] | None = None,
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
+        also: Iterable[str] = (),
     ) -> Recall:
-        """The notes that best answer `query`, as text within `budget` tokens. Empty if nothing matches."""
-        validation.text(query, "the query", validation.MAX_QUERY)
-        budget = validation.whole_number(budget, "budget")
-        filters = Filters.checked(since, until, as_of, tags, thread, where)
-        return self._engine.retriever.recall(self.id, query, budget, filters)
+        """Standing rules, and the facts and notes that best answer `query`, as text within `budget` tokens.
+
+        `also` names other scopes to recall from, in the same budget.
+        """
+        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where))
+        return self._engine.retriever.recall(self.id, request, budget, self._others(also)).recall
+
+    def explain(
+        self,
+        query: str,
+        id: str,
+        budget: int = DEFAULT_RECALL_BUDGET,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        as_of: When | None = None,
+        tags: Iterable[str] | None = None,
+        thread: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        also: Iterable[str] = (),
+    ) -> Explanation:
+        """Why `recall` with these arguments shows the note or fact with this id, or leaves it out."""
+        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where))
+        return self._engine.retriever.explain(self.id, request, budget, id, self._others(also))
 
     def supersede(self, id: str, *, by: str | None) -> Note:
         """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""
@@ -272,7 +309,9 @@ class Scope:
         policy: PagingPolicy | None = None,
         summarizer: Strategy = "refine",
         tool_schemas: Sequence[Mapping[str, Any]] = (),
-        tool_notes: bool = False,
+        tool_notes: bool | Iterable[str] = False,
+        also: Iterable[str] = (),
+        timezone: str | tzinfo | None = None,
         media_tokens: int = 300,
         store: bool = True,
     ) -> Thread:
@@ -287,7 +326,9 @@ class Scope:
             summarizer: How evicted messages are summarized.
             tool_schemas: The tools that the model is given, so that they are counted. If the memory tools are among
                 them, the model is warned before an eviction.
-            tool_notes: Make notes of tool results too.
+            tool_notes: Make notes of tools' calls and results too: of all tools, or of those with these names.
+            also: Other scopes to recall from, and whose core blocks to show. Nothing is written to them.
+            timezone: The user's, such as "Europe/Oslo". It dates the messages that have no `at`, and the prompt.
             media_tokens: What an image or another attachment is taken to cost.
             store: With False, a temporary chat: it reads the memory, and neither it nor its tools write to it.
         """
@@ -305,7 +346,9 @@ class Scope:
             policy=policy or FifoPolicy(),
             summarizer=checked_strategy(summarizer),
             tool_schemas=validation.walkable(validation.batch(tool_schemas, "tool_schemas"), "tool_schemas"),
-            tool_notes=tool_notes,
+            tool_notes=checked_tool_notes(tool_notes),
+            also=self._others(also),
+            timezone=checked_timezone(timezone),
             meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
         )
         return Thread(self, self._engine, validation.name(id, "the thread id"), options, store=store)
@@ -399,9 +442,13 @@ class Scope:
     asearch = awaitable(search)
     arecall = awaitable(recall)
     aenrich = awaitable(enrich)
+    aexplain = awaitable(explain)
     aforget = awaitable(forget)
     aerase = awaitable(erase)
     aexport = awaitable(export)
     aimport_file = awaitable(import_file)
     aflush = awaitable(flush)
     astats = awaitable(stats)
+
+    def _others(self, also: Iterable[str] | None) -> list[str]:
+        return [scope for scope in validation.labels(also or (), "also") if scope != self.id]

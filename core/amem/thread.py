@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from amem import validation
 from amem.awaitable import awaitable
 from amem.conversation import histories, overflow, sections, thinking, transcript
-from amem.conversation.context import Composer, Context, Options, Snapshot
+from amem.conversation.composer import Composer
+from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options, Snapshot
 from amem.conversation.recognition import Arrival
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES
 from amem.conversation.transcript import Recorded
@@ -21,6 +22,7 @@ from amem.storage.database import Database
 from amem.storage.rows import digest
 from amem.storage.scoped import ScopeData
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.types import Explanation
 
 if TYPE_CHECKING:
     from amem.scope import Scope
@@ -117,7 +119,8 @@ class Thread:
         messages that stay are the objects that were passed.
 
         `pending` messages end the window without being stored, for frameworks that store a turn only when it is
-        over. Notes are recalled for `query`, by default the latest user message. With `repeat` they may
+        over. Notes are recalled for `query`, by default the latest user message in the light of the turns before.
+        With `repeat` they may
         include what the window shows, except that message.
         """
         if query is not None:
@@ -134,6 +137,25 @@ class Thread:
         snapshot.query, snapshot.repeat = query, repeat
         start = thinking.turn_start(conversation)
         return self._prompt(snapshot, conversation[start:], earlier=0 if given is None else start)
+
+    @urgent
+    def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> str:
+        """Core blocks, summary and recalled text within `budget` tokens, for a window that another component keeps.
+
+        `history` is that window, which is not stored.
+        """
+        items = [Item(message, None, self._options.meter) for message in _listed(history) if message.role != "system"]
+        composer = self._composer(self._snapshot((), items))
+        text = composer.beside_window(validation.whole_number(budget, "budget"))
+        self._engine.latest_recalls.keep(self._identity, composer.recall)
+        return text
+
+    def explain(self, id: str) -> Explanation:
+        """Why this thread's latest prompt showed the note or fact with this id, or left it out.
+
+        A process that did not make that prompt recalls again for the latest user message.
+        """
+        return self._composer(self._stored()).explain(id)
 
     def delegate(self, agent: str, task: str) -> "Thread":
         """The thread in which the sub-agent named `agent` works on one task for this conversation's open turn.
@@ -184,6 +206,8 @@ class Thread:
     aappend = awaitable(append)
     arecord = awaitable(record)
     acontext = awaitable(context)
+    arecall = awaitable(recall)
+    aexplain = awaitable(explain)
     amessages = awaitable(messages)
     asummary = awaitable(summary)
     aevict = awaitable(evict)
@@ -216,9 +240,16 @@ class Thread:
         return recorded
 
     def _write(self, data: ScopeData, prepared: Sequence[Message | None], arrival: Arrival) -> Recorded:
-        writer, tool_notes = self._engine.writer, self._options.tool_notes
+        options = self._options
         return transcript.record(
-            writer, data, self.id, prepared, arrival=arrival, tool_notes=tool_notes, parent=self._parent
+            self._engine.writer,
+            data,
+            self.id,
+            prepared,
+            arrival=arrival,
+            tool_notes=options.tool_notes,
+            timezone=options.timezone,
+            parent=self._parent,
         )
 
     def _embed(self, recorded: Recorded) -> None:
@@ -230,23 +261,20 @@ class Thread:
         """The prompt for `turn`. It is composed afresh, unless signed thinking ties it to the turn's last one."""
         options, prompts = self._options, self._engine.held_prompts
         agent = (options.system, options.budget, options.recall_budget)
-        with self._engine.db.read(self.scope.id) as data:
-            epoch = data.scope.epoch
         held = prompts.get(self._identity, agent)
         context = None
-        if not thinking.is_in_progress(turn):
-            context = self._composer(histories.without_thinking(snapshot)).compose()
-        elif held is None:  # the turn began in another process
-            context = self._composer(histories.without_thinking(snapshot, except_turn=True)).compose()
-        else:
-            steps = held.steps_since(turn, earlier, epoch)
+        is_thinking = thinking.is_in_progress(turn)
+        if is_thinking and held is not None:
+            steps = held.steps_since(turn, earlier, snapshot.epochs)
             if steps is not None:
                 context = thinking.extended(held.context, steps, options.meter, options.budget)
-        if context is None:
-            context = self._composer(histories.without_thinking(snapshot)).compose()
+        began_elsewhere = is_thinking and held is None  # in another process
+        composer = self._composer(histories.without_thinking(snapshot, except_turn=began_elsewhere))
+        context = composer.compose() if context is None else composer.add_to(context)
+        self._engine.latest_recalls.keep(self._identity, composer.recall)
         if turn and (turn[-1].role != "assistant" or turn[-1].tool_calls):
             fingerprints = [transcript.fingerprint(message) for message in turn]
-            prompts.keep(self._identity, agent, thinking.Held(context, fingerprints, earlier, epoch))
+            prompts.keep(self._identity, agent, thinking.Held(context, fingerprints, earlier, snapshot.epochs))
         return context
 
     def _composer(self, snapshot: Snapshot) -> Composer:
@@ -259,15 +287,22 @@ class Thread:
             self._options,
             snapshot,
             has_model=engine.writer.has_model,
+            previous=engine.latest_recalls.get(self._identity),
         )
 
     def _snapshot(self, system: Iterable[Message], items: list[Item]) -> Snapshot:
         given = [Message(role="system", content=self._options.system, transient=True)] if self._options.system else []
         distinct = {transcript.fingerprint(message): message for message in (*given, *system)}
-        with self._engine.db.read(self.scope.id) as data:
-            blocks = sections.blocks(data.current_blocks())
+        blocks, epochs = {}, []
+        for scope in (self.scope.id, *self._options.also):
+            with self._engine.db.read(scope) as data:
+                blocks[scope] = data.current_blocks()
+                epochs.append((data.scope.pk, data.scope.epoch))
+        core_memory = sections.blocks(blocks.pop(self.scope.id), blocks)
         with self._db.read(self.scope.id) as data:
-            return Snapshot(list(distinct.values()), blocks, data.threads.first(digest=self._key), items)
+            thread = data.threads.first(digest=self._key)
+            unsent = histories.just_before(data, self._key, items)
+        return Snapshot(list(distinct.values()), core_memory, thread, items, unsent=unsent, epochs=tuple(epochs))
 
     def _stored(self) -> Snapshot:
         with self._db.read(self.scope.id) as data:

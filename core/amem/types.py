@@ -86,6 +86,19 @@ class Recall:
     notes: list[Note] = field(default_factory=list)
     tokens: int = 0
     hits: list[Hit] = field(default_factory=list, repr=False)
+    #: The standing rules and the facts in the text.
+    facts: "list[Fact]" = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why a note or fact was shown or left out. `rank` counts from 1, and is None if it could not be ranked."""
+
+    shown: bool
+    rank: int | None
+    score: float
+    why: dict[str, float]
+    reason: str
 
 
 @dataclass(frozen=True)

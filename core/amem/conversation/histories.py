@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from amem.conversation import overflow, sections, transcript
 from amem.conversation.context import Snapshot
@@ -9,11 +10,14 @@ from amem.conversation.meter import Meter
 from amem.conversation.thinking import turn_start
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
+from amem.indexes.sittings import LONGEST_PAUSE
 from amem.messages import Message
 from amem.ports import TokenCounter
 from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import Entry
+
+_MESSAGES_LOOKED_BACK = 12
 
 
 def stored(data: ScopeData, thread: str, meter: Meter) -> tuple[list[Message], list[Item]]:
@@ -55,6 +59,15 @@ def resent(
         if not is_evicted or position == newest:
             remaining.append(item)
     return everything[::-1], remaining[::-1]
+
+
+def just_before(data: ScopeData, thread: str, items: Sequence[Item]) -> list[Message]:
+    """The turns that led to the first of `items`, if a client sends only the newest and they were moments ago."""
+    if sum(item.message.role == "user" for item in items) != 1 or not items[0].seq:
+        return []
+    recent = data.messages.find("-seq", _MESSAGES_LOOKED_BACK, thread=thread, seq__below=items[0].seq)
+    since = (items[0].message.at or datetime.now(UTC)) - timedelta(seconds=LONGEST_PAUSE)
+    return [row.as_message() for row in reversed(recent) if row.place not in transcripts.HIDDEN and row.at > since]
 
 
 def forgotten_in(data: ScopeData, thread: str, history: Sequence[Message]) -> set[int]:

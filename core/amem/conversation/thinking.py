@@ -42,9 +42,9 @@ class Held:
     #: How many messages the caller's history had before the turn.
     earlier: int
     #: Changes when the scope forgets something.
-    epoch: int
+    epoch: Hashable
 
-    def steps_since(self, turn: Sequence[Message], earlier: int, epoch: int) -> list[Message] | None:
+    def steps_since(self, turn: Sequence[Message], earlier: int, epoch: Hashable) -> list[Message] | None:
         """What the turn has gained since this prompt. None if the prompt must not be used again."""
         seen, steps = turn[: len(self.turn)], list(turn[len(self.turn) :])
         if earlier != self.earlier or list(map(fingerprint, seen)) != self.turn:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 
 from amem import validation
 from amem.conversation.calls import Call, Calls
@@ -62,14 +62,23 @@ def record(
     *,
     arrival: Arrival = "new",
     tool_notes: ToolNotes = False,
+    timezone: tzinfo | None = None,
     parent: str | None = None,
 ) -> Recorded:
     """A sub-agent's thread has a `parent`. Its messages join the parent's open turn, and the parent knows their ids."""
-    return _Recorder(writer, data, thread, tool_notes, parent or thread).record(messages, arrival)
+    return _Recorder(writer, data, thread, tool_notes, timezone, parent or thread).record(messages, arrival)
 
 
 class _Recorder:
-    def __init__(self, writer: NoteWriter, data: ScopeData, thread: str, tool_notes: ToolNotes, parent: str) -> None:
+    def __init__(
+        self,
+        writer: NoteWriter,
+        data: ScopeData,
+        thread: str,
+        tool_notes: ToolNotes,
+        timezone: tzinfo | None,
+        parent: str,
+    ) -> None:
         self._writer = writer
         self._data = data
         self._thread = thread
@@ -77,6 +86,7 @@ class _Recorder:
         self._parent = parent
         self._tool_notes = tool_notes
         self._now = datetime.now(UTC)
+        self._local_now = self._now.astimezone(timezone or UTC)
         self._result = Recorded()
         self._rows: list[MessageRow] = []
         self._drafts: list[NoteRow] = []
@@ -128,7 +138,7 @@ class _Recorder:
             role=message.role,
             id_digest=id_digest,
             turn=answered.turn if answered else seq,
-            at=message.at or self._now,
+            at=message.at or self._local_now,
             stored_at=self._now,
         )
         if answered and answered.state == "forgotten":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cached_property
+from itertools import groupby
 
 from amem.retrieval import rendering
 from amem.storage.rows import NoteRow
@@ -32,8 +33,14 @@ class Transcript:
 
     def show(self, positions: Iterable[int], preamble: str = "") -> Recall:
         ordered = sorted(set(positions))
-        text = preamble + rendering.under_headings((self._days[each], self.lines[each]) for each in ordered)
+        text = preamble + self._under_headings(ordered)
         return Recall(text, [self.notes[each] for each in ordered], count_tokens(text))
+
+    def _under_headings(self, ordered: list[int]) -> str:
+        parts = []
+        for day, positions in groupby(ordered, key=self._days.__getitem__):
+            parts += [rendering.heading(day), *(self.lines[each] for each in positions)]
+        return "".join(parts).removesuffix("\n")
 
     def fitting(self, best_first: Iterable[int], budget: int, *, skip: bool = True) -> list[int]:
         """The turns that fit. One that is too long is skipped, or without `skip` ends the choice."""
@@ -63,4 +70,4 @@ def _line(note: Note) -> str:
     row = NoteRow(
         id=note.id, content=note.content, at=note.at, stored_at=note.stored_at, speaker=note.speaker, role=note.role
     )
-    return rendering.line(row, note.content)
+    return rendering.line(rendering.speaker(row), note.content)

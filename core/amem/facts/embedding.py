@@ -16,7 +16,7 @@ def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> Refusals:
         texts = dict(data.facts.values("id", "text", id__in=ids))
     if not texts:
         return {}
-    identity = vectors.vectorizer.identity()
+    identity = vectors.vectorizer.described()
     embedded, refused = vectors.sparing_the_rest(vectors.vectorizer.embed, texts)
     with vectors.db.write(scope) as data:
         facts = [fact for fact in data.facts.find(id__in=embedded) if fact.text == texts[fact.id]]

@@ -45,7 +45,8 @@ def _nearest(index: FactIndex, positions: list[int], note: NoteRow, chunks: Floa
     scores = np.zeros(len(index.facts))
     if chunks is not None:
         scores += np.nan_to_num(np.max([index.cosines(chunk) for chunk in chunks[:_PER_NOTE]], axis=0))
-    matches = index.words.match(list(dict.fromkeys(index_terms(note.content[:_SAMPLE_CHARACTERS]))))
-    np.add.at(scores, matches.rows, _WORD_WEIGHT * matches.scores)
+    matches = index.words.match([[term] for term in dict.fromkeys(index_terms(note.content[:_SAMPLE_CHARACTERS]))])
+    weights = matches.rarity / (np.linalg.norm(matches.rarity) or 1)
+    np.add.at(scores, matches.rows, _WORD_WEIGHT * matches.strengths * weights[matches.terms])
     best = np.argsort(-scores[positions], kind="stable")[:_PER_NOTE]
     return [positions[each] for each in best]

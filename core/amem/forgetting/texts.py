@@ -31,6 +31,7 @@ def labels_of(note: NoteRow) -> str:
     role = None if note.role in _OWN_ROLES else note.role
     given = [getattr(note, name) for name in note.given]
     labels = [note.speaker, role, note.key, _telling(note.message_id), *named, metadata, *given]
+    labels += (note.call or {}).values()
     return _joined([label for label in labels if label])
 
 

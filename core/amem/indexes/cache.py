@@ -10,12 +10,12 @@ from typing import TypeVar
 from amem.errors import InvalidInputError
 from amem.forking import ForkAware
 from amem.indexes import chroma, chroma_client
-from amem.indexes.catalog import Catalog, Measure
+from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
-from amem.indexes.port import Closeness, VectorIndex
+from amem.indexes.port import VectorIndex
 from amem.locations import CHROMA_FOLDER
 from amem.ports import Floats, Positions
 from amem.settings import Settings
@@ -55,8 +55,12 @@ class ScopeView:
         self._entry.facts.catch_up(self.data)
         return self._entry.facts
 
-    def closeness(self, query: Floats, likely: Positions) -> Closeness:
-        return self._ask(lambda index: index.closeness(self.data, self.catalog, query, likely))
+    def cosines(self, query: Floats, likely: Callable[[], Positions]) -> Floats:
+        return self._ask(lambda index: index.cosines(self.data, self.catalog, query, likely))
+
+    def vectors(self, rows: Sequence[int]) -> dict[int, Floats]:
+        index = self._entry.chroma or self._entry.exact
+        return index.vectors(self.data, self.catalog, rows)
 
     def nearest_earlier(self, rows: Sequence[int], k: int) -> list[list[tuple[int, float]]]:
         return self._ask(lambda index: index.nearest_earlier(self.data, self.catalog, rows, k))
@@ -71,11 +75,10 @@ class ScopeView:
 
 
 class Indexes(ForkAware):
-    def __init__(self, db: Database, index: str, settings: Settings, measure: Measure) -> None:
+    def __init__(self, db: Database, index: str, settings: Settings) -> None:
         super().__init__()
         self._db = db
         self._settings = settings
-        self._measure = measure
         if index == "chroma" and db.backend.is_server:
             raise InvalidInputError("embedded Chroma needs a store in a folder; with PostgreSQL, give a server's URL")
         self.chroma = None if index == "exact" else Chroma(index, db.backend.folder)
@@ -96,7 +99,7 @@ class Indexes(ForkAware):
     @contextmanager
     def open(self, scope: str) -> Iterator[ScopeView]:
         with self._lock:
-            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog(self._measure)))
+            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog()))
             self._entries.move_to_end(scope)
         # The lock comes first, so that no other thread can move the indexes past this snapshot.
         with entry.lock, self._db.read(scope) as data:
@@ -178,7 +181,7 @@ class Indexes(ForkAware):
         if entry.identity != identity or was_restored or entry.catalog.mostly_stale:
             entry.identity, entry.catalog, entry.exact, entry.chroma = (
                 identity,
-                Catalog(self._measure),
+                Catalog(),
                 ExactIndex(),
                 None,
             )

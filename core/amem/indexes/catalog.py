@@ -1,220 +1,288 @@
 """What ranking needs to know about each note of a scope, as columns. A note's row is its order of storing."""
 
-import math
-import re
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from array import array
+from collections.abc import Sequence
+from datetime import date
+from enum import IntEnum
+from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from amem.indexes.vectorizer import searchable_fields
+from amem.indexes import layout, sittings
+from amem.indexes.sittings import NONE
 from amem.indexes.words import WordIndex
-from amem.ports import Positions
+from amem.ports import Mask, Positions
 from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
+from amem.text import speech
 from amem.text.dates import MOST_PERIODS_PER_NOTE
-from amem.text.words import FIRST_PERSON, fold, index_terms, statement
+from amem.text.inflections import Vocabulary
+from amem.text.tokens import count_tokens
+from amem.text.words import FIRST_PERSON, index_terms, statement
 
-_COLUMNS: dict[str, Any] = {
+COLUMNS: dict[str, Any] = {
     "alive": np.bool_,
     "revision": np.int32,
     "moment": np.float64,
     "day": np.int32,
     "thread": np.int32,
-    "sitting": np.int32,
+    "run": np.int64,
     "speaker": np.int32,
+    "role": np.int8,
     "message": np.int64,
-    "from_user": np.bool_,
+    "tags": np.int32,
     "tokens": np.int32,
+    "length": np.int32,
     "statement": np.int64,
-    "salience": np.float32,
-    "opens": np.bool_,
+    "novelty": np.int32,
+    "first_person": np.bool_,
+    "asks": np.bool_,
     "personal": np.bool_,
+    "filler": np.bool_,
     "strength": np.float32,
     "refreshed": np.float64,
     "periods": (np.int32, (MOST_PERIODS_PER_NOTE, 2)),
+    "replacement": np.intp,
+    "link_span": (np.int32, 2),
     "before": np.intp,
     "after": np.intp,
+    "sitting": np.intp,
+    "in_errand": np.bool_,
 }
-_BYTES_PER_NOTE = 1000
-_NOVELTY, _FIRST_PERSON, _QUESTION = 0.8, 0.7, -1.1
-_MOST_NEW_TERMS = 20
-_REQUEST = re.compile(r"(?i)(?:please )?\w+ me\b")  # as in "Tell me about", which says nothing of the speaker
-_ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps followed by a bracketed attachment
+_BYTES_PER_NOTE = 400
+_BYTES_PER_WORD = 120
+_DAY_BITS = 22
 
-NONE = -1
 
-#: The tokens that a note takes in a prompt.
-Measure: TypeAlias = Callable[[NoteRow], int]
+class Role(IntEnum):
+    OTHER = 0
+    USER = 1
+    ASSISTANT = 2
+    TOOL = 3
+
+
+_ROLES = {"user": Role.USER, "assistant": Role.ASSISTANT, "tool": Role.TOOL}
 
 
 class Catalog:
-    """A sitting is one thread's notes of one day; `before` and `after` chain them in time order."""
-
-    alive: NDArray[np.bool_]
+    alive: Mask
     revision: NDArray[np.int32]
     moment: NDArray[np.float64]
     day: NDArray[np.int32]
+    #: Numbers from `threads`, `speakers` and `tag_sets`.
     thread: NDArray[np.int32]
-    sitting: NDArray[np.int32]
     speaker: NDArray[np.int32]
+    tags: NDArray[np.int32]
+    #: Equal for the notes of one thread or document on one day.
+    run: NDArray[np.int64]
+    role: NDArray[np.int8]
     message: NDArray[np.int64]
-    from_user: NDArray[np.bool_]
+    #: The text's size in cl100k tokens, and in terms.
     tokens: NDArray[np.int32]
+    length: NDArray[np.int32]
     #: Equal for notes in which one speaker says the same thing.
     statement: NDArray[np.int64]
-    #: How likely a note is to be wanted at all: it brings new words, speaks of oneself, and is no question.
-    salience: NDArray[np.float32]
-    opens: NDArray[np.bool_]
-    #: A statement about oneself.
-    personal: NDArray[np.bool_]
+    #: How many of its terms no earlier note has.
+    novelty: NDArray[np.int32]
+    first_person: Mask
+    asks: Mask
+    #: A person's statement about themselves.
+    personal: Mask
+    filler: Mask
     strength: NDArray[np.float32]
     refreshed: NDArray[np.float64]
     periods: NDArray[np.int32]
+    #: The row of the note that supersedes it.
+    replacement: Positions
+    #: Where its links start and end in `linked_rows` and `link_weights`.
+    link_span: NDArray[np.int32]
+    #: The spoken notes beside it in its run. Tools' results stand outside this chain.
     before: Positions
     after: Positions
+    #: The first row of its sitting.
+    sitting: Positions
+    in_errand: Mask
 
-    def __init__(self, measure: Measure) -> None:
+    def __init__(self) -> None:
         self.version = 0
         self.embedder_checked_at = -1
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
-        self.links: list[dict[str, float]] = []
-        self.tags: list[tuple[str, ...]] = []
-        self.superseded_by: dict[int, str] = {}
         self.speakers: dict[str, int] = {}
         self.threads: dict[str, int] = {}
-        self.sittings: dict[tuple[str | None, int], int] = {}
-        self.years: set[int] = set()
+        self.documents: dict[str, int] = {}
+        self.tag_sets: dict[tuple[str, ...], int] = {}
+        self.linked_rows = array("i")
+        self.link_weights = array("f")
         self.words = WordIndex()
-        self._measure = measure
-        self._seen_terms: set[str] = set()
-        self._last_of_sitting: dict[int, int] = {}
-        self._in_order = True
-        self._buffers = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
-        self._expose()
+        self.vocabulary = Vocabulary()
+        self.seen_terms: set[str] = set()
+        self.buffers = {name: np.zeros(0, kind) for name, kind in COLUMNS.items()}
+        self._disturbed_runs: set[int] = set()
+        self._lost_text = False
+        self.expose()
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def bytes(self) -> int:
-        return _BYTES_PER_NOTE * len(self) + self.words.bytes
+        own = _BYTES_PER_NOTE * len(self) + 8 * len(self.linked_rows)
+        return own + self.words.bytes + _BYTES_PER_WORD * len(self.vocabulary.words)
 
     @property
     def mostly_stale(self) -> bool:
         """Whether removed notes and replaced text take up so much that starting afresh is cheaper."""
         return self.words.retired > 3 * len(self.rows) + 1000
 
+    @property
+    def years(self) -> range:
+        days = self.day[self.alive]
+        return range(date.fromordinal(days.min()).year, date.fromordinal(days.max()).year + 1)
+
     def catch_up(self, data: ScopeData) -> None:
         if self.version:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-            changed = sorted(data.notes.scan(version__above=self.version), key=lambda note: note.seq)
-        for note in changed if self.version else data.notes.scan("seq"):
-            self._put(note)
-        self._expose()
-        if not self._in_order:
-            self._chain_sittings()
+            changed = iter(sorted(data.notes.scan(version__above=self.version), key=lambda note: note.seq))
+        else:
+            changed = data.notes.scan("seq")
+        references = [(self._put(note), note.links, note.superseded_by) for note in changed]
+        self.expose()
+        for row, links, replacement in references:  # only now has every note its row
+            self._refer(row, links, replacement)
+        if self._disturbed_runs:
+            self._chain()
+        if self._lost_text:
+            self._count_novelty_again()
         self.version = data.scope.version
+
+    def links(self, row: int) -> dict[int, float]:
+        start, end = self.link_span[row].tolist()
+        return dict(zip(self.linked_rows[start:end], self.link_weights[start:end], strict=True))
 
     def preceding(self, row: int, most: int) -> list[int]:
         found: list[int] = []
-        while len(found) < most and (row := int(self.before[row])) != NONE:
+        row = int(self.before[row])
+        while row != NONE and len(found) < most:
             found.append(row)
+            row = int(self.before[row])
         return found
 
+    def expose(self) -> None:
+        for name, buffer in self.buffers.items():
+            setattr(self, name, buffer[: len(self)])
+
     def _remove(self, id: str) -> None:
-        if (row := self.rows.pop(id, None)) is not None:
+        row = self.rows.pop(id, None)
+        if row is not None:
             self.alive[row] = False
             self.words.remove(row)
-            self.links[row], self.tags[row] = {}, ()
-            self.superseded_by.pop(row, None)
-            self._in_order = False
+            self._disturbed_runs.add(int(self.run[row]))
+            self._lost_text = True
 
-    def _put(self, note: NoteRow) -> None:
+    def _put(self, note: NoteRow) -> int:
         is_new = note.id not in self.rows
         row = self._new_row(note.id) if is_new else self.rows[note.id]
-        columns = self._buffers
-        self.links[row] = {sys.intern(id): weight for id, weight in note.links.items()}
-        self.superseded_by.pop(row, None)
-        if note.superseded_by:
-            self.superseded_by[row] = note.superseded_by
+        columns = self.buffers
         columns["strength"][row] = note.strength
         columns["refreshed"][row] = max(note.reinforced_at, note.at.timestamp())
-        if is_new or columns["revision"][row] != note.revision:
+        is_revised = is_new or columns["revision"][row] != note.revision
+        earlier_run = columns["run"].item(row)
+        self._place(row, note)  # a thread may be renamed with no new revision
+        if is_revised or columns["run"][row] != earlier_run:
+            self._disturbed_runs.update((earlier_run, columns["run"].item(row)))
+        if is_revised:
             self._describe(row, note, is_new)
-        self._place(row, note, is_new)  # a thread can be renamed with no new revision
+        return row
 
     def _new_row(self, id: str) -> int:
         row = len(self.ids)
-        if row == len(self._buffers["alive"]):
-            for name, kind in _COLUMNS.items():
-                self._buffers[name] = np.concatenate([self._buffers[name], np.zeros(max(row // 2, 8), kind)])
+        if row == len(self.buffers["alive"]):
+            for name, kind in COLUMNS.items():
+                self.buffers[name] = np.concatenate([self.buffers[name], np.zeros(max(row // 2, 8), kind)])
         self.ids.append(sys.intern(id))
         self.rows[self.ids[row]] = row
-        self.links.append({})
-        self.tags.append(())
+        self.buffers["run"][row] = NONE
         return row
 
-    def _describe(self, row: int, note: NoteRow, is_new: bool) -> None:
-        columns = self._buffers
-        role = (note.role or note.speaker or "").lower()
-        terms = index_terms(note.content)
-        self.words.put(row, terms + index_terms(searchable_fields(note)))
-        self.tags[row] = tuple(sys.intern(fold(tag)) for tag in note.tags)
-        self.years.add(note.at.year)
+    def _place(self, row: int, note: NoteRow) -> None:
+        columns = self.buffers
+        thread = _number(self.threads, note.thread) if note.thread else NONE
+        source = 2 * _number(self.documents, note.document) + 1 if note.document else 2 * (thread + 1)
+        role = _ROLES.get((note.role or note.speaker or "").lower(), Role.OTHER)
+        name = note.speaker if note.speaker and role != Role.TOOL and note.speaker.lower() not in _ROLES else None
         columns["alive"][row] = note.role != UNINDEXED
         columns["revision"][row] = note.revision
-        columns["from_user"][row] = role == "user"
-        is_named = note.speaker and note.speaker.lower() not in ("user", "assistant")
-        columns["speaker"][row] = self.speakers.setdefault(note.speaker or "", len(self.speakers)) if is_named else NONE
+        columns["moment"][row] = note.at.timestamp()
+        columns["day"][row] = note.at.toordinal()
+        columns["thread"][row] = thread
+        columns["run"][row] = (source << _DAY_BITS) + note.at.toordinal()
+        columns["role"][row] = role
+        columns["speaker"][row] = _number(self.speakers, name) if name else NONE
         columns["message"][row] = note.message or NONE
-        columns["tokens"][row] = self._measure(note)
-        columns["statement"][row] = hash((note.speaker, note.role, statement(note.content)))
+        columns["tags"][row] = _number(self.tag_sets, tuple(note.tags))
         columns["periods"][row] = [*note.periods, *[[0, 0]] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]
-        speaks_of_self = role != "assistant" and bool(FIRST_PERSON.search(note.content))
-        asks = bool(_ENDS_IN_QUESTION.search(note.content[-500:]))
-        columns["personal"][row] = speaks_of_self and not asks and not _REQUEST.match(note.content)
+
+    def _describe(self, row: int, note: NoteRow, is_new: bool) -> None:
+        columns = self.buffers
+        text = layout.indexed_text(note)
+        terms = index_terms(text)
+        self.words.put(row, terms, index_terms(layout.searchable_fields(note)))
+        self.vocabulary.add(text)
+        said = _stable_hash([note.speaker or "", note.role or "", *statement(text)])
         if is_new:
-            known = len(self._seen_terms)
-            self._seen_terms.update(terms)
-            novelty = math.log1p(min(len(self._seen_terms) - known, _MOST_NEW_TERMS)) * (role != "assistant")
-            is_prompting = asks and role != "user"
-            columns["salience"][row] = _NOVELTY * novelty + _FIRST_PERSON * speaks_of_self + _QUESTION * is_prompting
+            known = len(self.seen_terms)
+            self.seen_terms.update(terms)
+            columns["novelty"][row] = len(self.seen_terms) - known
+        elif columns["statement"][row] != said or columns["length"][row] != len(terms):
+            self._lost_text = True
+        from_person = columns["role"][row] in (Role.OTHER, Role.USER)
+        columns["statement"][row] = said
+        columns["tokens"][row] = count_tokens(text)
+        columns["length"][row] = len(terms)
+        columns["first_person"][row] = from_person and bool(FIRST_PERSON.search(text))
+        columns["personal"][row] = from_person and speech.is_about_oneself(text)
+        columns["asks"][row] = speech.asks(text)
+        columns["filler"][row] = speech.is_filler(text)
 
-    def _place(self, row: int, note: NoteRow, is_new: bool) -> None:
-        columns = self._buffers
-        day, moment = note.at.toordinal(), note.at.timestamp()
-        sitting = self.sittings.setdefault((note.document or note.thread, day), len(self.sittings))
-        if not is_new:
-            self._in_order &= columns["sitting"][row] == sitting and columns["moment"][row] == moment
-        columns["day"][row], columns["moment"][row], columns["sitting"][row] = day, moment, sitting
-        columns["thread"][row] = self.threads.setdefault(note.thread, len(self.threads)) if note.thread else NONE
-        self._in_order &= columns["alive"][row]  # chaining again leaves it out
-        if is_new:
-            previous = self._last_of_sitting.get(sitting, NONE)
-            self._last_of_sitting[sitting] = row
-            columns["before"][row], columns["after"][row] = previous, NONE
-            columns["opens"][row] = previous == NONE and note.thread is not None
-            if previous != NONE:
-                columns["after"][previous] = row
-                self._in_order &= columns["moment"][previous] <= moment
+    def _refer(self, row: int, links: dict[str, float], replacement: str | None) -> None:
+        self.replacement[row] = self.rows[replacement] if replacement else NONE
+        start = len(self.linked_rows)
+        self.linked_rows.extend(self.rows[id] for id in links)
+        self.link_weights.extend(links.values())
+        self.link_span[row] = start, len(self.linked_rows)
 
-    def _chain_sittings(self) -> None:
-        rows = np.flatnonzero(self.alive)
-        rows = rows[np.lexsort((self.moment[rows], self.sitting[rows]))]
-        same = self.sitting[rows[1:]] == self.sitting[rows[:-1]]
-        self.before[:], self.after[:] = NONE, NONE
-        self.before[rows[1:][same]] = rows[:-1][same]
-        self.after[rows[:-1][same]] = rows[1:][same]
-        self.opens[:] = (self.before == NONE) & (self.thread != NONE)
-        last = rows[self.after[rows] == NONE]
-        self._last_of_sitting = dict(zip(self.sitting[last].tolist(), last.tolist(), strict=True))
-        self._in_order = True
+    def _chain(self) -> None:
+        rows = np.flatnonzero(np.isin(self.run, list(self._disturbed_runs)) & self.alive)
+        self._disturbed_runs.clear()
+        if len(rows):
+            role = self.role[rows]
+            chains = sittings.chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
+            self.before[chains.rows] = chains.before
+            self.after[chains.rows] = chains.after
+            self.sitting[chains.rows] = chains.sitting
+            self.in_errand[chains.rows] = chains.in_errand & (self.thread[chains.rows] != NONE)
 
-    def _expose(self) -> None:
-        for name, buffer in self._buffers.items():
-            setattr(self, name, buffer[: len(self)])
+    def _count_novelty_again(self) -> None:
+        """So that this catalog ranks like one that never saw the lost text."""
+        first_holders = self.words.first_holders()
+        self.seen_terms = set(first_holders)
+        self.novelty[:] = np.bincount(np.array(list(first_holders.values()), np.intp), minlength=len(self))
+        present = set(self.speaker[self.alive].tolist())
+        self.speakers = {name: number for name, number in self.speakers.items() if number in present}
+        self._lost_text = False
+
+
+def _number(numbers: dict[Any, int], key: object) -> int:
+    """Numbers rise in the order of the dict, from which keys may have been dropped."""
+    if key not in numbers:
+        numbers[key] = next(reversed(numbers.values()), NONE) + 1
+    return numbers[key]
+
+
+def _stable_hash(parts: Sequence[str]) -> int:
+    return int.from_bytes(blake2b(" ".join(parts).encode(errors="replace"), digest_size=7).digest())

@@ -4,21 +4,19 @@ It holds ids and vectors, and only nominates: cosines come from SQL's vectors, a
 yet are always nominated. So it is fed in the background, and a stale collection cannot return a wrong note.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from amem.indexes.catalog import Catalog
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
-from amem.indexes.port import Closeness
 from amem.ports import Floats, Positions
 from amem.storage.database import Database, read_property, settle_property
 from amem.storage.schema import FEEDS_A_CHROMA_SERVER
 from amem.storage.scoped import ScopeData, in_pages
 
 _NOMINEES = 100
-_SAMPLE = 256
 _LONGEST_LAG = 2000
 _PUSH_BATCH = 1000
 
@@ -42,21 +40,22 @@ class ChromaIndex:
         self._chroma = chroma
         self._collection: Any = None
         self._version = 0
-        self._sample: Floats | None = None
         self.lags = False
 
     def reconnect(self) -> None:
         self._collection = None
 
-    def closeness(self, data: ScopeData, catalog: Catalog, query: Floats, likely: Positions) -> Closeness:
+    def cosines(self, data: ScopeData, catalog: Catalog, query: Floats, likely: Callable[[], Positions]) -> Floats:
         (nominees,), unsent = self._nominate(data, query[None, :], _NOMINEES)
         cosines = np.full(len(catalog), np.nan, np.float32)
-        rows, vectors = _stored(data, catalog, {*nominees, *unsent, *(catalog.ids[row] for row in likely)})
+        rows, vectors = _stored(data, catalog, {*nominees, *unsent, *(catalog.ids[row] for row in likely())})
         if len(rows):
             np.fmax.at(cosines, rows, np.einsum("ij,j->i", vectors, query))
-        if self._sample is None or len(self._sample) < min(_SAMPLE, len(catalog.rows)) // 2:
-            self._sample = _stored(data, catalog, catalog.ids[:: max(len(catalog) // _SAMPLE, 1)])[1]
-        return Closeness(cosines, np.einsum("ij,j->i", self._sample, query) if len(self._sample) else cosines[:0])
+        return cosines
+
+    def vectors(self, data: ScopeData, catalog: Catalog, rows: Sequence[int]) -> dict[int, Floats]:
+        stored = data.vectors.scan(id__in=[catalog.ids[row] for row in rows])
+        return {catalog.rows[each.id]: each.matrix() for each in stored}
 
     def nearest_earlier(
         self, data: ScopeData, catalog: Catalog, rows: Sequence[int], k: int

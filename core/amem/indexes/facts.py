@@ -23,6 +23,9 @@ class FactIndex:
         #: By position, without their `history` and `vector`. A removed fact leaves None.
         self.facts: list[FactRow | None] = []
         self.positions: dict[str, int] = {}
+        #: The positions of the rules, and of the facts that cite each note.
+        self.rules: set[int] = set()
+        self.citing: dict[str, set[int]] = {}
         self.words = WordIndex()
         self._vectors: Floats = np.zeros((0, 0), np.float32)
 
@@ -62,6 +65,7 @@ class FactIndex:
     def _remove(self, id: str) -> None:
         if (position := self.positions.pop(id, None)) is not None:
             self.facts[position] = None
+            self.rules.discard(position)
             self.words.remove(position)
             self._put_vector(position, None)
 
@@ -73,6 +77,11 @@ class FactIndex:
         if old is None or (old.text, old.topic) != (fact.text, fact.topic):
             self.words.put(position, index_terms(f"{fact.text} {fact.topic}"))
         self._put_vector(position, None if fact.vector is None else np.frombuffer(fact.vector, "<f4"))
+        self.rules.discard(position)
+        if fact.kind == "rule":
+            self.rules.add(position)
+        for note in fact.sources:
+            self.citing.setdefault(note, set()).add(position)
         fact.history, fact.vector = [], None
         self.facts[position] = fact
 

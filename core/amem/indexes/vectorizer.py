@@ -9,15 +9,14 @@ import numpy as np
 
 from amem import validation
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
+from amem.indexes import calibration
+from amem.indexes.layout import chunks_of, searchable_fields
 from amem.ports import Embedder, Floats
 from amem.providers.local_embedder import DEFAULT_MODEL, LocalEmbedder, local_embedder
 from amem.storage.database import Database, read_property
 from amem.storage.rows import NoteRow
-from amem.text import chunks
 from amem.text.quoting import printable
 
-# The default model silently drops what follows 256 word pieces. This leaves room for the note's fields.
-CHUNK_TOKENS = 150
 _PROBE = "A short sentence by which one embedding model can be told from another."
 # What text-embeddings-inference takes by default.
 _TEXTS_PER_REQUEST = 32
@@ -32,18 +31,13 @@ class Identity(TypedDict):
     probe: list[float]
     #: Whether notes are embedded with the model's document prompt. A store of format 1 used none.
     prompted: NotRequired[bool]
+    chance: NotRequired[calibration.Chance]
 
 
 def stored_embedder(db: Database) -> Identity | None:
     with db.transaction(write=False) as connection:
         stored: Identity | None = read_property(connection, "embedder")
         return stored
-
-
-def searchable_fields(note: NoteRow) -> str:
-    if not note.has_written_fields():
-        return ""
-    return " ".join(filter(None, [", ".join(note.keywords), ", ".join(note.tags), note.context]))
 
 
 class Vectorizer:
@@ -60,11 +54,14 @@ class Vectorizer:
         self.reads_only_latin = self.source is not None and self.name.startswith(_ENGLISH_ONLY_FAMILIES)
         self._probe: Floats | None = None
         self._prompted = False
+        self._chance = calibration.DEFAULT_MODELS if self.name == DEFAULT_MODEL else None
         # An agent asks again for the same user message before each of its tool calls.
         self.query = lru_cache(maxsize=64)(self._query)
 
     def follow(self, stored: Identity | None) -> None:
         """Before first use: embed as the store's vectors were made, with the model's prompts or without."""
+        if stored and "chance" in stored:
+            self._chance = stored["chance"]
         if stored and not stored.get("prompted") and isinstance(self._embedder, LocalEmbedder):
             self._embedder = self._embedder.with_plain_documents()
 
@@ -81,10 +78,7 @@ class Vectorizer:
 
     def embed_notes(self, notes: Sequence[NoteRow]) -> list[Floats]:
         """For each note, one vector per chunk of its content, each taken together with the note's fields."""
-        texts = [
-            [f"{chunk} {searchable_fields(note)}".strip() or "." for chunk in chunks.split(note.content, CHUNK_TOKENS)]
-            for note in notes
-        ]
+        texts = [[f"{chunk} {searchable_fields(note)}".strip() or "." for chunk in chunks_of(note)] for note in notes]
         vectors = self.embed([text for of_note in texts for text in of_note])
         return np.split(vectors, np.cumsum([len(of_note) for of_note in texts])[:-1])
 
@@ -93,6 +87,17 @@ class Vectorizer:
             self._prompted = isinstance(self._embedder, LocalEmbedder) and self._embedder.marks_documents()
             self._probe = self.embed([_PROBE])[0]
         return Identity(name=self.name, source=self.source, probe=self._probe.tolist(), prompted=self._prompted)
+
+    def described(self) -> Identity:
+        """What a new store records, so that later processes need not measure it again."""
+        return self.identity() | {"chance": self.chance()}
+
+    def chance(self) -> calibration.Chance:
+        """Call this outside a transaction: unless the store has recorded it, it takes the model."""
+        if self._chance is None:
+            questions = np.stack([self._query(question) for question in calibration.QUESTIONS])
+            self._chance = calibration.measure(self.embed(calibration.STATEMENTS), questions)
+        return self._chance
 
     def check_name(self, stored: Identity | None) -> None:
         """The part of `check` that needs no model to be loaded."""

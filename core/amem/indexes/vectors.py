@@ -38,7 +38,7 @@ class Vectors:
         """Embed outside any transaction, then keep the vectors of the notes that did not change meanwhile."""
         refused: Refusals = {}
         for page in in_pages(notes, EMBED_BATCH):
-            identity = self.vectorizer.identity()
+            identity = self.vectorizer.described()
             matrices, refused_now = self.sparing_the_rest(self.vectorizer.embed_notes, {note.id: note for note in page})
             refused |= refused_now
             with self.db.write(scope) as data:
@@ -110,7 +110,7 @@ class Vectors:
 
     def start_over(self) -> None:
         """Drop every vector and queue new ones. The old model's name goes last, so that a cut run can be repeated."""
-        identity = self.vectorizer.identity()  # first, so that a model that does not load costs nothing
+        identity = self.vectorizer.described()  # first, so that a model that does not load costs nothing
         for scope in self.db.scope_names():
             with self.db.write(scope) as data:
                 discard(data, [id for (id,) in data.notes.values("id")])

@@ -1,4 +1,4 @@
-"""BM25 over one scope. It lives in memory only, so no word statistics reach the disk or another scope."""
+"""BM25 over one scope. Its statistics never reach another scope."""
 
 from array import array
 from collections import Counter
@@ -6,75 +6,111 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amem.ports import Floats, Positions
 
 # Notes are short and a repeated word says little, so both are below the usual 1.2 and 0.75.
-_SATURATION, _LENGTH_PENALTY = 0.6, 0.3
+_SATURATION = 0.6
+_LENGTH_PENALTY = 0.3
 _BYTES_PER_TERM = 350
+_RETIRED = -1
 
 
 @dataclass(frozen=True)
 class WordMatches:
-    """Each occurrence of a query term in a note, as parallel arrays, and the rarity of each term."""
+    """Each occurrence of a query term in a text, as parallel arrays, and the rarity of each term."""
 
     rows: Positions
     terms: Positions
-    scores: Floats
+    counts: NDArray[np.intc]
+    #: How strongly the text has the term: about 1 for one mention in a text of usual length.
+    strengths: Floats
     rarity: Floats
 
 
+def rarity_of(holders: NDArray[np.integer], texts: int) -> Floats:
+    return np.log1p((texts - holders + 0.5) / (holders + 0.5)).astype(np.float32)
+
+
+def strength_of(counts: NDArray[np.number], relative_lengths: NDArray[np.floating]) -> Floats:
+    damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_lengths)
+    strengths: Floats = (counts * (_SATURATION + 1) / (counts + damping)).astype(np.float32)
+    return strengths
+
+
 class WordIndex:
-    """Each version of a note's text has a slot. Replacing or removing the text only retires its slot."""
+    """Each version of a row's text has a slot. Replacing or removing the text only retires its slot.
+
+    A term's posting is slot, count, slot, count, and so on. A negative count marks a term that only describes the text.
+    """
 
     def __init__(self) -> None:
-        self._postings: dict[str, array[int]] = {}  # slot, count, slot, count, ...
+        self._postings: dict[str, array[int]] = {}
         self._row_of_slot = array("i")
         self._length_of_slot = array("i")
-        self._slot_of_row: dict[int, int] = {}
+        self._slot_of_row = array("i")
+        self._texts = 0
         self._total_length = 0
         self._entries = 0
 
     @property
     def bytes(self) -> int:
-        return 9 * self._entries + _BYTES_PER_TERM * len(self._postings) + 100 * len(self._row_of_slot)
+        return 9 * self._entries + _BYTES_PER_TERM * len(self._postings) + 12 * len(self._row_of_slot)
 
     @property
     def retired(self) -> int:
-        return len(self._row_of_slot) - len(self._slot_of_row)
+        return len(self._row_of_slot) - self._texts
 
-    def put(self, row: int, terms: Sequence[str]) -> None:
+    @property
+    def mean_length(self) -> float:
+        return max(self._total_length, 1) / max(self._texts, 1)
+
+    def put(self, row: int, terms: Sequence[str], describing: Sequence[str] = ()) -> None:
         self.remove(row)
-        slot = self._slot_of_row[row] = len(self._row_of_slot)
+        slot = len(self._row_of_slot)
+        self._slot_of_row.extend([_RETIRED] * (row + 1 - len(self._slot_of_row)))
+        self._slot_of_row[row] = slot
         self._row_of_slot.append(row)
-        self._length_of_slot.append(len(terms))
-        self._total_length += len(terms)
-        counts = Counter(terms)
+        self._length_of_slot.append(len(terms) + len(describing))
+        self._total_length += self._length_of_slot[slot]
+        self._texts += 1
+        own = set(terms)
+        counts = Counter([*terms, *describing])
         self._entries += len(counts)
         for term, count in counts.items():
-            if (posting := self._postings.get(term)) is None:
-                posting = self._postings[term] = array("i")
-            posting.append(slot)
-            posting.append(count)
+            if term not in self._postings:
+                self._postings[term] = array("i")
+            self._postings[term].extend((slot, count if term in own else -count))
 
     def remove(self, row: int) -> None:
-        if (slot := self._slot_of_row.pop(row, None)) is not None:
-            self._row_of_slot[slot] = -1
+        slot = self._slot_of_row[row] if row < len(self._slot_of_row) else _RETIRED
+        if slot != _RETIRED:
+            self._slot_of_row[row] = self._row_of_slot[slot] = _RETIRED
             self._total_length -= self._length_of_slot[slot]
+            self._texts -= 1
 
-    def match(self, terms: Sequence[str]) -> WordMatches:
-        postings = [self._postings.get(term, array("i")) for term in terms]
+    def match(self, terms: Sequence[Sequence[str]]) -> WordMatches:
+        """Each query term is given as its forms, which count as one."""
+        postings = [b"".join(self._postings.get(form, b"") for form in forms) for forms in terms]
         slots, counts = np.frombuffer(b"".join(postings), np.intc).reshape(-1, 2).T
-        term = np.repeat(np.arange(len(terms)), [len(posting) // 2 for posting in postings])
+        term = np.repeat(np.arange(len(terms)), [len(posting) // 8 for posting in postings])
         rows = np.frombuffer(self._row_of_slot, np.intc)[slots]
-        live = rows >= 0
-        slots, counts, term, rows = slots[live], counts[live], term[live], rows[live]
-        notes = len(self._slot_of_row)
-        holders = np.bincount(term, minlength=len(terms))
-        rarity = np.log1p((notes - holders + 0.5) / (holders + 0.5)).astype(np.float32)
-        relative_length = np.frombuffer(self._length_of_slot, np.intc)[slots] * (notes / max(self._total_length, 1))
-        damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_length)
-        # Dividing by the query's own weight makes scores comparable between short and long queries.
-        weight = rarity / (np.linalg.norm(rarity) or 1)
-        scores = weight[term] * counts * (_SATURATION + 1) / (counts + damping)
-        return WordMatches(rows.astype(np.intp), term, scores.astype(np.float32), rarity)
+        live = rows != _RETIRED
+        slots, counts, term, rows = slots[live], np.abs(counts[live]), term[live], rows[live]
+        holders = np.minimum(np.bincount(term, minlength=len(terms)), self._texts)
+        lengths = np.frombuffer(self._length_of_slot, np.intc)[slots]
+        strengths = strength_of(counts, lengths / self.mean_length)
+        return WordMatches(rows.astype(np.intp), term, counts, strengths, rarity_of(holders, self._texts))
+
+    def first_holders(self) -> dict[str, int]:
+        """For each term, the first row that has it in its own text."""
+        if not self._postings:
+            return {}
+        slots, counts = np.frombuffer(b"".join(self._postings.values()), np.intc).reshape(-1, 2).T
+        rows = np.frombuffer(self._row_of_slot, np.intc)[slots]
+        nowhere = len(self._slot_of_row)
+        rows[(rows == _RETIRED) | (counts < 0)] = nowhere
+        starts = np.cumsum([0, *(len(posting) // 2 for posting in self._postings.values())])[:-1]
+        firsts = np.minimum.reduceat(rows, starts).tolist()
+        return {term: row for term, row in zip(self._postings, firsts, strict=True) if row != nowhere}

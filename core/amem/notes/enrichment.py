@@ -8,6 +8,7 @@ from amem.errors import LLMError
 from amem.facts import nearby, rules
 from amem.facts.learning import Learner
 from amem.facts.proposals import FactRequest
+from amem.indexes import calibration
 from amem.indexes.cache import Indexes
 from amem.indexes.vectors import Vectors
 from amem.notes import revisions
@@ -73,7 +74,7 @@ def run(task: Task, vectors: Vectors) -> None:
         task.jobs = for_model[: 1 if alone else max(task.settings.batch_size >> for_model[0].attempts, 1)]
     ids = [job.target for job in task.jobs if job.target in notes]
     vectors.embed_missing(task.scope, ids)
-    around = _surroundings(vectors.indexes, task.scope, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
+    around = _surroundings(vectors, task.scope, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
     if for_model:
         _analyze(task, _request(task, vectors.indexes, ids, around, alone=alone), around, alone=alone)
     else:
@@ -82,11 +83,12 @@ def run(task: Task, vectors: Vectors) -> None:
             task.finish(data, task.jobs)
 
 
-def _surroundings(indexes: Indexes, scope: str, ids: Sequence[str], k: int) -> _Surroundings:
-    with indexes.open(scope) as view:
+def _surroundings(vectors: Vectors, scope: str, ids: Sequence[str], k: int) -> _Surroundings:
+    scale = calibration.note_scale(vectors.vectorizer.chance())
+    with vectors.indexes.open(scope) as view:
         rows = [view.catalog.rows[id] for id in ids if id in view.catalog.rows]
         nearest = {
-            view.catalog.ids[row]: {view.catalog.ids[other]: cosine for other, cosine in found}
+            view.catalog.ids[row]: {view.catalog.ids[other]: scale.common(cosine) for other, cosine in found}
             for row, found in zip(rows, view.nearest_earlier(rows, k), strict=True)
         }
         preceding = [view.catalog.ids[other] for row in rows for other in view.catalog.preceding(row, _PRECEDING_TURNS)]

@@ -164,7 +164,7 @@ class NoteWriter:
         states_time = correction.at != correction.stored_at
         note.content = correction.content
         note.at = correction.at if states_time else note.at
-        for name in ("speaker", "role", "thread", "metadata"):
+        for name in ("speaker", "role", "thread", "metadata", "call"):
             setattr(note, name, getattr(correction, name) or getattr(note, name))
         for name in FIELDS:
             if name in correction.given or name not in note.given:

@@ -1,1 +1,1 @@
-"""From a query to ranked notes, and from ranked notes to text within a budget."""
+"""From a request to recalled text, in steps: query, candidates, features, score, pack, render."""

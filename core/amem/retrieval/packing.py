@@ -1,112 +1,244 @@
-"""Fills a token budget with the notes that are worth most per token."""
+"""The fifth step: fills a token budget with the pieces that are worth most per token."""
 
-from collections import Counter
-from dataclasses import dataclass
-from datetime import date
-from functools import lru_cache
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from amem.indexes.catalog import Catalog
-from amem.indexes.vectorizer import CHUNK_TOKENS
-from amem.ports import Floats, TokenCounter
-from amem.retrieval import rendering
-from amem.retrieval.query import Query
-from amem.retrieval.ranking import Ranked
-from amem.text import chunks
+from amem.ports import TokenCounter
+from amem.retrieval import rendering, tuning
+from amem.retrieval.candidate import Candidate, Piece, Reason
+from amem.storage.facts import FactRow
 from amem.text.tokens import clip
-from amem.text.words import index_terms
+from amem.text.words import terms
 
-_LENGTH_COST, _LENGTH_FLOOR = 1.5, 10
-_SURE = 3
-_SMALLEST_NOTE, _SMALLEST_EXCERPT = 4, 30
-_PAST_MARK_TOKENS = 6
-
-
-@dataclass(frozen=True)
-class Pick:
-    #: The note's place in the ranking.
-    place: int
-    #: The tokens set aside for an excerpt, if the note is too long to stand whole.
-    excerpt: int | None
+_SMALLEST_ENTRY = 4
+_SMALLEST_EXCERPT = 15
+# The marks around a passage, and around a note whose neighbor is skipped.
+_MARK_TOKENS = 1
 
 
-def choose(catalog: Catalog, ranked: Ranked, budget: int, count: TokenCounter, brevity: float) -> list[Pick]:
-    """The best few notes, then the rest by score less a cost for length. Each day's heading is paid for once."""
-    tokens = catalog.tokens[ranked.rows]
-    excerpt_size = max(budget // 4, CHUNK_TOKENS)
-    sizes = np.where(tokens > max(budget // 2, CHUNK_TOKENS), excerpt_size, tokens)
-    worth = ranked.scores - brevity * _LENGTH_COST * np.log(sizes + _LENGTH_FLOOR)
-    rows = ranked.rows.tolist()
-    heading_tokens = count(rendering.heading(date.fromordinal(catalog.day[rows[0]])))
-    if tokens[0] + heading_tokens <= budget and (catalog.from_user[rows[0]] or not catalog.from_user.any()):
-        sizes[0] = tokens[0]  # the best note stands whole, unless it is an assistant's and would crowd the user out
-    places = {row: place for place, row in enumerate(rows)}
-    days, sizes_list, tokens_list = catalog.day[ranked.rows].tolist(), sizes.tolist(), tokens.tolist()
-    is_repeat = repeats(catalog, ranked)
-    picks: dict[int, Pick] = {}
-    paid_days: set[int] = set()
+@dataclass
+class Packed:
+    #: What was taken, step by step: a candidate and some of its pieces, by position.
+    steps: list[tuple[Candidate, list[int]]] = field(default_factory=list)
+    reasons: dict[Candidate, Reason] = field(default_factory=dict)
 
-    def take(place: int, room: int) -> int:
-        overhead: int = heading_tokens * (days[place] not in paid_days) + _PAST_MARK_TOKENS * (
-            rows[place] in ranked.replacements
-        )
-        size: int = sizes_list[place]
-        if size + overhead > room:
-            size = room - overhead
-            if place >= _SURE or tokens_list[place] <= _SMALLEST_EXCERPT * 2 or size < _SMALLEST_EXCERPT:
-                return room
-        picks[place] = Pick(place, size if size < tokens_list[place] else None)
-        paid_days.add(days[place])
-        return room - size - overhead
 
-    room = budget
-    for place in [*range(min(_SURE, len(rows))), *np.argsort(-worth, kind="stable").tolist()]:
-        if room < _SMALLEST_NOTE:
-            break
-        if place in picks or is_repeat[place] or not ranked.relevant[place]:
-            continue
-        chain = [place]
-        while rows[chain[0]] in ranked.replacements:
-            chain.insert(0, places[ranked.replacements[rows[chain[0]]]])
-        # A past fact never stands without the current one.
-        for step in dict.fromkeys((chain[0], place)):
-            room = room if step in picks else take(step, room)
-            if step not in picks:
+class Packer:
+    def __init__(self, budget: int, count: TokenCounter, brevity: float, own_scope: str) -> None:
+        self.packed = Packed()
+        self._budget = budget
+        self._used = 0
+        self._count = count
+        self._brevity = brevity
+        self._own_scope = own_scope
+        self._taken: dict[Candidate, set[int]] = {}
+        self._tokens_of: dict[Candidate, int] = {}
+        self._headings: set[object] = set()
+        self._passages: set[object] = set()
+        self._shown_notes: dict[str, Candidate] = {}
+        self._citing: dict[str, list[Candidate]] = {}
+
+    def add_last_time(self, notes: Sequence[Candidate], *, is_vague: bool) -> None:
+        share = tuning.SHARE_OF_LAST_TIME_WHEN_VAGUE if is_vague else tuning.SHARE_OF_LAST_TIME
+        limit = int(share * self._budget)
+        opening, *closing = notes
+        self._take_start(opening, limit // 3 if closing else limit, Reason.LAST_TIME)
+        for candidate in closing:
+            self._take_start(candidate, limit, Reason.LAST_TIME)
+
+    def add_matches(self, candidates: Sequence[Candidate], need: float) -> None:
+        """The best few, then the rest by score less a cost for length. Exact words come before any fact."""
+        limit = min(self._used + max(int(need * self._budget), tuning.LEAST_ALLOWANCE), self._budget)
+        eligible = sorted((each for each in candidates if each.barred is None), key=lambda each: -each.score)
+        notes = [each for each in eligible if not each.is_fact]
+        for rank, candidate in enumerate(notes[: tuning.SURE]):
+            self._take_best(candidate, limit, is_first=rank == 0)
+        for candidate in notes[: tuning.SURE]:
+            if candidate in self._taken:
+                self._take_companions(candidate, limit)
+        pieces = self._by_worth(eligible)
+        if len(notes) < len(eligible):
+            exact = [(candidate, position) for candidate, position in pieces if not candidate.is_fact]
+            self._fill(exact, min(int(tuning.SHARE_OF_EXACT_WORDS * self._budget), limit), patiently=True)
+        self._fill(pieces, limit, patiently=True)
+        self._fill(pieces, limit, patiently=False)
+        if eligible and not any(each in self._taken for each in eligible):
+            self._take_excerpt(eligible[0], limit)
+
+    def _by_worth(self, candidates: Iterable[Candidate]) -> list[tuple[Candidate, int]]:
+        cost = self._brevity * tuning.LENGTH_COST
+        worth = {
+            (candidate, position): piece.score - cost * math.log(piece.tokens + tuning.LENGTH_FLOOR)
+            for candidate in candidates
+            if not candidate.is_brief
+            for position, piece in enumerate(candidate.pieces)
+        }
+        return sorted(worth, key=worth.__getitem__, reverse=True)
+
+    def _fill(self, pieces: Iterable[tuple[Candidate, int]], limit: int, *, patiently: bool) -> None:
+        """`patiently` leaves for later what a fact stands in for, and more of a note that has had its share."""
+        for candidate, position in pieces:
+            if limit - self._used < _SMALLEST_ENTRY:
+                return
+            if position in self._taken.get(candidate, ()) or self._is_repeat(candidate, position):
+                continue
+            if patiently and self._tokens_of.get(candidate, 0) > tuning.SHARE_OF_ONE_NOTE * self._budget:
+                continue
+            if patiently and self._is_stood_in_for(candidate):
+                self.packed.reasons.setdefault(candidate, Reason.REPEAT)
+                continue
+            is_new = candidate not in self._taken
+            if self._take(candidate, [position], limit, Reason.MATCH) and is_new:
+                self._take_companions(candidate, limit)
+
+    def _take_best(self, candidate: Candidate, limit: int, *, is_first: bool) -> None:
+        positions = range(len(candidate.pieces))
+        is_persons = getattr(candidate.source, "role", None) not in ("assistant", "tool")
+        if is_first and is_persons and self._take(candidate, positions, limit, Reason.MATCH):
+            return
+        best = max(positions, key=lambda position: candidate.pieces[position].score)
+        self._take(candidate, [best], limit, Reason.MATCH)
+
+    def _take_companions(self, candidate: Candidate, limit: int) -> None:
+        for other, reason in candidate.companions:
+            if other in self._taken:
+                continue
+            is_taken = self._take_start(other, min(self._used + tuning.LONGEST_COMPANION, limit), reason)
+            if is_taken and reason is Reason.NEWER:
+                self._take_companions(other, limit)
+
+    def _take_start(self, candidate: Candidate, limit: int, reason: Reason) -> bool:
+        """All of it, or else as much of its start as fits."""
+        positions = range(len(candidate.pieces))
+        if self._take(candidate, positions, limit, reason):
+            return True
+        for position in positions:
+            if not self._take(candidate, [position], limit, reason):
                 break
-    return list(picks.values())
+        return candidate in self._taken
+
+    def _take_excerpt(self, candidate: Candidate, limit: int) -> None:
+        """For a budget that not even one passage fits."""
+        best = max(candidate.pieces, key=lambda piece: piece.score)
+        room = (
+            limit
+            - self._used
+            - self._heading_cost(candidate)
+            - self._count(rendering.line(rendering.label(candidate), " …"))
+        )
+        text = clip(best.text, room, self._count)
+        if room >= _SMALLEST_EXCERPT and text:
+            marked = text if text.endswith("…") else f"{text} …"
+            excerpt = replace(candidate, pieces=[Piece(marked, 0, best.score)], text=marked, is_fields=False)
+            self._take(excerpt, [0], limit, Reason.PASSAGES)
+
+    def _take(self, candidate: Candidate, positions: Iterable[int], limit: int, reason: Reason) -> bool:
+        """These pieces with those that they depend on, or nothing."""
+        if candidate.replacement and not self._take_current(candidate, limit):
+            return False
+        taken = self._taken.get(candidate, set())
+        new = sorted(_with_parents(candidate, positions) - taken)
+        room = limit - self._used
+        if sum(candidate.pieces[position].tokens for position in new) > 2 * room:
+            return False  # no counter is that generous, so counting can be spared
+        cost = self._cost(candidate, new)
+        occasion = candidate.occasion
+        if occasion and not taken and occasion not in self._taken and cost < room:
+            most = min(self._used + tuning.LONGEST_COMPANION, limit - cost)
+            is_told = self._take(occasion, [0], most, Reason.COMPANION)
+            # A long opening is done without. One that only lacks room means that there is none for this either.
+            if not is_told and occasion.pieces[0].tokens < tuning.LONGEST_OCCASION and self._used:
+                return False
+        cost += self._heading_cost(candidate)
+        if cost > limit - self._used:
+            return False
+        self._used += cost
+        self._record(candidate, new, cost, reason)
+        return True
+
+    def _take_current(self, past: Candidate, limit: int) -> bool:
+        current = past
+        while current.replacement:
+            current = current.replacement
+        if current in self._taken or self._is_repeat(current, 0):
+            return True
+        return self._take_start(current, limit, Reason.NEWER)
+
+    def _record(self, candidate: Candidate, positions: list[int], cost: int, reason: Reason) -> None:
+        if candidate not in self._taken:
+            self.packed.reasons[candidate] = reason
+            self._headings.add(rendering.heading_key(candidate))
+        self._taken.setdefault(candidate, set()).update(positions)
+        self._tokens_of[candidate] = self._tokens_of.get(candidate, 0) + cost
+        self._passages.update(_passage_key(candidate, position) for position in positions)
+        self.packed.steps.append((candidate, positions))
+        if isinstance(candidate.source, FactRow):
+            for id in candidate.source.sources:
+                self._citing.setdefault(id, []).append(candidate)
+        else:
+            self._shown_notes[candidate.source.id] = candidate
+            self._drop_repeating_facts(candidate)
+
+    def _drop_repeating_facts(self, note: Candidate) -> None:
+        for fact in self._citing.get(note.source.id, []):
+            if fact in self._taken and self._is_repeat(fact, 0):
+                del self._taken[fact]
+                self._used -= self._tokens_of.pop(fact)
+                self.packed.steps = [step for step in self.packed.steps if step[0] is not fact]
+                self.packed.reasons[fact] = Reason.REPEAT
+
+    def _cost(self, candidate: Candidate, positions: Sequence[int]) -> int:
+        """Of these pieces, and if the candidate is new, of its line."""
+        texts = [candidate.pieces[position].text for position in positions]
+        cost = _MARK_TOKENS if candidate.before else 0
+        if len(candidate.pieces) == 1 and candidate not in self._taken:
+            return cost + self._count(rendering.line(rendering.label(candidate), texts[0], is_fact=candidate.is_fact))
+        cost += 0 if candidate in self._taken else self._count(rendering.line(rendering.label(candidate), ""))
+        return cost + sum(map(self._count, texts)) + _MARK_TOKENS * (len(texts) - 1)
+
+    def _heading_cost(self, candidate: Candidate) -> int:
+        if rendering.heading_key(candidate) in self._headings:
+            return 0
+        scope = None if candidate.scope == self._own_scope else candidate.scope
+        return self._count(rendering.heading(candidate.source.at.date(), scope=scope))
+
+    def _is_repeat(self, candidate: Candidate, position: int) -> bool:
+        if isinstance(candidate.source, FactRow):
+            is_repeat = self._says_nothing_new(candidate.source)
+        else:
+            is_repeat = len(candidate.pieces) > 1 and _passage_key(candidate, position) in self._passages
+        if is_repeat and candidate not in self._taken:
+            self.packed.reasons[candidate] = Reason.REPEAT
+        return is_repeat
+
+    def _says_nothing_new(self, fact: FactRow) -> bool:
+        """A mark of being replaced or disputed is something new."""
+        sources = [self._shown_notes[id] for id in fact.sources if id in self._shown_notes]
+        if not sources or fact.superseded_by or fact.contradicts:
+            return False
+        shown = [source.pieces[position].text for source in sources for position in self._taken[source]]
+        names = ["user assistant", *(source.source.speaker or "" for source in sources)]
+        said = set(terms(fact.text)) - set(terms(" ".join(names)))
+        return len(said.intersection(terms(" ".join(shown)))) >= tuning.REPEATED_TERMS * len(said)
+
+    def _is_stood_in_for(self, note: Candidate) -> bool:
+        facts = (fact for fact in self._citing.get(note.source.id, ()) if fact in self._taken)
+        return len(note.pieces) == 1 and any(fact.own_match > note.own_match - tuning.STAND_IN_MARGIN for fact in facts)
 
 
-def repeats(catalog: Catalog, ranked: Ranked) -> list[bool]:
-    """Of notes that say the same, the best and the newest are enough: the newest shows that it still holds."""
-    statements, moments = catalog.statement[ranked.rows].tolist(), catalog.moment[ranked.rows].tolist()
-    is_repeat = [False] * len(statements)
-    for statement in (statement for statement, times in Counter(statements).items() if times > 1):
-        places = [place for place, other in enumerate(statements) if other == statement]
-        newest = max(places, key=moments.__getitem__)
-        days = catalog.day[ranked.rows[[places[0], newest]]]
-        for place in places[1:]:
-            is_repeat[place] = place != newest or days[0] == days[1]
-    return is_repeat
+def _with_parents(candidate: Candidate, positions: Iterable[int]) -> set[int]:
+    needed: set[int] = set()
+    for position in positions:
+        current: int | None = position
+        while current is not None and current not in needed:
+            needed.add(current)
+            current = candidate.pieces[current].parent
+    return needed
 
 
-@lru_cache(maxsize=32)
-def _chunks_of(content: str) -> list[str]:
-    return chunks.split(content, CHUNK_TOKENS)
-
-
-def excerpt(content: str, query: Query, closeness: Floats | None, budget: int, count: TokenCounter) -> str:
-    """The part of a long note that best answers the query. `closeness` is each chunk's cosine to it."""
-    wanted = set(query.terms)
-
-    def overlap(text: str) -> float:
-        return len(wanted.intersection(index_terms(text))) / max(len(wanted), 1)
-
-    pieces = _chunks_of(content)
-    cosines = closeness if closeness is not None and len(closeness) == len(pieces) else np.zeros(len(pieces))
-    best = int(np.argmax([overlap(piece) + cosine for piece, cosine in zip(pieces, cosines, strict=True)]))
-    start = sum(map(len, pieces[:best]))
-    if count(pieces[best]) > budget:
-        start += pieces[best].find(max(chunks.sentences(pieces[best]), key=overlap, default=""))
-    shown = clip(("… " if start else "") + content[start:].strip(), budget, count)
-    return shown if shown.endswith(("…", content.rstrip()[-40:])) else shown + " …"
+def _passage_key(candidate: Candidate, position: int) -> object:
+    """Equal for a passage that one sitting repeats under the same heading."""
+    piece = candidate.pieces[position]
+    parent = None if piece.parent is None else candidate.pieces[piece.parent].text
+    return candidate.scope, candidate.sitting, parent, piece.text

@@ -1,50 +1,183 @@
-"""A query and its filters, read into what the signals need."""
+"""The first step: reads a request into what the features need."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from typing import Literal
 
-import numpy as np
 import regex
 
+from amem import validation
 from amem.filters import Filters
-from amem.indexes.catalog import Catalog
-from amem.ports import Mask
-from amem.storage.scoped import ScopeData
+from amem.retrieval import tuning
+from amem.text import inflections
 from amem.text.dates import without_dates
 from amem.text.words import FIRST_PERSON, UNSPACED, fold, index_terms, terms
 
 _MOST_TERMS = 200
+_MOST_EARLIER_TERMS = 30
+_MOST_TERMS_OF_A_FRAGMENT = 1
+_MOST_WORDS_OF_A_TOPIC = 3
 _ASKING_FOR_MEMORIES = frozenset(terms("know remember recall tell told say said everything anything please"))
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 # An order number, a hash or a UUID: six or more characters that mix letters and digits.
 _CODE = re.compile(r"\b(?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z])[A-Za-z\d][\w-]{5,}", re.ASCII)
+_POINTS_BACK = re.compile(
+    r"(?i)\b(?:it|its|that|those|these|this|they|them|their|he|him|his|she|her|there|ones?)\b|[那这它他她]"
+)
+# A first person that could be anybody's.
+_ANYBODY = re.compile(
+    r"(?i)\b(?:how (?:do|would)|should|can|could) i\b|\b(?:tell|give|show|help|write) me\b|\bi (?:need|want) an?\b"
+)
+_SAY = "say|tell|mention|give|ask|write|suggest|recommend|advise|offer|propose|explain|list|show|quote"
+_SAID = (
+    "said|told|mentioned|gave|asked|wrote|suggested|recommended|advised|offered|proposed|explained|listed|showed|quoted"
+)
+_WHO_SAID = re.compile(
+    rf"(?i)\bdid (i|you) (?:\w+ )?(?:{_SAY})\b|\b(i|you)(?:'ve|'d| have| had)? (?:\w+ly )?(?:{_SAID})\b"
+    r"|\b(you)r (?:advice|answer|suggestions?|recommendations?)\b"
+)
 
 
-@dataclass(frozen=True)
-class Query:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Request:
     text: str
+    filters: Filters = field(default_factory=Filters)
+    #: The last question, the reply to it and the question before. Any may be empty.
+    earlier: tuple[str, ...] = ()
+    #: Who "I" is, if the message has a name.
+    asker: str | None = None
+    today: date = field(default_factory=lambda: datetime.now(UTC).date())
+    #: Show the standing rules; and the last conversation.
+    rules: bool = True
+    last_time: bool = False
+    #: The text is a tool's result, which asks nothing. Only a close match is worth showing beside it.
+    is_result: bool = False
+    #: Notes and facts that the prompt shows already.
+    except_ids: frozenset[str] = frozenset()
+    #: A note or fact that must be a candidate, so that its fate can be told.
+    explaining: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Part:
+    """The message, or one of the turns before it."""
+
+    weight: float
     #: With each named speaker as "I", since that is how they speak in their notes.
     spoken: str
+    terms: list[str]
+    #: A reply is long and of many things, so only its words count.
+    is_embedded: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Query:
+    request: Request
+    #: The message comes first.
+    parts: list[Part]
+    #: Those of all parts, the message's first.
     terms: list[str]
     #: In order of mention.
     speakers: list[str]
     codes: list[str]
+    #: Whose words it asks for, as in "what did you say".
+    asks_for: Literal["user", "assistant"] | None
+    #: It cannot be understood alone, as in "why was that?".
+    leans: bool
 
     @property
     def asks_about_a_person(self) -> bool:
         """As in "What do you know about me?", which names no subject for a note to match."""
-        return bool(FIRST_PERSON.search(self.spoken)) and _ASKING_FOR_MEMORIES.issuperset(self.terms)
+        message = self.parts[0]
+        about_memory = (
+            bool(message.terms or len(self.parts) == 1)
+            and _ASKING_FOR_MEMORIES.issuperset(message.terms)
+            and not _POINTS_BACK.search(message.spoken)
+        )
+        return about_memory and bool(FIRST_PERSON.search(message.spoken))
+
+    @property
+    def is_personal(self) -> bool:
+        """It is about the user's own affairs, or is a bare topic to look up. "How do I boil an egg?" is neither."""
+        text = self.request.text
+        is_topic = len(text.split()) <= _MOST_WORDS_OF_A_TOPIC and not _ANYBODY.search(text)
+        goes_on = self.leans and len(self.parts) > 1
+        is_english = inflections.is_english(text)  # of other languages, nothing more is known
+        return is_topic or goes_on or not is_english or FIRST_PERSON.search(_ANYBODY.sub("", text)) is not None
+
+    @property
+    def is_dangling(self) -> bool:
+        """It points back, as "how much was it?" does, and there is no turn to point to."""
+        is_fragment = len(self.terms) <= _MOST_TERMS_OF_A_FRAGMENT and len(self.parts) == 1
+        return is_fragment and not self.speakers and _POINTS_BACK.search(self.request.text) is not None
 
     def readable_share(self, *, latin_only: bool) -> float:
-        """How much of the query an embedding model can make sense of. Codes and dates have signals of their own."""
-        if not (letters := sum(map(str.isalpha, self.spoken))):
-            return 0.0
-        prose = _CODE.sub("", without_dates(self.spoken))
-        return sum(letter.isalpha() and (letter < "\u0250" or not latin_only) for letter in prose) / letters
+        """How much of the query an embedding model can make sense of. Codes and dates have features of their own."""
+        spoken = " ".join(part.spoken for part in self.parts if part.is_embedded)
+        letters = sum(map(str.isalpha, spoken))
+        prose = _CODE.sub("", without_dates(spoken))
+        readable = sum(letter.isalpha() and (letter < "\u0250" or not latin_only) for letter in prose)
+        return readable / letters if letters else 0.0
+
+    def forms(self, vocabulary: inflections.Vocabulary) -> list[list[str]]:
+        """For each of `terms`, the terms of the scope that count as it."""
+        forms = {term: {term} for term in self.terms}
+        for part in self.parts:
+            if inflections.is_english(part.spoken):
+                continue
+            for word in inflections.spelled_words(part.spoken)[:_MOST_TERMS]:
+                for term in forms.keys() & terms(word):
+                    forms[term].update(terms(" ".join(vocabulary.other_forms(word))))
+        return [sorted(each) for each in forms.values()]
 
 
-def read_query(text: str, known_speakers: Iterable[str]) -> Query:
+def checked_request(text: str, budget: int, filters: Filters) -> Request:
+    validation.whole_number(budget, "budget")
+    return Request(text=validation.text(text, "the query", validation.MAX_QUERY), filters=filters)
+
+
+def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
+    known_speakers = list(known_speakers)
+    spoken, speakers = _in_first_person(request.text, known_speakers)
+    if not speakers and request.asker in known_speakers and FIRST_PERSON.search(request.text):
+        speakers = [request.asker or ""]
+    message = Part(1.0, spoken, _terms(spoken)[:_MOST_TERMS])
+    leans = len(message.terms) <= _MOST_TERMS_OF_A_FRAGMENT or _POINTS_BACK.search(request.text) is not None
+    weight = min(tuning.EARLIER_PER_TERM * (1 + leans) / max(len(message.terms), 1), tuning.EARLIER_WHEN_LEANING)
+    parts = [message]
+    for position, (text, share) in enumerate(zip(request.earlier, tuning.EARLIER_TURNS, strict=False)):
+        if text.strip():
+            earlier, named = _in_first_person(text, known_speakers)
+            parts.append(
+                Part(weight * share, earlier, _terms(earlier)[:_MOST_EARLIER_TERMS], is_embedded=position != 1)
+            )
+            speakers = speakers or (named if leans else [])
+    return Query(
+        request=request,
+        parts=parts,
+        terms=list(dict.fromkeys(term for part in parts for term in part.terms)),
+        speakers=speakers,
+        codes=[code.lower() for code in _CODE.findall(without_dates(request.text))],
+        asks_for=_whose_words(request.text),
+        leans=leans,
+    )
+
+
+def _terms(text: str) -> list[str]:
+    return list(dict.fromkeys(index_terms(without_dates(text))))
+
+
+def _whose_words(text: str) -> Literal["user", "assistant"] | None:
+    found = _WHO_SAID.search(text.replace("’", "'"))
+    if found is None:
+        return None
+    return "user" if "".join(found.groups("")).lower() == "i" else "assistant"
+
+
+def _in_first_person(text: str, known_speakers: list[str]) -> tuple[str, list[str]]:
+    """The text with "I" for each speaker's name, and those speakers in order of mention."""
     folded, spoken = fold(text), text
     mentions = []
     for speaker in known_speakers:
@@ -58,28 +191,4 @@ def read_query(text: str, known_speakers: Iterable[str]) -> Query:
                 mentions.append((found.start(), speaker))
                 spoken = pattern.sub(lambda match: "my" if match[1] else "I", spoken)
                 break
-    query_terms = index_terms(without_dates(spoken))
-    return Query(
-        text=text,
-        spoken=spoken,
-        terms=list(dict.fromkeys(query_terms))[:_MOST_TERMS],
-        speakers=[speaker for _, speaker in sorted(mentions)],
-        codes=[code.lower() for code in _CODE.findall(without_dates(text))],
-    )
-
-
-def admitted(filters: Filters, catalog: Catalog, data: ScopeData) -> Mask:
-    allowed: Mask = catalog.alive & filters.admits_time(catalog.moment)
-    if filters.thread is not None:
-        allowed &= catalog.thread == catalog.threads.get(filters.thread, len(catalog.threads))
-    if filters.tags:
-        allowed &= np.array([filters.admits_tags(tags) for tags in catalog.tags], dtype=bool)
-    if filters.where:
-        matching = np.zeros_like(allowed)
-        matching[[catalog.rows[id] for id in data.notes_with_metadata(filters)]] = True
-        allowed &= matching
-    if filters.ids is not None:
-        allowed &= np.isin(np.arange(len(allowed)), [catalog.rows[id] for id in filters.ids if id in catalog.rows])
-    if filters.except_messages:
-        allowed &= ~np.isin(catalog.message, list(filters.except_messages))
-    return allowed
+    return spoken, [speaker for _, speaker in sorted(mentions)]

@@ -1,42 +1,54 @@
-"""Keeps noise out of a prompt when little or nothing matches. The cosines here suit the default embedder."""
+"""Keeps noise out of a prompt when little or nothing matches."""
 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from amem.indexes.catalog import Catalog
 from amem.ports import Floats, Mask
-
-_WORD_EVIDENCE, _CLEAR_EVIDENCE = 0.5, 0.1
-_LEAST_LENT, _SCORE_RANGE = 0.5, 10.0
-_PERSONAL_SHARE_OF_FLOOR, _LEAST_PERSONAL_COSINE, _MOST_PERSONAL = 0.6, 0.12, 3
-
-
-def chance_cosine(notes: int) -> float:
-    """By chance alone, the best of many notes is closer than the best of few."""
-    return min(0.05 + 0.035 * math.log(notes + 10), 0.3)
+from amem.retrieval import tuning
+from amem.retrieval.query import Query
+from amem.retrieval.scoring import Ranked
 
 
-def judge(
-    *,
-    cosines: Floats,
-    trust: float,
-    covered: Floats,
-    dated: Mask,
-    lent: Floats,
-    personal: Mask,
-    scores: NDArray[np.float64],
-    floor: float,
-) -> Mask:
-    """Which candidates to recall. `covered` is each one's share of the query's words, `lent` its score from others."""
-    evidence = trust * np.nan_to_num(cosines - floor) + _WORD_EVIDENCE * covered
-    relevant: Mask = (evidence > 0) | dated
+def chance_cosine(texts: int) -> float:
+    """By chance alone, the best of many texts is closer than the best of few."""
+    return min(0.05 + 0.035 * math.log(texts + 10), 0.3)
+
+
+def evidence(cosines: Floats, readable: float, has_terms: Mask, rarity: Floats, texts: int, floor: float) -> Floats:
+    """How far each text's match is above chance, in cosines."""
+    # A word that no text has counts no more than one that a single text has, or it would outweigh all in a tiny scope.
+    rarity = np.minimum(rarity, math.log1p((max(texts, 1) - 0.5) / 1.5))
+    covered = (has_terms * rarity).sum(axis=1) / (rarity.sum() or 1)
+    above_chance = np.nan_to_num(cosines - np.float32(floor * chance_cosine(texts)))
+    found: Floats = readable * above_chance + tuning.WORDS_AS_COSINE * covered
+    return found
+
+
+def judge(catalog: Catalog, ranked: Ranked, found: Floats, readable: float, floor: float) -> Mask:
+    """Which candidates to recall. `found` is their evidence."""
+    dated = ranked.features["date"] > 0
+    relevant: Mask = (found > 0) | dated
     if relevant.any():
-        relevant |= lent > _LEAST_LENT
-    if evidence.max() > _CLEAR_EVIDENCE or dated.any():
-        relevant |= scores > scores.max() - _SCORE_RANGE
-    # "I'm vegetarian" bears on "Suggest a restaurant" though the two are hardly alike. A few such notes cost little.
-    nearness = np.where(personal, trust * np.nan_to_num(cosines), 0)
-    nearest = np.argsort(-nearness)[:_MOST_PERSONAL]
-    relevant[nearest] |= nearness[nearest] > max(_PERSONAL_SHARE_OF_FLOOR * floor, _LEAST_PERSONAL_COSINE)
+        borrowed = ranked.shares["neighbors"] + ranked.shares["links"] + ranked.shares["superseded"]
+        relevant |= borrowed > tuning.LEAST_BORROWED
+    if found.max() > tuning.CLEAR_EVIDENCE or dated.any():
+        relevant |= ranked.scores > ranked.scores[0] - tuning.SCORE_RANGE
+    nearness = np.where(catalog.personal[ranked.rows], readable * np.nan_to_num(ranked.cosines), 0)
+    nearest = np.argsort(-nearness)[: tuning.MOST_PERSONAL]
+    least = tuning.PERSONAL_SHARE_OF_FLOOR * floor * chance_cosine(len(catalog.rows))
+    relevant[nearest] |= nearness[nearest] > max(least, tuning.LEAST_PERSONAL_COSINE)
     return relevant
+
+
+def need(query: Query, best: float, readable: float, *, is_dated: bool = False) -> float:
+    """The share of the budget that the `best` evidence earns. A general request must match better to earn as much."""
+    if query.is_dangling:
+        return 0.0
+    if is_dated or query.speakers or query.asks_for:
+        return 1.0
+    least, enough = tuning.EVIDENCE_IF_PERSONAL if query.is_personal else tuning.EVIDENCE_IF_GENERAL
+    # Words alone give about half the evidence that words and meaning do.
+    best *= 2 - readable
+    return min(max((best - least) / (enough - least), 0.0), 1.0)

@@ -6,6 +6,7 @@ import weakref
 from functools import partial
 
 from amem import validation
+from amem.conversation.recalling import LatestRecalls
 from amem.conversation.temporary import TemporaryChats
 from amem.conversation.thinking import HeldPrompts
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
@@ -19,8 +20,7 @@ from amem.messages import BeforeStore
 from amem.notes.writing import NoteWriter
 from amem.ports import LLM, Embedder, TokenCounter
 from amem.providers.language_model import LanguageModel
-from amem.retrieval import rendering
-from amem.retrieval.search import Retriever
+from amem.retrieval.retriever import Retriever
 from amem.runtime.worker import Worker, await_threads
 from amem.settings import Settings
 from amem.storage import queue
@@ -66,7 +66,7 @@ class Engine:
             if not reembed:
                 vectorizer.follow(stored)
             leases = Leases(self.db)
-            self.indexes = Indexes(self.db, index, settings, partial(rendering.tokens_of, count=self.count))
+            self.indexes = Indexes(self.db, index, settings)
             self.vectors = Vectors(self.db, vectorizer, self.indexes, settings.retry_delay, leases.without_workers)
             _check_embedder(self.vectors, stored, reembed)
             rules.recognize_in_old_notes(self.db)
@@ -76,6 +76,7 @@ class Engine:
         withdraw = partial(withdraw_replaced, count=self.count)
         self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None, withdraw=withdraw)
         self.retriever = Retriever(self.indexes, vectorizer, self.count, settings.ranking)
+        self.latest_recalls = LatestRecalls()
         self.worker = Worker(self.vectors, leases, self.model, settings, self.count, background=worker)
         self.db.before_write = self.worker.start  # in a forked child, the thread is not running yet
         self.worker.start()

@@ -105,6 +105,8 @@ class NoteRow:
     turn: int | None = None
     document: str | None = None
     page: int | None = None
+    #: For a tool's result, the "name" and "args" of the call that it answers.
+    call: dict[str, Any] | None = None
 
     def has_written_fields(self) -> bool:
         """Whether the fields say more than local analysis, which only repeats words of the content."""

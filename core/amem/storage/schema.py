@@ -120,7 +120,7 @@ notes = Table(
     *_optional(AnyText, "key", "speaker", "role", "thread", "message_id"),
     *_optional(Text, "key_digest", "superseded_by", "document"),
     *_required(Time, "at", "stored_at"),
-    *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods"),
+    *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods", "call"),
     *_required(Integer, "revision"),
     *_required(Boolean, "analyzed", "read_for_facts", "supersession_fixed"),
     *_required(Double, "strength", "reinforced_at"),

@@ -7,10 +7,13 @@ import calendar
 import re
 import threading
 from collections.abc import Collection
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 from functools import lru_cache
 from typing import TypeAlias
 
+from dateutil import tz
+
+from amem.errors import InvalidInputError
 from amem.forking import no_fork
 
 #: The first and last day, as ordinals.
@@ -20,6 +23,7 @@ _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _MONTH = "(?:" + "|".join([*_MONTHS, "Sept", *(month[:3] for month in _MONTHS)]) + ")"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _YEAR = r"(?:19|20)\d\d"
@@ -40,6 +44,7 @@ _RELATIVE_DATE = re.compile(
     | [前昨今明后]天 | \d{{1,2}}天前 | [上下本]周 | [上下]个月 | [去明]年""",
     re.IGNORECASE | re.VERBOSE,
 )
+_ZONE_NAME = re.compile(r"[A-Za-z][\w/+:-]{0,60}")  # and no path, which dateutil would open
 MOST_PERIODS_PER_NOTE = 2
 _MOST_SPANS = 8
 _MOST_YEARS = 20
@@ -72,6 +77,19 @@ def asked_periods(query: str, years: Collection[int], today: date) -> list[Perio
 def spelled_day(day: date) -> str:
     """In English whatever the locale, and in fewer tokens than an ISO date."""
     return f"{day.day} {_MONTHS[day.month - 1]} {day.year}"
+
+
+def checked_timezone(zone: object) -> tzinfo | None:
+    if zone is None or isinstance(zone, tzinfo):
+        return zone
+    found = tz.gettz(zone) if isinstance(zone, str) and _ZONE_NAME.fullmatch(zone) else None
+    if found is None:
+        raise InvalidInputError('timezone must be a name such as "Europe/Oslo", an offset such as "UTC-8", or a tzinfo')
+    return found
+
+
+def weekday(day: date) -> str:
+    return _WEEKDAYS[day.weekday()]
 
 
 def without_dates(query: str) -> str:

@@ -1,6 +1,6 @@
 """Format 2. Its steps, in `migrations/format_2`, commit together."""
 
-from amem.storage.migrations.format_2 import debts, facts, turns
+from amem.storage.migrations.format_2 import calls, debts, facts, turns
 
 revision = "2"
 down_revision = "1"
@@ -9,4 +9,5 @@ down_revision = "1"
 def upgrade() -> None:
     debts.upgrade()
     turns.upgrade()
+    calls.upgrade()
     facts.upgrade()

@@ -1,0 +1,165 @@
+"""Facts and standing rules as candidates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from amem.filters import Filters
+from amem.indexes.cache import ScopeView
+from amem.ports import Floats, Mask
+from amem.retrieval import relevance, scoring, tuning
+from amem.retrieval.candidate import Candidate, Piece, Reason
+from amem.retrieval.candidates import top
+from amem.retrieval.matching import Meaning, term_weights, word_scores
+from amem.retrieval.query import Query
+from amem.retrieval.scoring import Ranked
+from amem.settings import Ranking
+from amem.storage.facts import FactRow
+from amem.text.tokens import count_tokens
+
+_TYPICAL_OF_BEST = 10
+
+
+@dataclass(frozen=True, repr=False)
+class FactMatches:
+    """How each of the scope's facts matches by its own text, by position."""
+
+    shares: dict[str, Floats]
+    scores: Floats
+    evidence: Floats
+    best: list[int]
+
+
+def match(view: ScopeView, query: Query, meaning: Meaning | None, ranking: Ranking, wanted: int) -> FactMatches:
+    index = view.facts
+    matches = index.words.match(query.forms(view.catalog.vocabulary))
+    cosines = np.full(len(index), np.nan, np.float32)
+    if meaning:
+        cosines = meaning.scale.common(index.cosines(meaning.whole))
+    measured = {
+        "meaning": scoring.meaning_feature(cosines, meaning),
+        "words": word_scores(matches, term_weights(query, matches.rarity), len(index)),
+    }
+    shares = scoring.weigh(measured, ranking)
+    scores = shares["meaning"] + shares["words"]
+    has_terms = np.zeros((len(index), len(query.terms)), np.bool_)
+    has_terms[matches.rows, matches.terms] = True
+    readable = meaning.readable if meaning else 0.0
+    evidence = relevance.evidence(cosines, readable, has_terms, matches.rarity, len(index.positions), ranking.floor)
+    return FactMatches(shares, scores, evidence, top(scores, wanted).tolist())
+
+
+def source_rows(view: ScopeView, matches: FactMatches) -> list[int]:
+    """The notes that the best facts cite. They are scored too, and pass on what their surroundings earn."""
+    facts = filter(None, (view.facts.facts[position] for position in matches.best))
+    return [view.catalog.rows[id] for fact in facts for id in fact.sources if id in view.catalog.rows]
+
+
+class FactReader:
+    def __init__(self, view: ScopeView, query: Query, matches: FactMatches, admitted: Mask, shown: Mask) -> None:
+        """`admitted` and `shown` say of each note whether the filters admit it and whether the prompt has it."""
+        self._view = view
+        self._query = query
+        self._request = query.request
+        self._matches = matches
+        self._admitted = admitted
+        self._shown = shown
+
+    def rules(self) -> list[Candidate]:
+        """The newest and most relevant first."""
+        found = [self._candidate(position, {}) for position in self._view.facts.rules]
+        by_age = sorted(found, key=lambda rule: (rule.source.at, rule.source.seq), reverse=True)
+        claims = {rule: rule.score - tuning.RULE_AGE_COST * np.log1p(age) for age, rule in enumerate(by_age)}
+        rules = sorted(found, key=claims.__getitem__, reverse=True)
+        for rank, rule in enumerate(rules, 1):
+            rule.rank = rank
+            if self._request.asker and rule.source.speaker not in (None, self._request.asker):
+                rule.barred = Reason.OTHERS_RULE
+            elif rule.source.superseded_by:
+                rule.barred = Reason.REPLACED_RULE
+        return rules
+
+    def facts(self, ranked: Ranked | None, relevant: Mask | None, *, has_floor: bool) -> list[Candidate]:
+        """Best first. `relevant` tells which of the `ranked` notes passed the floor."""
+        index, catalog = self._view.facts, self._view.catalog
+        notes = {} if ranked is None else {catalog.ids[row]: n for n, row in enumerate(ranked.rows.tolist())}
+        positions = set(self._matches.best)
+        for id in list(notes)[: len(positions)]:
+            positions.update(index.citing.get(id, ()))
+        if self._request.explaining in index.positions:
+            positions.add(index.positions[self._request.explaining or ""])
+        found: dict[str, Candidate] = {}
+        waiting = sorted(positions)
+        while waiting:
+            position = waiting.pop()
+            fact = index.facts[position]
+            if fact is None or fact.id in found or (fact.kind == "rule" and self._request.rules):
+                continue
+            sources = [notes[id] for id in fact.sources if id in notes]
+            candidate = found[fact.id] = self._candidate(position, self._borrowed(position, ranked, sources))
+            passes = self._matches.evidence[position] > 0 or (relevant is not None and relevant[sources].any())
+            if candidate.barred is None and has_floor and not passes:
+                candidate.barred = Reason.FLOOR
+            related = [*fact.contradicts, fact.superseded_by]
+            waiting += [index.positions[id] for id in related if id in index.positions]
+        return _related(found)
+
+    def _borrowed(self, position: int, ranked: Ranked | None, sources: list[int]) -> dict[str, float]:
+        """What its best source earns beyond the fact's own match. With none, what the best notes typically do."""
+        if ranked is None:
+            return {}
+        if not sources:
+            surroundings = ranked.scores - ranked.shares["meaning"] - ranked.shares["words"]
+            return {"sources": float(np.median(surroundings[:_TYPICAL_OF_BEST])) + tuning.FACT_LEAD}
+        best = min(sources)
+        note_match = ranked.shares["meaning"].item(best) + ranked.shares["words"].item(best)
+        toward = tuning.TOWARD_SOURCE * (note_match - self._matches.scores.item(position))
+        return {"sources": ranked.scores.item(best) - note_match + toward + tuning.FACT_LEAD}
+
+    def _candidate(self, position: int, borrowed: dict[str, float]) -> Candidate:
+        fact = self._view.facts.facts[position]
+        assert fact is not None
+        fact = self._as_of(fact, self._request.filters)
+        why = {name: share.item(position) for name, share in self._matches.shares.items()} | borrowed
+        score = sum(why.values())
+        return Candidate(
+            source=fact,
+            scope=self._view.data.scope.name,
+            score=score,
+            why={name: share for name, share in why.items() if share},
+            pieces=[Piece(fact.text, count_tokens(fact.text), score)],
+            text=fact.text,
+            own_match=self._matches.scores.item(position),
+            barred=self._barred(fact),
+        )
+
+    def _as_of(self, fact: FactRow, filters: Filters) -> FactRow:
+        """A fact is current if what replaces it came after `as_of`, or may not be shown."""
+        index = self._view.facts
+        newer = index.facts[index.positions[fact.superseded_by]] if fact.superseded_by in index.positions else None
+        if fact.superseded_by and (newer is None or (filters.as_of and newer.at > filters.as_of)):
+            return replace(fact, superseded_by=None)
+        return fact
+
+    def _barred(self, fact: FactRow) -> Reason | None:
+        filters, rows = self._request.filters, self._view.catalog.rows
+        sources = [rows[id] for id in fact.sources if id in rows]
+        by_sources = bool(sources) and self._admitted[sources].all()
+        if not (by_sources or filters.admits(fact.at, None, fact.tags, fact.metadata)):
+            return Reason.FILTER
+        is_in_window = bool(sources) and fact.kind != "rule" and fact.author == "model" and self._shown[sources].all()
+        return Reason.WINDOW if is_in_window or fact.id in self._request.except_ids else None
+
+
+def _related(found: dict[str, Candidate]) -> list[Candidate]:
+    for candidate in found.values():
+        assert isinstance(candidate.source, FactRow)
+        newer = found.get(candidate.source.superseded_by or "")
+        if newer and newer.barred in (None, Reason.FLOOR):
+            candidate.replacement = newer
+        others = (found[id] for id in candidate.source.contradicts if id in found)
+        candidate.companions = [(other, Reason.COMPANION) for other in others if other.barred in (None, Reason.FLOOR)]
+    best_first = sorted(found.values(), key=lambda candidate: (-candidate.score, -candidate.source.seq))
+    for rank, candidate in enumerate(best_first, 1):
+        candidate.rank = rank
+    return best_first

@@ -1,0 +1,175 @@
+"""Every tuned number of retrieval. docs/benchmarks.md says how they were chosen.
+
+Scores are log odds, roughly: a note that scores 1 more is e times as likely to be needed.
+"""
+
+from typing import NamedTuple
+
+
+class Weight(NamedTuple):
+    #: The field of `Ranking` that scales it, and its name in `Hit.why`.
+    signal: str
+    value: float
+
+
+#: By feature. `features.py` says what each one measures.
+WEIGHTS = {
+    "meaning": Weight("meaning", 11.2),
+    "words": Weight("words", 3.9),
+    "code": Weight("words", 6.0),
+    "words_nearby": Weight("neighbors", 4.7),
+    "question": Weight("neighbors", 0.1),
+    "best_of_sitting": Weight("sitting", 0.4),
+    "sitting_words": Weight("sitting", 0.8),
+    "errand_words": Weight("sitting", 4.3),
+    "errand_tool_words": Weight("sitting", 2.3),
+    "errand_best": Weight("sitting", 1.0),
+    "errand_opening": Weight("sitting", 21.0),
+    "errand_meaning": Weight("sitting", 10.9),
+    "named": Weight("speaker", 4.3),
+    "asked_for": Weight("speaker", 6.0),
+    "is_user": Weight("speaker", 0.3),
+    "is_result": Weight("speaker", -0.6),
+    "date": Weight("date", 2.2),
+    "novelty": Weight("salience", 0.5),
+    "first_person": Weight("salience", 1.1),
+    "opens": Weight("salience", 0.3),
+    "prompts": Weight("salience", -0.9),
+    "linked": Weight("links", 0.9),
+    "faded": Weight("decay", -2.0),
+}
+#: What a passage scores beyond its note, by feature. `passages.py` says what each one measures.
+PASSAGE_WEIGHTS = {
+    "meaning": 6.0,
+    "words": 9.1,
+    "figure": 4.4,
+    "siblings": -1.5,
+    "field": -0.6,
+    "field_meaning": 12.2,
+    "asked_words": -2.9,
+}
+
+# The query
+
+#: How much the turns before a message count against it: fully if it points back, and less the more it says itself.
+EARLIER_WHEN_LEANING = 1.0
+EARLIER_PER_TERM = 1.5
+#: Among those turns: the last question, the reply to it, and the question before.
+EARLIER_TURNS = (1.0, 0.6, 0.4)
+EARLIER_IN_PASSAGES = 0.3
+#: A second speaker in a query is less often its subject, and a note that only mentions a name less often the answer.
+SECOND_SPEAKER = 0.7
+MENTION_BY_ANOTHER = 0.2
+
+# Candidates
+
+#: Cheap features score every note, and the others only this many, with the surroundings of the best.
+POOL = 150
+SEEDS = 40
+LINK_SEEDS = 20
+WHOLE_SITTINGS = 4
+#: Notes whose text is read to look for a code.
+CODE_CANDIDATES = 30
+#: Notes are read from SQL until they would fill the budget this many times.
+SHORTLIST_BUDGETS = 1.6
+MOST_SPLIT_NOTES = 24
+
+# Features
+
+#: A note's match, which its surroundings build on, is its cosine and its words in this proportion.
+MEANING_IN_MATCH = 10.0
+WORDS_IN_MATCH = 2.5
+#: The cosine of a typical note of a scope, which counts as no match.
+USUAL_COSINE = 0.1
+#: The share of a word's score that reaches a note from itself, the three notes before it and the three after it.
+WORD_REACH = (1, 0.8, 0.6, 0.3, 0.5, 0.4, 0.2)
+#: People report events days later, and mention them only shortly before.
+FADE_DAYS_BEFORE = 2
+FADE_DAYS_AFTER = 5
+#: A note that speaks of the day beats one that was merely said on it.
+MENTIONS_DAY = 1.25
+#: Beyond this, more new words make a note no likelier to be wanted.
+MOST_NOVELTY = 20
+#: Salience only tells notes apart once the scope has about this many to be novel against.
+SALIENCE_NOTES = 30
+#: A note's links by the model share this strength, so a model that links freely says little with each.
+MODEL_LINK_STRENGTH = 10.0
+#: A replaced note drops by this much, and its replacement leads it by at least the second.
+SUPERSEDED = -0.5
+LEAD = 0.01
+#: A person's later statement is on the same subject from this cosine on. The best few statements are followed up.
+SAME_SUBJECT_COSINE = 0.3
+FOLLOWED_STATEMENTS = 3
+
+# Relevance
+
+#: A query's words count as this much cosine when a note has them all.
+WORDS_AS_COSINE = 0.5
+#: Evidence above chance from which a match is clear, so that its surroundings are worth showing too.
+CLEAR_EVIDENCE = 0.1
+LEAST_BORROWED = 0.5
+SCORE_RANGE = 10.0
+#: "I'm vegetarian" bears on "Suggest a restaurant" though the two are hardly alike. A few such notes cost little.
+MOST_PERSONAL = 3
+PERSONAL_SHARE_OF_FLOOR = 0.6
+LEAST_PERSONAL_COSINE = 0.12
+
+#: Even the weakest match that passes the floor may have this many tokens.
+LEAST_ALLOWANCE = 80
+#: The evidence from which a match earns more than that, and from which it earns the whole budget.
+EVIDENCE_IF_PERSONAL = (0.04, 0.2)
+EVIDENCE_IF_GENERAL = (0.2, 0.55)
+#: The evidence of a message that stands alone is taken from this many of the best notes.
+WITNESSES = 20
+
+# Packing
+
+#: The best notes stand whatever their length. The others pay this much score for each factor e of it.
+SURE = 3
+LENGTH_COST = 1.5
+#: Added to each length, since a few words alone are seldom understood.
+LENGTH_FLOOR = 10
+#: Longer notes are shown by their passages. A person's words are better left whole.
+LONGEST_WHOLE_REPLY = 50
+LONGEST_WHOLE_NOTE = 150
+#: What one note may take of the budget while others wait.
+SHARE_OF_ONE_NOTE = 0.45
+#: The most tokens of the question or answer that comes with one of the best notes, and how many these are.
+LONGEST_COMPANION = 70
+WITH_COMPANIONS = 5
+LONGEST_OCCASION = 50
+#: Standing rules, and the tokens that they may have of a small budget.
+SHARE_OF_RULES = 0.15
+LEAST_FOR_RULES = 80
+#: The view of the last conversation, and the same for a message that says next to nothing, such as "any news?".
+SHARE_OF_LAST_TIME = 0.14
+SHARE_OF_LAST_TIME_WHEN_VAGUE = 0.35
+MOST_TERMS_WHEN_VAGUE = 4
+CLOSING_NOTES = 3
+
+# What a tool's result brings
+
+#: A word is telling if at most this many notes have it, or this share of them. An everyday one counts for less.
+RESULT_FEW_NOTES = 6
+RESULT_SHARE_OF_NOTES = 0.03
+RESULT_EVERYDAY_WORD = 0.34
+#: A note must have this share of the result's telling words, though this many are always enough.
+RESULT_SHARE_IN_COMMON = 0.15
+RESULT_ENOUGH_IN_COMMON = 4
+RESULT_MATCHES = 2
+#: Calls shown between a matching result and the last one of its turn.
+RESULT_SEQUEL = 1
+
+# Facts
+
+#: A fact scores as a note with its text would, and this far toward its best source.
+TOWARD_SOURCE = 0.5
+FACT_LEAD = 1.0
+#: When rules do not all fit, each factor e in a rule's place by age costs this much of its score.
+RULE_AGE_COST = 1.0
+#: A fact repeats its sources if they have this share of its terms.
+REPEATED_TERMS = 0.7
+#: A fact stands in for its source unless that matches the query better by this much.
+STAND_IN_MARGIN = 1.5
+#: Exact words have this much of the budget before any fact.
+SHARE_OF_EXACT_WORDS = 0.3
