@@ -12,9 +12,13 @@ from langchain_core.runnables import Runnable
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.constants import TAG_NOSTREAM
 
-from amem import AgenticMemory, Embedder, InvalidInputError, Message, Settings
+from amem import AgenticMemory, CutOffReply, Embedder, InvalidInputError, Message, Settings
 
 Location: TypeAlias = str | os.PathLike[str] | AgenticMemory
+
+# Where and how OpenAI and Gemini, Anthropic, Bedrock, Ollama and OpenAI's Responses say that a reply is not whole.
+_WHY_IT_ENDED = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = ("length", "MAX_TOKENS", "max_tokens", "incomplete")
 
 
 class EngineOptions(TypedDict, total=False):
@@ -77,7 +81,10 @@ class _Model(_Wrapper):
 
     def __call__(self, prompt: str) -> Any:
         reply = self._model.invoke(prompt, {"run_name": "amem", "tags": [TAG_NOSTREAM], "callbacks": self._callbacks})
-        return str(reply.text) if isinstance(reply, BaseMessage) else reply
+        if not isinstance(reply, BaseMessage):
+            return reply
+        is_cut_off = any(reply.response_metadata.get(field) in _CUT_OFF for field in _WHY_IT_ENDED)
+        return CutOffReply(reply.text) if is_cut_off else str(reply.text)
 
 
 def _without_callbacks(model: Runnable[Any, Any]) -> Runnable[Any, Any]:

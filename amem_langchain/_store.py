@@ -1,6 +1,5 @@
 """LangGraph's store on the scopes' values. An item's path is its namespace and then its key."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -20,8 +19,9 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from amem import InvalidInputError, Scope, Value
-from amem_langchain._engine import EngineOptions, Location, open_memory
+from amem import AgenticMemory, InvalidInputError, Scope, Value, in_thread
+from amem_langchain._binding import Binding
+from amem_langchain._engine import EngineOptions, Location, check_names
 from amem_langchain._store_matching import WHOLE_VALUE, meets, passes, text_of
 
 Path: TypeAlias = tuple[str, ...]
@@ -57,8 +57,13 @@ class AMemStore(BaseStore):
             raise InvalidInputError("give scope or scope_at, not both")
         self._fields = _checked_paths(fields, "fields")
         self._scope_at = scope_at
-        self.memory = open_memory(memory, options)
-        self._only_scope = None if scope is None else self.memory.scope(scope)
+        check_names(options)
+        self._binding = Binding(memory, scope, "user_id", options)
+
+    @property
+    def memory(self) -> AgenticMemory:
+        """The open memory. A store that is made on an event loop opens it at its first use."""
+        return self._binding.memory
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads come before the writes, and the last write to an item counts."""
@@ -70,7 +75,7 @@ class AMemStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await asyncio.to_thread(self.batch, list(ops))
+        return await in_thread(None, self.batch, list(ops))
 
     def _read(self, op: Op) -> Result:
         if isinstance(op, GetOp):
@@ -145,10 +150,12 @@ class AMemStore(BaseStore):
             return None  # it is not JSON, and `put` says why
 
     def _scope_of(self, namespace: Path) -> Scope:
-        return self._only_scope or self.memory.scope(namespace[min(self._scope_at, len(namespace) - 1)])
+        if self._binding.fixed_scope is not None:
+            return self.memory.scope(self._binding.fixed_scope)
+        return self.memory.scope(namespace[min(self._scope_at, len(namespace) - 1)])
 
     def _scopes_under(self, prefix: Path) -> Iterable[Scope]:
-        if self._only_scope or len(prefix) > self._scope_at:
+        if self._binding.fixed_scope is not None or len(prefix) > self._scope_at:
             return [self._scope_of(prefix)]
         return map(self.memory.scope, self.memory.scopes())
 

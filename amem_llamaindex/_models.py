@@ -1,11 +1,13 @@
 """LlamaIndex's models as amem takes them. Wrappers of one object are equal, so that their adapters share an engine."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.llms import ChatMessage
+
+from amem import CutOffReply
 
 T = TypeVar("T")
 
@@ -29,8 +31,18 @@ class WrappedLLM(_Wrapper[BaseLLM]):
     def __call__(self, prompt: str) -> str:
         # `predict` would add the model's own system prompt and output parser, which are meant for the application.
         if self._model.metadata.is_chat_model:
-            return self._model.chat([ChatMessage(role="user", content=prompt)]).message.content or ""
-        return self._model.complete(prompt).text
+            chat = self._model.chat([ChatMessage(role="user", content=prompt)])
+            return _marked(chat.message.content or "", chat.raw)
+        completion = self._model.complete(prompt)
+        return _marked(completion.text, completion.raw)
+
+
+def _marked(text: str, raw: Any) -> str:
+    """Only the provider's own response says why a reply ended: OpenAI's, Anthropic's or Ollama's here."""
+    reasons = [getattr(choice, "finish_reason", None) for choice in getattr(raw, "choices", None) or ()]
+    if isinstance(raw, dict):
+        reasons += [raw.get("stop_reason"), raw.get("done_reason")]
+    return CutOffReply(text) if "length" in reasons or "max_tokens" in reasons else text
 
 
 class WrappedEmbedding(_Wrapper[BaseEmbedding]):

@@ -9,7 +9,7 @@ import pytest
 
 from amem import Backlog, LLMError, Settings, summarize
 from amem.cli import main
-from amem.testing import ScriptedLLM
+from amem.testing import HashingEmbedder, ScriptedLLM
 
 NO_WAIT = Settings(retry_delay=0)
 STORY = "Ada moved to Lisbon in May and took up rowing on the river."
@@ -88,7 +88,68 @@ def test_a_model_that_runs_on_keeps_its_cap_and_gives_the_summary_that_it_would_
     assert summarize(STORY * 40, "openai:small", budget=50) == whole and len(server.requests) == 2
 
 
-def test_one_flagged_text_stops_no_other_user(server, open_memory):
+def gemini(server):
+    from langchain_google_genai import ChatGoogleGenerativeAI
+
+    return ChatGoogleGenerativeAI(model="gemini-flash", api_key="none", base_url=server.url, max_retries=1)
+
+
+def claude(server):
+    from langchain_anthropic import ChatAnthropic
+
+    return ChatAnthropic(model="claude", api_key="none", base_url=server.url, max_retries=0, max_tokens=100)
+
+
+def ollama(server):
+    from langchain_ollama import ChatOllama
+
+    return ChatOllama(model="small", base_url=server.url)
+
+
+def claude_for_llamaindex(server):
+    from llama_index.llms.anthropic import Anthropic
+
+    return Anthropic(model="claude-sonnet-4-5", api_key="none", base_url=server.url, max_retries=0)
+
+
+def ollama_for_llamaindex(server):
+    from llama_index.llms.ollama import Ollama
+
+    return Ollama(model="small", base_url=server.url, context_window=4000)
+
+
+def as_every_provider(text, *, is_whole):
+    """One body with Anthropic's, Ollama's and Gemini's fields, since each client reads only its own."""
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    anthropic = {"id": "m", "type": "message", "role": "assistant", "content": [{"type": "text", "text": text}]}
+    anthropic |= {"model": "small", "usage": usage, "stop_reason": "end_turn" if is_whole else "max_tokens"}
+    ollama = {"message": {"role": "assistant", "content": text}, "done": True}
+    ollama |= {"done_reason": "stop" if is_whole else "length"}
+    candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "STOP" if is_whole else "MAX_TOKENS"}
+    return 200, anthropic | ollama | {"candidates": [candidate]}
+
+
+@pytest.mark.parametrize("model", [claude, gemini, ollama, claude_for_llamaindex, ollama_for_llamaindex])
+def test_a_frameworks_reply_that_was_cut_off_is_no_gist(server, folder, model):
+    from amem_langchain import AMemStore
+    from amem_llamaindex import AMemRetriever
+
+    options = {"llm": model(server), "embedder": HashingEmbedder(), "worker": False}
+    if "llamaindex" in model.__name__:
+        memory = AMemRetriever(folder, scope="ada", **options).memory
+    else:
+        memory = AMemStore(folder, **options).memory
+    with memory:
+        ada = memory.scope("ada")
+        ada.add_document(STORY * 10, key="story")
+        server.answer = lambda request: as_every_provider("Ada went to", is_whole=False)
+        assert ada.flush().waiting == 1 and "cut the reply off" in memory.failures()[0].error
+        server.answer = lambda request: as_every_provider("Ada went to Lisbon.", is_whole=True)
+        memory.retry_failed()
+        assert ada.flush() == Backlog(0, 0) and ada.document("story").gists == ["Ada went to Lisbon."]
+
+
+def test_one_flagged_text_stops_no_other_note(server, open_memory):
     def moderated(request):
         if "forbidden" not in json.dumps(request):
             return answered(request)
@@ -96,7 +157,7 @@ def test_one_flagged_text_stops_no_other_user(server, open_memory):
 
     server.answer = moderated
     memory = open_memory(llm="openai:routed", settings=NO_WAIT)
-    memory.scope("ada").add("something forbidden")
+    memory.scope("ada").add_many(["I paddle a forbidden kayak", "I paddle a red kayak"])
     memory.flush()
     assert analyze(memory, "bo") == Backlog(0, 1)
     (job,) = memory.failures()
@@ -136,18 +197,6 @@ def assert_waits(memory, server, monkeypatch, seconds):
 def test_a_wait_in_milliseconds_is_kept(server, open_memory, monkeypatch):
     server.answer, server.headers = lambda request: refusal(429, "Slow down"), {"retry-after-ms": "600000"}
     assert_waits(open_memory(llm="openai:small", settings=NO_WAIT), server, monkeypatch, 600)
-
-
-def gemini(server):
-    from langchain_google_genai import ChatGoogleGenerativeAI
-
-    return ChatGoogleGenerativeAI(model="gemini-flash", api_key="none", base_url=server.url, max_retries=1)
-
-
-def claude(server):
-    from langchain_anthropic import ChatAnthropic
-
-    return ChatAnthropic(model="claude", api_key="none", base_url=server.url, max_retries=0, max_tokens=100)
 
 
 def test_geminis_wait_is_found_behind_langchains_error(server, open_memory, monkeypatch):

@@ -18,7 +18,7 @@ from amem.errors import (
 )
 from amem.memory import AgenticMemory
 from amem.messages import Message
-from amem.ports import Embedder
+from amem.ports import CutOffReply, Embedder
 from amem.scope import Scope
 from amem.settings import Prompts, Ranking, Settings
 from amem.summaries.standalone import summarize
@@ -50,6 +50,7 @@ __all__ = [
     "Blocks",
     "BudgetError",
     "Context",
+    "CutOffReply",
     "Document",
     "Embedder",
     "EmbedderError",

@@ -14,6 +14,10 @@ LLM: TypeAlias = Callable[[str], str]
 TokenCounter: TypeAlias = Callable[[str], int]
 
 
+class CutOffReply(str):
+    """What an LLM returns in place of plain text if the model was stopped before its end, as by a token limit."""
+
+
 @runtime_checkable
 class GuidedLLM(Protocol):
     """An LLM whose endpoint can also hold the reply to a JSON schema and a length."""

@@ -10,7 +10,7 @@ from langgraph.store.base import GetOp, InvalidNamespaceError, ListNamespacesOp,
 from langgraph.store.memory import InMemoryStore
 
 from amem import InvalidInputError
-from amem.testing import ScriptedLLM
+from amem.testing import HashingEmbedder, ScriptedLLM
 from amem_langchain import AMemMiddleware, AMemStore
 from support import SMALL_TALK, bytes_of
 
@@ -107,6 +107,14 @@ def test_a_value_that_would_come_back_changed_is_refused(memory, value, index):
     with pytest.raises(InvalidInputError, match="not JSON"):
         AMemStore(memory).put(("ada",), "k", value, index=index)
     assert list(memory.scopes()) == []
+
+
+async def test_a_store_that_is_made_on_an_event_loop_opens_in_a_thread(folder):
+    store = AMemStore(folder, embedder=HashingEmbedder(), worker=False)
+    assert not folder.exists()
+    await store.aput(("ada",), "k", {"a": 1})
+    assert (await store.aget(("ada",), "k")).value == {"a": 1}
+    await store.memory.aclose()
 
 
 def test_wrong_calls_are_named(memory):

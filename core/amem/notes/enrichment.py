@@ -16,6 +16,7 @@ from amem.notes.analysis import Finding, Reply, Request, Tasks
 from amem.notes.filler import is_filler
 from amem.notes.graph import MODEL_LINK_BONUS, Graph
 from amem.notes.writing import wants_model
+from amem.providers.failures import TEXT_REFUSED
 from amem.settings import Settings, asks_for_facts
 from amem.storage import queue
 from amem.storage.database import Database
@@ -70,6 +71,9 @@ def run(task: Task, vectors: Vectors) -> None:
     alone = model is not None and model.lone_notes_left > 0
     if model is not None:
         model.lone_notes_left -= alone
+        # The text that the provider refuses may be a neighbor's, so the last try shows none.
+        is_last_try = for_model[0].attempts + 1 >= task.settings.max_attempts
+        alone |= is_last_try and TEXT_REFUSED in (for_model[0].error or "")
         # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
         task.jobs = for_model[: 1 if alone else max(task.settings.batch_size >> for_model[0].attempts, 1)]
     ids = [job.target for job in task.jobs if job.target in notes]

@@ -10,6 +10,7 @@ from typing import Any
 
 from amem.errors import LLMError
 
+TEXT_REFUSED = "the provider refused this text"
 _LONGEST_RETRY_AFTER = 3600.0
 _WRAPPERS_LOOKED_THROUGH = 5
 _ABOUT_THE_INPUT = re.compile(r"(?i)flagged|moderation|guardrail")
@@ -32,7 +33,7 @@ def explained(error: BaseException) -> LLMError:
     if _is_out_of_credit(status, _body(cause)):
         return LLMError(f"{message}; the account has no credit left", permanent=True)
     if status == HTTPStatus.FORBIDDEN and _ABOUT_THE_INPUT.search(f"{cause} {_body(cause)}"):  # OpenRouter's moderation
-        return LLMError(f"{message}; the provider refused this text")
+        return LLMError(f"{message}; {TEXT_REFUSED}")
     if _is_key_refused(status, _body(cause)):
         return LLMError(f"{message}; check the key", permanent=True)
     return LLMError(message, retry_after=_retry_after(cause))

@@ -13,10 +13,10 @@ from typing import Any
 from amem import daemons
 from amem.errors import InvalidInputError, LLMError
 from amem.forking import ForkAware
-from amem.ports import LLM, GuidedLLM
+from amem.ports import LLM, CutOffReply, GuidedLLM
 from amem.providers import failures
 from amem.providers.openai_llm import OpenAILLM, configured_timeout
-from amem.providers.thinking import without_thinking
+from amem.providers.replies import is_long_enough, without_thinking
 
 # Generous, since a local model on a CPU takes minutes.
 _PATIENCE_SECONDS = 600.0
@@ -86,6 +86,9 @@ class LanguageModel(ForkAware):
             threads_awaiting_a_model.discard(threading.get_ident())
         if not isinstance(reply, str):
             raise LLMError(f"the model returned {type(reply).__name__}, not text")
+        # Of JSON, the items that are whole can be used.
+        if isinstance(reply, CutOffReply) and not schema and not is_long_enough(reply, max_tokens):
+            raise LLMError("the provider cut the reply off; if the model has a limit of tokens, raise it")
         answer = without_thinking(reply)
         if not answer:
             raise LLMError("the model's reply was empty")

@@ -8,9 +8,9 @@ from typing import Any
 
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.forking import ForkAware
+from amem.ports import CutOffReply
 from amem.providers.failures import UnusableReplyError
-from amem.providers.thinking import without_thinking
-from amem.text.tokens import count_tokens
+from amem.providers.replies import is_long_enough
 
 _DEFAULT_TIMEOUT_SECONDS = 120.0
 _TEMPERATURE = 0.2
@@ -52,17 +52,13 @@ class OpenAILLM(ForkAware):
         text = _text(choice.message.content)
         if choice.finish_reason not in _UNFINISHED:
             return text
-        if choice.finish_reason == "length" and max_tokens:
-            # Callers allow twice what they keep, so a reply this long lost nothing that they would have kept.
-            if count_tokens(without_thinking(text)) >= max_tokens / 2:
-                return text
-            if is_capped:  # a reasoning model spent the rest on thinking
-                text = self.guided(prompt, schema=schema, max_tokens=None)
+        if choice.finish_reason == "length" and max_tokens and is_capped and not is_long_enough(text, max_tokens):
+            # A reasoning model spent the rest on thinking.
+            text = self.guided(prompt, schema=schema, max_tokens=None)
+            if not isinstance(text, CutOffReply):
                 self._unsupported.update(_CAPS)
-                return text
-        if schema:
-            return text  # the items that are whole can be used
-        raise UnusableReplyError(f"the endpoint cut the reply off (finish_reason {choice.finish_reason})")
+            return text
+        return CutOffReply(text)
 
     def after_fork(self) -> None:
         self._client = None
