@@ -109,7 +109,7 @@ def ollama(server):
 def claude_for_llamaindex(server):
     from llama_index.llms.anthropic import Anthropic
 
-    return Anthropic(model="claude-sonnet-4-5", api_key="none", base_url=server.url, max_retries=0)
+    return Anthropic(model="claude-sonnet-5", api_key="none", base_url=server.url, max_retries=0)
 
 
 def ollama_for_llamaindex(server):
