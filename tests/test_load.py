@@ -14,6 +14,7 @@ import pytest
 
 import amem
 from amem import Backlog, InvalidInputError, Message, Settings, StorageError, precedence
+from amem.providers import encoders
 from amem.runtime import worker
 from amem.storage import queue
 from amem.storage.backends.sqlite import SqliteFolder
@@ -147,6 +148,25 @@ def test_an_import_pauses_for_a_recall_but_not_for_a_stuck_one(open_memory, monk
         was_paused = not importing.done()
         gate.set()
     assert was_paused == (patience > 1) and recall.result().notes and len(importing.result()) == 240
+
+
+def test_pytorch_takes_a_batch_in_small_parts_once_another_thread_asks_too(monkeypatch):
+    class Recording:
+        prompts, sizes = {}, []
+
+        def encode(self, texts, **options):
+            self.sizes.append(len(texts))
+            return HashingEmbedder().embed(texts)
+
+        encode_query = encode_document = encode
+
+    monkeypatch.setattr(encoders, "_sentence_transformer", lambda source: Recording())
+    model, texts = encoders.TorchModel("model"), [text * 3 for text in SMALL_TALK]
+    alone = model.encode(texts, "document")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.encode, ["kayak"], "query")
+    assert (model.encode(texts, "document") == alone).all()
+    assert Recording.sizes[-8:] == [12, 1, 2, 2, 2, 2, 2, 2]
 
 
 def test_every_scope_is_served_before_any_is_served_twice(open_memory, location):

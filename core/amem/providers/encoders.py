@@ -1,7 +1,11 @@
 """The two runtimes of a local embedding model, and the prompts by which a model tells queries from documents."""
 
+import math
 import re
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +15,9 @@ import numpy as np
 Purpose = Literal["query", "document", "plain"]
 
 BATCH = 32
+# A part of this size takes about twice as long as a query.
+_SHARED_BATCH_CHARACTERS = 400
+_SHARED_SECONDS = 60.0
 _ONNX_BUILD = "Xenova/all-MiniLM-L6-v2"
 _ONNX_MAX_PIECES = 256
 _SEARCH_INSTRUCTION = "Represent this sentence for searching relevant passages: "
@@ -26,15 +33,37 @@ _UNCONFIGURED_PROMPTS = (
 class TorchModel:
     def __init__(self, source: str) -> None:
         self._model = _sentence_transformer(source)
-        # Its tokenizer is not thread-safe. A lock for each batch lets a query in between the batches of an import.
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # its tokenizer is not thread-safe
+        self._next_in_line = threading.Lock()
+        #: Which thread last brought a lone text, such as a query, and when.
+        self._last_lone = (0, -math.inf)
         self._query_prompt, self._document_prompt = _prompts(Path(source).name, self._model.prompts)
         #: Whether a document's vector differs from that of the plain text.
         self.marks_documents = not np.allclose(self.encode(["a"], "document"), self.encode(["a"], "plain"), atol=1e-4)
 
     def encode(self, texts: list[str], purpose: Purpose) -> Any:
+        """While other threads bring lone texts, a batch goes in small parts, so that they need not wait for it."""
+        thread, when = self._last_lone
+        is_shared = thread != threading.get_ident() and time.monotonic() - when < _SHARED_SECONDS
+        if len(texts) == 1:
+            self._last_lone = (threading.get_ident(), time.monotonic())
+        size = max(_SHARED_BATCH_CHARACTERS // max(1, *map(len, texts)), 1) if is_shared else len(texts)
+        parts = (texts[start : start + size] for start in range(0, len(texts), size))
+        return np.concatenate([self._encode(part, purpose) for part in parts])
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """With one lock, the thread that released it would take it again before one that waits has woken."""
+        with self._next_in_line:
+            self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _encode(self, texts: list[str], purpose: Purpose) -> Any:
         options = {"batch_size": BATCH, "show_progress_bar": False}
-        with self._lock:
+        with self._turn():
             if purpose == "query":
                 return self._model.encode_query(texts, prompt=self._query_prompt, **options)
             if purpose == "document":
