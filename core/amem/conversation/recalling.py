@@ -5,10 +5,11 @@ Within a tool loop, what the model has seen stays word for word, so that a provi
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 
+from amem import validation
 from amem.conversation import sections
 from amem.conversation.calls import is_memory_result
 from amem.conversation.meter import MESSAGE_OVERHEAD
@@ -18,7 +19,7 @@ from amem.filters import Filters
 from amem.forking import ForkAware
 from amem.messages import Message
 from amem.retrieval.assembly import Recalled
-from amem.retrieval.candidate import Gathered, Reason
+from amem.retrieval.candidate import Gathered
 from amem.retrieval.query import Request
 from amem.retrieval.retriever import Retriever
 from amem.text import fields
@@ -92,17 +93,17 @@ class Asking:
     """How one prompt asks for memories."""
 
     scope: str
-    also: Sequence[str]
-    timezone: tzinfo | None
-    awaits_results: bool
+    also: Sequence[str] = ()
+    timezone: tzinfo | None = None
+    awaits_results: bool = False
     #: The caller's own query, in place of the conversation.
-    query: str | None
+    query: str | None = None
     #: What the window shows may be recalled too.
-    repeat: bool
+    repeat: bool = False
     #: The thread's turns before the window, for a client that sends only the newest message.
-    unsent: Sequence[Message]
+    unsent: Sequence[Message] = ()
     #: Of the scope and of each in `also`.
-    epochs: Hashable
+    epochs: Hashable = None
 
 
 class Recaller:
@@ -134,17 +135,17 @@ class Recaller:
         return self._with_additions(self._previous, items, window, budget)
 
     def explain(self, id: str, up_to_request: Sequence[Item], items: Sequence[Item], budget: int) -> Explanation:
-        asking, latest = self._asking, self._previous
-        if latest is None or latest.request is None or latest.epochs != asking.epochs:
+        latest = self._previous
+        if latest is None or latest.request is None or latest.epochs != self._asking.epochs:
             latest = self.recall(up_to_request, budget)
-        assert latest.request is not None
-        if explanation := latest.explanation(id):
-            return explanation
-        # It was no candidate then. Among them now, it shows its score and what stands in its way.
-        now_shown = (*latest.request.filters.except_messages, *(item.seq for item in items if item.seq))
-        request = replace(latest.request, filters=Filters(except_messages=now_shown))
-        explanation = self._retriever.explain(asking.scope, request, latest.budget, id, asking.also)
-        return replace(explanation, shown=False, reason=Reason.LATER.value) if explanation.shown else explanation
+        return latest.explanation(validation.name(id, "the id")) or self.explain_missed(latest, items, [id])[id]
+
+    def explain_missed(self, recall: TurnRecall, items: Sequence[Item], ids: Collection[str]) -> dict[str, Explanation]:
+        """`items` are the window as it is now, which may have gained a reply."""
+        assert recall.request is not None
+        shown = (*recall.request.filters.except_messages, *(item.seq for item in items if item.seq))
+        request = replace(recall.request, filters=Filters(except_messages=shown))
+        return self._retriever.explain_missed(self._asking.scope, request, recall.budget, ids, self._asking.also)
 
     def cost(self, recall: TurnRecall) -> int:
         return sum(self._cost(section.text) for section in recall.sections)

@@ -22,6 +22,7 @@ class Recalled:
     timeline: str = ""
     #: The fate of every candidate, by id.
     explanations: dict[str, Explanation] = field(default_factory=dict)
+    by_words_alone: bool = False
 
 
 def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: TokenCounter, brevity: float) -> Recalled:
@@ -60,11 +61,17 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
             reasons[candidate] = Reason.PASSAGES
         elif candidate in pieces or reason is Reason.REPEAT:
             reasons[candidate] = reason
-    explanations = {candidate.source.id: explanation(candidate, reason) for candidate, reason in reasons.items()}
-    return Recalled(recall=_recall(shown, text, tokens), rules=rules_text, timeline=timeline, explanations=explanations)
+    explanations = {candidate.source.id: _explanation(candidate, reason) for candidate, reason in reasons.items()}
+    return Recalled(
+        recall=_recall(shown, text, tokens),
+        rules=rules_text,
+        timeline=timeline,
+        explanations=explanations,
+        by_words_alone=own.by_words_alone,
+    )
 
 
-def explanation(candidate: Candidate, reason: Reason) -> Explanation:
+def _explanation(candidate: Candidate, reason: Reason) -> Explanation:
     rank = candidate.rank or None
     return Explanation(shown=reason.is_shown, rank=rank, score=candidate.score, why=candidate.why, reason=reason.value)
 

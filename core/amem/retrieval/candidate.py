@@ -26,7 +26,6 @@ class Reason(Enum):
     OTHERS_RULE = "left out: it is another speaker's rule"
     REPLACED_RULE = "left out: a later rule replaced it"
     UNSUPPORTED = "left out: its sources do not support it"
-    LATER = "left out: the memory has changed since this prompt, and it would be shown now"
 
     @property
     def is_shown(self) -> bool:
@@ -98,3 +97,5 @@ class Gathered:
     need: float = 0.0
     #: The message says so little that it probably goes on from the last conversation.
     is_vague: bool = False
+    #: The embedder was down, or cannot read the query.
+    by_words_alone: bool = False

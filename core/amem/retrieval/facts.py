@@ -86,8 +86,7 @@ class FactReader:
         positions = set(self._matches.best)
         for id in list(notes)[: len(positions)]:
             positions.update(index.citing.get(id, ()))
-        if self._request.explaining in index.positions:
-            positions.add(index.positions[self._request.explaining or ""])
+        positions.update(index.positions[id] for id in self._request.explaining if id in index.positions)
         found: dict[str, Candidate] = {}
         waiting = sorted(positions)
         while waiting:

@@ -38,12 +38,16 @@ class Gatherer:
         if view.facts.positions:
             wanted = min(max(self.budget // _TOKENS_PER_FACT, _LEAST_FACTS), _MOST_CANDIDATES)
             matches = facts.match(view, query, self.meaning, self.ranking, wanted)
-        gathered = Gathered(is_vague=len(query.terms) <= tuning.MOST_TERMS_WHEN_VAGUE)
+        gathered = Gathered(
+            by_words_alone=self.meaning is None, is_vague=len(query.terms) <= tuning.MOST_TERMS_WHEN_VAGUE
+        )
         ranked = relevant = None
         if allowed.any():
             wanted = min(self.budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)
             cited = facts.source_rows(view, matches) if matches else []
-            ranked = Scorer(view, query, self.meaning, allowed, self.ranking).rank(wanted, cited)
+            ranked = Scorer(view, query, self.meaning, allowed, self.ranking).rank(
+                wanted, [*cited, *self._explained_rows]
+            )
             relevant, gathered.need = self._judge(ranked)
             self._read_notes(gathered, ranked, relevant, allowed)
         if matches:
@@ -52,7 +56,7 @@ class Gatherer:
             gathered.rules = reader.rules() if request.rules else []
             need = 1.0 if self._has_no_floor else relevance.need(query, float(matches.evidence.max()), self._readable)
             gathered.need = max(gathered.need, need)
-        self._explain_absence(gathered, admitted, shown)
+        gathered.notes += self._unranked(admitted, shown)
         return gathered
 
     def _judge(self, ranked: Ranked) -> tuple[Mask, float]:
@@ -102,10 +106,9 @@ class Gatherer:
         occasions = {row: companions.occasion(catalog, row, allowed) for row in chosen}
         extra = [*last_time, *ranked.replacements.values(), *(row for row in occasions.values() if row is not None)]
         extra += [other for others in beside.values() for other, _ in others]
-        asked_about = catalog.rows.get(request.explaining or "")
-        if asked_about is not None and allowed[asked_about]:
-            extra.append(asked_about)
         found = shortlist.candidates_of(view, self.query, self.meaning, ranked, {*chosen, *extra}, self.budget)
+        explained = {row for row in self._explained_rows if allowed[row]} - found.keys()
+        found |= shortlist.candidates_of(view, self.query, None, ranked, explained, None)
         for row in found.keys() - set(chosen):
             position = found[row].rank - 1
             is_ranked = position < len(ranked.rows)
@@ -130,13 +133,24 @@ class Gatherer:
                 beside.setdefault(row, []).append((newer, Reason.NEWER))
         return beside
 
-    def _explain_absence(self, gathered: Gathered, admitted: Mask, shown: Mask) -> None:
-        """A note that could not be ranked is a candidate all the same, if its fate is asked for."""
-        row = self.view.catalog.rows.get(self.query.request.explaining or "")
-        if row is not None and (shown[row] or not admitted[row]):
-            note = shortlist.read_notes(self.view, [row], self.query.request.filters)[row]
-            reason = Reason.WINDOW if shown[row] else Reason.FILTER
-            scope = self.view.data.scope.name
-            gathered.notes.append(
-                Candidate(source=note, scope=scope, score=0, why={}, pieces=[], text="", barred=reason)
+    @property
+    def _explained_rows(self) -> list[int]:
+        rows = self.view.catalog.rows
+        return [rows[id] for id in self.query.request.explaining if id in rows]
+
+    def _unranked(self, admitted: Mask, shown: Mask) -> list[Candidate]:
+        """The notes whose fate is asked for, and which could not be ranked."""
+        rows = [row for row in self._explained_rows if shown[row] or not admitted[row]]
+        scope = self.view.data.scope.name
+        return [
+            Candidate(
+                source=note,
+                scope=scope,
+                score=0,
+                why={},
+                pieces=[],
+                text="",
+                barred=Reason.WINDOW if shown[row] else Reason.FILTER,
             )
+            for row, note in shortlist.read_notes(self.view, rows, self.query.request.filters).items()
+        ]

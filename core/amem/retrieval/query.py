@@ -56,8 +56,8 @@ class Request:
     is_result: bool = False
     #: Notes and facts that the prompt shows already.
     except_ids: frozenset[str] = frozenset()
-    #: A note or fact that must be a candidate, so that its fate can be told.
-    explaining: str | None = None
+    #: Notes and facts that must be candidates, so that their fate can be told.
+    explaining: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,7 @@
 """`search` and `recall`: opens each scope for a request, and runs the steps."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -61,16 +61,25 @@ class Retriever:
         return self.assemble(scope, self.gather(scope, request, budget, also), budget)
 
     def explain(self, scope: str, request: Request, budget: int, id: str, also: Sequence[str] = ()) -> Explanation:
-        """Recalls as `recall` does, with that note or fact among the candidates whatever it scores."""
-        validation.name(id, "the id")
-        found = self.recall(scope, replace(request, explaining=id), budget, also).explanations.get(id)
-        if found is not None:
-            return found
+        found = self.recall(scope, request, budget, also).explanations.get(validation.name(id, "the id"))
+        return found or self.explain_missed(scope, request, budget, [id], also)[id]
+
+    def explain_missed(
+        self, scope: str, request: Request, budget: int, ids: Collection[str], also: Sequence[str] = ()
+    ) -> dict[str, Explanation]:
+        """For notes and facts that a recall did not consider: recalls again, with them among the candidates."""
+        considered = self.recall(scope, replace(request, explaining=frozenset(ids)), budget, also).explanations
+        found = {id: considered[id] for id in ids if id in considered}
+        for id, explanation in found.items():
+            if explanation.shown:  # only because it was let in
+                found[id] = replace(explanation, shown=False, reason=Reason.BUDGET.value)
+        unsupported = Explanation(shown=False, rank=None, score=0.0, why={}, reason=Reason.UNSUPPORTED.value)
         for name in (scope, *also):
             with self.indexes.open(name) as view:
-                if view.data.facts.first(id=id, supported=False):
-                    return Explanation(shown=False, rank=None, score=0.0, why={}, reason=Reason.UNSUPPORTED.value)
-        raise NotFoundError(f"this scope has no note or fact with the id {id[:40]!r}")
+                found |= {id: unsupported for (id,) in view.data.facts.values("id", id__in=set(ids) - found.keys())}
+        if unknown := set(ids) - found.keys():
+            raise NotFoundError(f"this scope has no note or fact with the id {min(unknown)[:40]!r}")
+        return found
 
     def gather(self, scope: str, request: Request, budget: int, also: Sequence[str] = ()) -> list[Gathered]:
         """What the scope and each of the others offer for a budget of at most this size."""

@@ -182,8 +182,6 @@ class Scorer:
         sittings = dict.fromkeys(catalog.sitting[in_chats[np.argsort(-first[in_chats])]].tolist())
         for sitting in list(sittings)[: tuning.WHOLE_SITTINGS]:
             found.append(np.flatnonzero(catalog.sitting == sitting)[-_MOST_NOTES_OF_A_SITTING:])
-        if self._query.request.explaining in catalog.rows:
-            found.append(np.array([catalog.rows[self._query.request.explaining or ""]]))
         return np.concatenate(found)
 
     def _codes(self, rows: Positions, words: Floats) -> Floats:

@@ -63,13 +63,15 @@ def worth_reading(catalog: Catalog, ranked: Ranked, eligible: Mask, budget: int,
 
 
 def candidates_of(
-    view: ScopeView, query: Query, meaning: Meaning | None, ranked: Ranked, rows: Iterable[int], budget: int
+    view: ScopeView, query: Query, meaning: Meaning | None, ranked: Ranked, rows: Iterable[int], budget: int | None
 ) -> dict[int, Candidate]:
-    """By row. A row that was not ranked scores as the worst that was."""
+    """By row. A row that was not ranked scores as the worst that was. With no `budget`, no note is split."""
     catalog = view.catalog
     notes = read_notes(view, rows, query.request.filters)
+    if not notes:
+        return {}
     rows = np.array(list(notes), np.intp)
-    split = set(rows[_is_split(catalog, rows, budget)].tolist())
+    split = set() if budget is None else set(rows[_is_split(catalog, rows, budget)].tolist())
     vectors = view.vectors(list(split)) if meaning and split else {}
     positions = {row: position for position, row in enumerate(ranked.rows.tolist())}
     own_weights = _own_term_weights(query, ranked)
