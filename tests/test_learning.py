@@ -50,10 +50,11 @@ def test_one_call_for_an_exchange_writes_facts_and_outcomes(open_memory, locatio
     outcome = {"text": "The assistant refunded order A17", "kind": "outcome"}
     llm = writing({"kettle": "The user's kettle leaks", "refunded": outcome})
     ada = open_memory(location, llm=llm).scope("ada")
-    call = assistant(tool_calls=[{"id": "c", "name": "refund", "args": {}}])
-    result = Message(role="tool", tool_call_id="c", content='{"order": "A17", "status": "refunded"}')
+    call = assistant(tool_calls=[{"id": "c", "name": "refund", "args": {"order": "A17"}}])
+    result = Message(role="tool", tool_call_id="c", content='{"status": "refunded"}')
     ada.thread("t", tool_notes=True).append([user("My kettle leaks"), call, result, assistant("That is done")])
     assert ada.flush().waiting == 0 and len(llm.prompts) == 1
+    assert "[2] tool refund(" in llm.prompts[0] and "A17" in llm.prompts[0]
     said, returned, _ = ada.notes()
     assert [(fact.kind, fact.sources, fact.by_model) for fact in ada.facts()] == [
         ("fact", [said.id], True),

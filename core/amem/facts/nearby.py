@@ -7,6 +7,7 @@ import numpy as np
 
 from amem.facts.rules import can_make_rules
 from amem.indexes.facts import FactIndex
+from amem.indexes.layout import indexed_text
 from amem.ports import Floats
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -45,7 +46,9 @@ def _nearest(index: FactIndex, positions: list[int], note: NoteRow, chunks: Floa
     scores = np.zeros(len(index.facts))
     if chunks is not None:
         scores += np.nan_to_num(np.max([index.cosines(chunk) for chunk in chunks[:_PER_NOTE]], axis=0))
-    matches = index.words.match([[term] for term in dict.fromkeys(index_terms(note.content[:_SAMPLE_CHARACTERS]))])
+    matches = index.words.match(
+        [[term] for term in dict.fromkeys(index_terms(indexed_text(note)[:_SAMPLE_CHARACTERS]))]
+    )
     weights = matches.rarity / (np.linalg.norm(matches.rarity) or 1)
     np.add.at(scores, matches.rows, _WORD_WEIGHT * matches.strengths * weights[matches.terms])
     best = np.argsort(-scores[positions], kind="stable")[:_PER_NOTE]

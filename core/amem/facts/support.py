@@ -11,6 +11,7 @@ import regex
 
 from amem.facts.own_words import own_sentences
 from amem.facts.rules import can_make_rules
+from amem.indexes.layout import indexed_text
 from amem.storage.rows import NoteRow
 from amem.text.chunks import sentences
 from amem.text.dates import spelled_day, without_dates
@@ -87,11 +88,11 @@ def is_supported(text: str, kind: FactKind, evidence: Evidence) -> bool:
         return _is_the_users_request(text, evidence)
     if _COPIED_SPEECH.search(_QUOTATION.sub("", text)):
         return False
-    said = "\n".join(note.content[:_MOST_CHARACTERS] for note in evidence.sources)
+    said = "\n".join(_text_of(note) for note in evidence.sources)
     around = [said, *evidence.known]
     for note in evidence.before:
         if "?" in note.content or _REFERS_BACK.search(said):
-            around.append(note.content[:_MOST_CHARACTERS])
+            around.append(_text_of(note))
     context = "\n".join(around)
     claimed = _claimed_terms(text, evidence.speakers)
     return (
@@ -117,7 +118,7 @@ def subject(text: str, speakers: Collection[str]) -> str | None:
 
 def may_be_lasting(sources: Sequence[NoteRow]) -> bool:
     """Whether anything in these notes suggests that a request is meant for more than once."""
-    return any(_LASTING.search(note.content[:_MOST_CHARACTERS]) for note in sources)
+    return any(_LASTING.search(_text_of(note)) for note in sources)
 
 
 def keeps_the_details(old: str, new: str) -> bool:
@@ -130,20 +131,20 @@ def bearing_on(text: str, sources: Sequence[NoteRow], speakers: Collection[str])
     claimed = _claimed_terms(text, speakers)
     kept: list[NoteRow] = []
     for note in sources:
-        said = note.content[:_MOST_CHARACTERS]
+        said = _text_of(note)
         answers = (
             bool(kept) and "?" in kept[-1].content and (kept[-1].speaker, kept[-1].role) != (note.speaker, note.role)
         )
         if answers or _share_found(claimed, said) > 0:
             kept.append(note)
     # Words that none of these has may rephrase one of the others.
-    is_explained = _share_found(claimed, " ".join(note.content[:_MOST_CHARACTERS] for note in kept)) == 1
+    is_explained = _share_found(claimed, " ".join(_text_of(note) for note in kept)) == 1
     return kept if is_explained else list(sources)
 
 
 def added_terms(text: str, sources: Sequence[NoteRow]) -> set[str]:
     """The stems in a fact that none of its sources has."""
-    said = " ".join(note.content for note in sources)
+    said = " ".join(map(_text_of, sources))
     return _claimed_terms(text, [note.speaker for note in sources if note.speaker]) - set(terms(said))
 
 
@@ -160,6 +161,11 @@ def _is_the_users_request(text: str, evidence: Evidence) -> bool:
         and _has_its_names(after_the_verb, " ".join([context, *evidence.speakers]))
         and _has_its_numbers(text, context)
     )
+
+
+def _text_of(note: NoteRow) -> str:
+    """For a tool's result, with the call that it answers."""
+    return indexed_text(note)[:_MOST_CHARACTERS]
 
 
 def _undated(text: str) -> str:
@@ -228,7 +234,7 @@ def _has_its_speaker(text: str, claimed: set[str], evidence: Evidence) -> bool:
     about_them, about_others = [], []
     for note in evidence.sources:
         is_own = any(note is each for each in own) or (note.speaker is None and note.role is None)
-        for sentence in sentences(note.content[:_MOST_CHARACTERS]):
+        for sentence in sentences(_text_of(note)):
             of_speaker = FIRST_PERSON.search(sentence) is not None
             of_listener = _SECOND_PERSON.search(sentence) is not None and not of_speaker
             if is_own and not (of_listener and others):

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard
 import json_repair
 
 from amem.facts.proposals import FactRequest, Proposal
+from amem.indexes.layout import call_text, said
 from amem.settings import Prompts
 from amem.storage.rows import NoteRow
 from amem.text.dates import spelled_day
@@ -34,6 +35,7 @@ LONGEST_LABEL = 40
 LONGEST_CONTEXT = 300
 _NEW_NOTE_TOKENS = 600
 _EARLIER_NOTE_TOKENS = 60
+_CALL_TOKENS = 80
 # A long answer or tool result often has its conclusion last.
 _END_CHARACTERS = 400
 _CUT = "[…]"
@@ -185,9 +187,10 @@ class Request:
         texts = [set(terms(text)) for note in self.shown for text in (note.content, note.context)]
 
         def quotes_another(content: str, finding: Finding) -> bool:
-            said = set(terms(finding.context))
-            is_foreign = len(said) >= _TERMS_OF_A_QUOTE and len(said.intersection(terms(content))) < len(said) / 3
-            return is_foreign and any(said <= text for text in texts)
+            reported = set(terms(finding.context))
+            shared = reported.intersection(terms(content))
+            is_foreign = len(reported) >= _TERMS_OF_A_QUOTE and len(shared) < len(reported) / 3
+            return is_foreign and any(reported <= text for text in texts)
 
         misquoted = sum(quotes_another(content, finding) for content, finding in described.items())
         return (len(described) > 1 and len(distinct) <= len(described) // 2) or misquoted > len(described) / 2
@@ -219,14 +222,22 @@ def _listing(notes: Sequence[NoteRow], first_number: int, cut: Callable[[str], s
         if note.at.date() != day:
             day = note.at.date()
             lines.append(f"On {day:%A} {spelled_day(day)}:")
-        who = shorten(one_line(note.speaker or note.role or ""), LONGEST_LABEL)
-        if note.speaker and note.role not in (None, note.speaker) and not with_contexts:
-            who += f" ({shorten(one_line(note.role or ''), LONGEST_LABEL)})"
-        line = f"[{number}] " + (f"{who}: " if who else "") + quoted(cut(note.content))
+        who = _who(note, with_role=not with_contexts)
+        line = f"[{number}] " + (f"{who}: " if who else "") + quoted(cut(said(note)))
         if note.context and with_contexts:
             line += f" (context: {quoted(shorten(note.context, LONGEST_CONTEXT))})"
         lines.append(line)
     return "\n".join(lines)
+
+
+def _who(note: NoteRow, *, with_role: bool) -> str:
+    """The speaker and the role, or for a tool's result the call that it answers."""
+    if note.call:
+        return "tool " + _start_of(one_line(call_text(note)).replace('"', "'"), _CALL_TOKENS)
+    speaker, role = (shorten(one_line(name or ""), LONGEST_LABEL) for name in (note.speaker, note.role))
+    if with_role and speaker and role and speaker != role:
+        return f"{speaker} ({role})"
+    return speaker or role
 
 
 def _start_of(text: str, tokens: int = _EARLIER_NOTE_TOKENS) -> str:
