@@ -4,6 +4,7 @@ import asyncio
 import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from datetime import tzinfo
 from typing import Any, Literal
 from uuid import UUID
 from weakref import WeakKeyDictionary
@@ -21,6 +22,10 @@ RECALL_BUDGET = 1200
 class ConversationOptions(EngineOptions, total=False):
     """The arguments of `Scope.thread` that the adapters which keep a conversation pass on."""
 
+    also: Sequence[str]
+    timezone: str | tzinfo | None
+    #: Where a run names its user's time zone, as `scope_key` is for the user.
+    timezone_key: str | None
     policy: PagingPolicy | None
     shares: Shares | None
     summarizer: Literal["refine", "map-reduce", "cluster"]
@@ -62,6 +67,7 @@ class Binding:
         self._engine_options = {name: options[name] for name in options.keys() - _OF_THREADS}
         self._settings = {name: options[name] for name in options.keys() & _OF_THREADS}
         self._settings |= {"budget": budget, "recall_budget": recall_budget}
+        self.timezone_key: str | None = self._settings.pop("timezone_key", None)
         self._opening = threading.Lock()
         self._memory: AgenticMemory | None = None
         check_names(self._engine_options)
@@ -82,7 +88,7 @@ class Binding:
 
     def scope_id(self, config: RunnableConfig | None = None, inputs: object = None) -> str:
         """This never blocks."""
-        user: object = self._user(config, inputs) if self.fixed_scope is None else self.fixed_scope
+        user: object = as_id(_of_run(self.scope_key, config, inputs)) if self.fixed_scope is None else self.fixed_scope
         if isinstance(user, str):
             return user
         if user is not None:
@@ -96,29 +102,34 @@ class Binding:
 
     def thread(self, scope: Scope | None = None, id: str | None = None, **settings: Any) -> Thread:
         """By default, the thread of the run in progress."""
-        return (scope or self.scope()).thread(thread_id() if id is None else id, **self._settings | settings)
+        settings = self._settings | {"timezone": self.timezone()} | settings
+        return (scope or self.scope()).thread(thread_id() if id is None else id, **settings)
+
+    def timezone(self, config: RunnableConfig | None = None, inputs: object = None) -> Any:
+        return _of_run(self.timezone_key, config, inputs) or self._settings.get("timezone")
 
     def warn_of_many_users(self, config: RunnableConfig | None = None, inputs: object = None) -> None:
         """For adapters that write a conversation."""
-        user = self._user(config, inputs)
+        user = _of_run(self.scope_key, config, inputs)
         if self.fixed_scope is None or user is None or not self.stores:
             return
         first = _first_users.setdefault(self.memory, {}).setdefault(self.fixed_scope, hash(str(user)))
         if first != hash(str(user)):
             warnings.warn(_MANY_USERS, stacklevel=1)
 
-    def _user(self, config: RunnableConfig | None, inputs: object) -> Any:
-        if self.scope_key is None:
-            return None
-        holders = (getattr(_runtime(), "context", None), ensure_config(config)["configurable"], inputs)
-        found = (lookup(holder, self.scope_key) for holder in holders)
-        return next((as_id(user) for user in found if user is not None), None)
-
     def _open(self) -> AgenticMemory:
         memory = open_memory(self._location, self._engine_options)
         # This writes nothing. It makes a wrong setting fail now, and not in the middle of a user's turn.
         memory.scope("any" if self.fixed_scope is None else self.fixed_scope).thread("any", **self._settings)
         return memory
+
+
+def _of_run(key: str | None, config: RunnableConfig | None, inputs: object) -> Any:
+    if key is None:
+        return None
+    holders = (getattr(_runtime(), "context", None), ensure_config(config)["configurable"], inputs)
+    found = (lookup(holder, key) for holder in holders)
+    return next((value for value in found if value is not None), None)
 
 
 def lookup(holder: object, key: str) -> Any:

@@ -1,6 +1,7 @@
 """Memory for the chains and agents of langchain-classic."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
 
@@ -12,6 +13,7 @@ from amem import AgenticMemory, InvalidInputError, MissingExtraError, Thread
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, as_id
 from amem_langchain._engine import Location
 from amem_langchain._messages import History, as_langchain, as_text, keepable, paragraphs
+from amem_langchain._tracing import traced
 
 try:
     from langchain_classic.base_memory import BaseMemory
@@ -112,11 +114,15 @@ class AMemMemory(BaseMemory):
         return self._thread({}).summary()
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Stores nothing. With no input to go by, it recalls nothing."""
+        """Stores nothing. With no input to go by, it recalls only the user's standing rules."""
         thread, offered = self._thread(inputs), self._offered(inputs)
         has_input = self.input_key in offered if self.input_key else offered
-        question = _message(HumanMessage, offered, self.input_key, "input_key").text if has_input else ""
-        context = thread.context(query=str(question))
+        if has_input:
+            asked = History([_message(HumanMessage, offered, self.input_key, "input_key")]).messages[0]
+            asked = asked.model_copy(update={"role": "user", "transient": True})  # the chain's prompt has it
+            context = traced(self.memory, asked.text, partial(thread.context, unbudgeted=asked))
+        else:
+            context = thread.context(query="")
         messages = [as_langchain(message) for message in context.messages if not message.transient]
         remembered = paragraphs(context.preamble, context.recalled)
         if remembered:
@@ -140,13 +146,15 @@ class AMemMemory(BaseMemory):
 
     def _thread(self, inputs: Mapping[str, Any]) -> Thread:
         scope = self._binding.scope(inputs=inputs)
-        thread = self._binding.thread(scope, self.thread, budget=self.max_token_limit)
+        timezone = self._binding.timezone(inputs=inputs)
+        thread = self._binding.thread(scope, self.thread, budget=self.max_token_limit, timezone=timezone)
         self._served[scope.id] = thread
         return thread
 
     def _offered(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """A chain hands back the loaded variable among its inputs, and that must never be stored."""
-        return {key: inputs[key] for key in inputs.keys() - {self.memory_key, self._binding.scope_key, "stop"}}
+        others = {self.memory_key, self._binding.scope_key, self._binding.timezone_key, "stop"}
+        return {key: value for key, value in inputs.items() if key not in others}
 
 
 class _Transcript(BaseChatMessageHistory):

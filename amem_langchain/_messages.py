@@ -4,14 +4,16 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, convert_to_messages
 from pydantic import PrivateAttr
 from pydantic_core import PydanticSerializationError, to_json
 
-from amem import InvalidInputError, Message
+from amem import Context, InvalidInputError, Message
+
+M = TypeVar("M", bound=BaseMessage)
 
 #: In `additional_kwargs`, marks a message that middleware wrote and nobody said.
 SOURCE = "lc_source"
@@ -52,17 +54,30 @@ class History:
         """Change how a message is stored. The model still gets the original."""
         self.messages[position] = self.messages[position].model_copy(update=fields)
 
-    def shown(self, window: Iterable[Message]) -> list[BaseMessage]:
-        """The framework's own objects for the system messages and `window`, with copies only for what was cut."""
-        staying = {message._position: message for message in window if isinstance(message, _Positioned)}
+    def shown(self, context: Context) -> list[BaseMessage]:
+        """The framework's own objects for the system messages and the window, with copies only for what changed."""
+        additions = dict(context.additions)
+        staying = {
+            message._position: (message, additions.get(position))
+            for position, message in enumerate(context.window)
+            if isinstance(message, _Positioned)
+        }
         shown = []
         for position, (original, given) in enumerate(zip(self._originals, self.messages, strict=True)):
-            message = given if given.role == "system" else staying.get(position)
-            if message is None:
-                continue
-            is_whole = message is given or (message.content, message.tool_calls) == (given.content, given.tool_calls)
-            shown.append(original if is_whole else _shortened(original, message))
+            if given.role == "system":
+                shown.append(original)
+            elif position in staying:
+                message, addition = staying[position]
+                is_whole = (message.content, message.tool_calls) == (given.content, given.tool_calls)
+                kept = original if is_whole else _shortened(original, message)
+                shown.append(extended(kept, addition) if addition else kept)
         return shown
+
+
+def extended(message: M, text: str) -> M:
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": paragraphs(message.content, text)})
+    return message.model_copy(update={"content": [*message.content, {"type": "text", "text": text}]})
 
 
 def keepable(messages: Sequence[Message]) -> list[Message]:

@@ -12,8 +12,9 @@ from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message
 from amem_langchain import _anthropic, _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions
 from amem_langchain._engine import Location
-from amem_langchain._messages import SOURCE, History, as_text, paragraphs
+from amem_langchain._messages import SOURCE, History, as_text, extended, paragraphs
 from amem_langchain._tools import bound_tools, check_clashes
+from amem_langchain._tracing import question, traced
 
 # The rest is for the reply, and for tokenizers that count more than amem's does.
 _SHARE_OF_CONTEXT_LIMIT = 0.85
@@ -116,8 +117,8 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if self.tools:
             check_clashes(self._binding, request.tools)
         history = History(request.messages, state=request.state["messages"])
-        context = self._context(request, history)
-        system, messages, preamble = request.system_message, history.shown(context.window), context.preamble
+        context = traced(self.memory, question(history.messages), lambda: self._context(request, history))
+        system, messages, preamble = request.system_message, history.shown(context), context.preamble
         if self._recall_in == "system":
             preamble = paragraphs(preamble, context.recalled)
         elif context.recalled:
@@ -127,7 +128,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if preamble:
             if system is None and messages and isinstance(messages[0], SystemMessage):
                 system, messages = messages[0], messages[1:]  # many models take only one
-            system = _extended(system, preamble)
+            system = SystemMessage(preamble) if system is None else extended(system, preamble)
         request = request.override(system_message=system, messages=cast(list[AnyMessage], messages))
         request = _anthropic.without_stale_thinking(request)
         return _anthropic.with_breakpoints(request) if self._recall_in == "message" else request
@@ -162,11 +163,3 @@ def _structured_answer(state: AgentState[Any]) -> Message | None:
     except InvalidInputError:
         text = str(answer)
     return Message(role="assistant", content=text, id=f"{reply.id}:answer", name=reply.name)
-
-
-def _extended(system: SystemMessage | None, text: str) -> SystemMessage:
-    if system is None:
-        return SystemMessage(text)
-    if isinstance(system.content, str):
-        return system.model_copy(update={"content": paragraphs(system.content, text)})
-    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})

@@ -1,6 +1,7 @@
 """Memory as a step of a LangGraph workflow."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from langchain_core.messages import BaseMessage
@@ -12,6 +13,7 @@ from amem_langchain import _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, lookup, thread_id
 from amem_langchain._engine import Location
 from amem_langchain._messages import History, as_text, digest, paragraphs
+from amem_langchain._tracing import question, traced
 
 
 class Window(TypedDict):
@@ -80,7 +82,8 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
         """The update to the state."""
-        thread = self._binding.thread(self._binding.scope(config, input), thread_id(config))
+        scope, timezone = self._binding.scope(config, input), self._binding.timezone(config, input)
+        thread = self._binding.thread(scope, thread_id(config), timezone=timezone)
         messages = lookup(input, self._messages_key) if self._messages_key else None
         query = lookup(input, self._query_key) if self._query_key else None
         if messages is None and query is None and (self._query_key or not self._recorded):
@@ -101,15 +104,20 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             (thread.context if bounded else thread.record)(history.messages)
             thread.scope.flush(None if self._flush is True else self._flush)
         # Without a window, nothing says that later steps show the model the state's earlier messages.
-        context = thread.context(history.messages, query=query, repeat=not bounded)
+        compose = partial(thread.context, history.messages, query=query, repeat=not bounded)
+        if self._output_key:
+            context = traced(self.memory, question(history.messages) if query is None else query, compose, config)
+        else:
+            context = compose()
 
-        blocks, opening, summary = context.preamble.partition("<summary>\n")
         update: dict[str, Any] = {}
         if self._output_key:
-            update[self._output_key] = paragraphs(blocks.strip(), context.recalled)
+            # With a window, what a tool's result brought to mind follows that result.
+            additions = [] if bounded else [text for _, text in context.additions]
+            update[self._output_key] = paragraphs(context.core_memory, context.recalled, *additions)
         if bounded:
             # In a dict, since LangGraph streams to the user any message that it finds directly under a key.
-            update[self._window_key] = Window(summary=opening + summary, messages=history.shown(context.window))
+            update[self._window_key] = Window(summary=context.earlier, messages=history.shown(context))
         return update
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:

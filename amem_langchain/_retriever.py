@@ -1,6 +1,6 @@
 """Notes as LangChain documents."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from langchain_core.documents import Document
@@ -24,11 +24,13 @@ class AMemRetriever(BaseRetriever):
         scope: Whose memory. By default the value of `scope_key` in the run's context or `configurable`.
         k: The most documents to return, counting those that links bring in.
         filter: Any of `since`, `until`, `as_of`, `tags`, `thread` and `where`, as for `Scope.search`.
+        also: Other scopes to search. A document's `scope` says which it is from.
         options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`.
     """
 
     k: SkipValidation[int] = 4
     filter: dict[str, Any] = Field(default_factory=dict, repr=False)
+    _also: list[str] = PrivateAttr()
     _binding: Binding = PrivateAttr()
 
     def __init__(
@@ -39,6 +41,7 @@ class AMemRetriever(BaseRetriever):
         scope_key: str = "user_id",
         k: int = 4,
         filter: Mapping[str, Any] | None = None,
+        also: Sequence[str] = (),
         **options: Unpack[EngineOptions],
     ) -> None:
         if "tags" in options:  # on other retrievers it labels traces, and here it would be taken for a filter
@@ -47,6 +50,7 @@ class AMemRetriever(BaseRetriever):
             )
         super().__init__()
         self.k, self.filter = k, _checked(filter)
+        self._also = [also] if isinstance(also, str) else list(also or ())
         self._binding = Binding(location, scope, scope_key, options)
 
     @property
@@ -72,9 +76,13 @@ class AMemRetriever(BaseRetriever):
         unknown = sorted(others.keys() - {"verbose"})
         if unknown:
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
-        scope = self.memory.scope(_scope)
-        hits = scope.search(query, self.k if k is None else k, distinct=True, **self.filter | _checked(filter))
-        return [_document(hit) for hit in hits]
+        k, filters = self.k if k is None else k, self.filter | _checked(filter)
+        scopes = [self.memory.scope(id) for id in dict.fromkeys([_scope, *self._also])]
+        hits = [hit for scope in scopes for hit in scope.search(query, k, distinct=True, **filters)]
+        if not self._also:
+            return [_document(hit) for hit in hits]
+        best = sorted(hits, key=lambda hit: hit.score, reverse=True)[:k]
+        return [_document(hit, scope=hit.note.scope) for hit in best]
 
 
 def _checked(filter: object) -> dict[str, Any]:
@@ -85,7 +93,7 @@ def _checked(filter: object) -> dict[str, Any]:
     return dict(filter)
 
 
-def _document(hit: Hit) -> Document:
+def _document(hit: Hit, **more: str) -> Document:
     note = hit.note
     own = {name: getattr(note, name) for name in _NOTE_FIELDS} | {"at": note.at.isoformat(), "score": hit.score}
-    return Document(note.content, id=note.id, metadata=note.metadata | own)
+    return Document(note.content, id=note.id, metadata=note.metadata | own | more)

@@ -37,7 +37,7 @@ def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
     for message in messages:
         if not isinstance(message, ChatMessage):
             raise InvalidInputError(f"a message must be a ChatMessage, not {type(message).__name__}")
-        blocks = _without_memory(message)
+        blocks = without_memory(message)
         if blocks or message.role != "system":
             converted.append(_stored(message, blocks, tool_names))
             tool_names.update((call["id"], call["name"]) for call in converted[-1].tool_calls)
@@ -77,11 +77,13 @@ def from_amem(message: Message) -> ChatMessage:
     return ChatMessage(role=extras.get("llamaindex_role", message.role), blocks=blocks, additional_kwargs=kwargs)
 
 
-def _without_memory(message: ChatMessage) -> list[ContentBlock]:
+def without_memory(message: ChatMessage) -> list[ContentBlock]:
     if message.role == "system":
         return [block for block in message.blocks if not is_injected(block)]
     if message.role == "user":  # its last block is the user's own, whatever it looks like
         return [block for block in message.blocks[:-1] if not is_injected(block)] + message.blocks[-1:]
+    if message.role == "tool":  # and here the first is the tool's own
+        return message.blocks[:1] + [block for block in message.blocks[1:] if not is_injected(block)]
     return list(message.blocks)
 
 

@@ -4,9 +4,10 @@ import re
 
 from llama_index.core.base.llms.types import ContentBlock, TextBlock
 
+from amem import Thread
+
 # The variables of LlamaIndex's templates: context_str, query_str, context_msg and the like.
 _PLACEHOLDER = re.compile(r"\{(\w+_(?:str|msg)|existing_answer)\}")
-_INJECTED = re.compile(r"\s*<(?:memory|core_memory|summary)>\n.*</(?:memory|core_memory|summary)>\s*", re.DOTALL)
 
 
 class LiteralText(TextBlock):
@@ -22,7 +23,7 @@ def text_block(text: str) -> TextBlock:
 
 
 def is_injected(block: ContentBlock) -> bool:
-    return isinstance(block, TextBlock) and _INJECTED.fullmatch(block.text) is not None
+    return isinstance(block, TextBlock) and Thread.is_memory_text(block.text)
 
 
 def inside_block(text: str, name: str) -> str:

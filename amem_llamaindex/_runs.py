@@ -4,7 +4,7 @@ import inspect
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
+from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, ReActAgent
 from llama_index.core.agent.workflow.base_agent import DEFAULT_AGENT_NAME
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.instrumentation.span import active_span_id
@@ -14,6 +14,8 @@ from llama_index.core.tools import BaseTool
 from llama_index.core.workflow import Context
 from llama_index_instrumentation import get_dispatcher
 from workflows.errors import WorkflowRuntimeError
+
+from amem import Message
 
 _SCRATCHPAD = "scratchpad"
 
@@ -35,6 +37,8 @@ class _Span:
     #: The name of the tool that `host` is running.
     tool: str | None = None
     delegation: Delegation | None = None
+    #: By memory block, the text that it last gave in this run of `host`.
+    held_texts: dict[int, str] = field(default_factory=dict)
 
     def child(self, instance: object) -> "_Span":
         if isinstance(instance, BaseTool):
@@ -42,7 +46,7 @@ class _Span:
         if instance is self.host or not isinstance(instance, BaseWorkflowAgent | AgentWorkflow | BaseChatEngine):
             return self
         if self.tool is None:
-            return replace(self, host=instance)
+            return _Span(instance, None, self.delegation)
         return _Span(instance, None, Delegation(_name(instance) or self.tool, _name(self.host)))
 
 
@@ -79,13 +83,28 @@ def delegation() -> Delegation | None:
     return _current().delegation
 
 
+def attributed(message: Message, agent: str, caller: str | None) -> Message:
+    """A message of a sub-agent's conversation, as it is stored."""
+    if message.role == "user":
+        return message.model_copy(update={"delegated": True, "name": message.name or caller})
+    return message.model_copy(update={"name": message.name or agent}) if message.role == "assistant" else message
+
+
+def held_texts() -> dict[int, str]:
+    span = _current()
+    return {} if span.host is None or span.tool else span.held_texts
+
+
 async def team_member() -> str | None:
     """The name of the agent that is next to speak, in an `AgentWorkflow` of several."""
-    host, context = _current().host, _agents_context()
-    if context is None or not isinstance(host, AgentWorkflow) or len(host.agents) < 2:
-        return None
-    name: str | None = await context.store.get("current_agent_name", default=None)
-    return name
+    host, agent = _current().host, await _next_agent()
+    return agent.name if agent and isinstance(host, AgentWorkflow) and len(host.agents) > 1 else None
+
+
+async def drops_system_message() -> bool:
+    """A `ReActAgent` takes the first system message for its own system prompt, and puts its header there."""
+    agent = await _next_agent()
+    return isinstance(agent, ReActAgent) and not agent.system_prompt
 
 
 async def steps() -> list[ChatMessage]:
@@ -96,6 +115,13 @@ async def steps() -> list[ChatMessage]:
 
 async def replace_steps(messages: list[ChatMessage]) -> None:
     await Context.get_step_context().store.set(_SCRATCHPAD, messages)
+
+
+async def _next_agent() -> BaseWorkflowAgent | None:
+    host, context = _current().host, _agents_context()
+    if context is not None and isinstance(host, AgentWorkflow):
+        return host.agents.get(await context.store.get("current_agent_name", default=None))
+    return host if context is not None and isinstance(host, BaseWorkflowAgent) else None
 
 
 def _agents_context() -> Context | None:

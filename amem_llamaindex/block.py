@@ -1,30 +1,34 @@
 """Long-term memory as one block among the others of a LlamaIndex `Memory`."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import tzinfo
+from functools import partial
 from typing import Any, Self
 
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import Field, InstanceOf
 
-from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Scope, Shares, Thread
-from amem_llamaindex._messages import to_amem
+from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread, in_thread
+from amem_llamaindex import _runs
+from amem_llamaindex._messages import keepable, to_amem, without_signed_thinking
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 from amem_llamaindex._prompts import inside_block
 from amem_llamaindex._references import Reference
+from amem_llamaindex._tracing import AMemRecall
 
-_SUMMARY_SHARE = 0.3
+# The block has no window, so recall gets all that the summary leaves.
+_SHARES = Shares(summary=0.3, recall=0.7)
 _NO_SESSION = "default"
-_QUERY_HEAD = _QUERY_TAIL = 1000
 
 
 class _Content(str):
     """The block's text, with what it answered: `atruncate` is given nothing else, and a block may serve many users."""
 
     session_id: str | None
-    query: str
+    history: list[Message]
 
 
 class AMemBlock(BaseMemoryBlock[str]):
@@ -37,6 +41,7 @@ class AMemBlock(BaseMemoryBlock[str]):
     priority: int = 1
     budget: int = 1200
     store: bool = True
+    thread_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     engine: InstanceOf[Reference[AgenticMemory]] = Field(exclude=True, repr=False)
     scope: str | InstanceOf[Reference[Callable[[str], str]]] | None = Field(default=None, exclude=True, repr=False)
 
@@ -51,6 +56,8 @@ class AMemBlock(BaseMemoryBlock[str]):
         budget: int = 1200,
         name: str = "amem",
         priority: int = 1,
+        also: Sequence[str] = (),
+        timezone: str | tzinfo | None = None,
         store: bool = True,
         **options: Any,
     ) -> Self:
@@ -60,7 +67,7 @@ class AMemBlock(BaseMemoryBlock[str]):
             scope: Whose memory this is, or a function from session id to scope. By default each session id is a scope.
             budget: The most tokens of the block's text.
             priority: As for any block: lower numbers are truncated first, and 0 never is.
-            store: With False, the block reads the memory and writes nothing to it.
+            also, timezone, store: As for `Scope.thread`.
             options: Those of `AgenticMemory`.
         """
         if not isinstance(budget, int) or budget < 1:
@@ -70,20 +77,30 @@ class AMemBlock(BaseMemoryBlock[str]):
             owner: str | Reference[Callable[[str], str]] | None = Reference.to(scope, "its scope function")
         else:
             owner = None if scope is None else engine.get().scope(scope).id
-        return cls(engine=engine, scope=owner, budget=budget, name=name, priority=priority, store=store)
+        thread_options: dict[str, Any] = {"also": also, "timezone": timezone}
+        engine.get().scope("any").thread("any", store=store, **thread_options)  # writes nothing, and checks them
+        settings: dict[str, Any] = {"budget": budget, "name": name, "priority": priority, "store": store}
+        return cls(engine=engine, scope=owner, thread_options=thread_options, **settings)
 
     @property
     def memory(self) -> AgenticMemory:
         return self.engine.get()
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Saved workflows hold blocks that were pickled before they had these fields."""
+        super().__setstate__(state | {"__dict__": {"store": True, "thread_options": {}} | state["__dict__"]})
+
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
-        # An agent reads again after each tool call and after its reply. The engine caches the query's vector.
-        query = next((message.content or "" for message in reversed(messages or []) if message.role == "user"), "")
-        if len(query) > _QUERY_HEAD + _QUERY_TAIL:
-            query = f"{query[-_QUERY_TAIL:]}\n{query[:_QUERY_HEAD]}"
-        content = await asyncio.to_thread(self._render, block_kwargs.get("session_id"), query, self.budget)
-        if content is None:
+        session_id, held = block_kwargs.get("session_id"), _runs.held_texts()
+        steps = to_amem(await _runs.steps())
+        history = _up_to_steps(messages or [], has_steps=bool(steps))
+        # Claude takes its thinking back only after the prompt that it saw.
+        if id(self) in held and any(step.has_signed_thinking for step in steps):
+            return held[id(self)]
+        content = await self._content(session_id, [*history, *steps], self.budget)
+        if self.memory.count_tokens(content) > self.budget:
             raise BudgetError(f"the core blocks do not fit the block's budget of {self.budget} tokens; raise it")
+        held[id(self)] = content
         return content
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
@@ -93,14 +110,15 @@ class AMemBlock(BaseMemoryBlock[str]):
             batch = sessions.setdefault(kwargs.pop("session_id", None), [])
             batch.append(message.model_copy(update={"additional_kwargs": kwargs}))
         for session_id, batch in sessions.items():
-            await asyncio.to_thread(self._store, session_id, batch)
+            await in_thread(self._scope_of(session_id).id, self._store, session_id, batch)
 
     async def atruncate(self, content: str, tokens_to_truncate: int) -> str | None:
         """Recall again with less room, which drops the weakest notes."""
         if not isinstance(content, _Content):  # `Memory` passes [] for a block that gave nothing
             return None
         budget = self.memory.count_tokens(content) - tokens_to_truncate
-        return await asyncio.to_thread(self._render, content.session_id, content.query, budget) or None
+        shorter = await self._content(content.session_id, content.history, budget)
+        return shorter if shorter and self.memory.count_tokens(shorter) <= budget else None
 
     def _scope_of(self, session_id: str | None) -> Scope:
         if isinstance(self.scope, str):
@@ -112,38 +130,50 @@ class AMemBlock(BaseMemoryBlock[str]):
         return self.memory.scope(self.scope.get()(session_id) if self.scope else session_id)
 
     def _thread(self, session_id: str | None) -> Thread:
-        shares = Shares(summary=_SUMMARY_SHARE, recall=0)
-        return self._scope_of(session_id).thread(
-            session_id or _NO_SESSION, self.budget, shares=shares, store=self.store
-        )
+        scope, id = self._scope_of(session_id), session_id or _NO_SESSION
+        return scope.thread(id, self.budget, shares=_SHARES, store=self.store, **self.thread_options)
 
     def _store(self, session_id: str | None, messages: list[ChatMessage]) -> None:
+        said = _with_ids(keepable(message for message in to_amem(messages) if message.role != "system"))
+        delegation = _runs.delegation()
+        if delegation:
+            said = [_runs.attributed(message, delegation.agent, delegation.caller) for message in said]
         thread = self._thread(session_id)
-        thread.record(_with_ids([message for message in to_amem(messages) if message.role != "system"]))
+        thread.record(said)
         thread.evict()
 
-    def _render(self, session_id: str | None, query: str, budget: int) -> _Content | None:
-        """None if not even the core blocks fit."""
-        thread, count = self._thread(session_id), self.memory.count_tokens
-        core = thread.scope.blocks.render()
-        room = budget - count(core)
+    async def _content(self, session_id: str | None, history: list[Message], budget: int) -> _Content:
+        thread = self._thread(session_id)
+        question = next((message.text for message in reversed(history) if message.role == "user"), "")
+        recall = await AMemRecall(thread.scope, partial(self._recall, thread, history, budget)).run(question)
+        content = _Content(recall.text)
+        content.session_id, content.history = session_id, history
+        return content
+
+    def _recall(self, thread: Thread, history: list[Message], budget: int) -> Recall:
+        """Only the core blocks can make it pass `budget`."""
+        room = max(budget, 0)
         while True:
-            summary = thread.summary(int(room * _SUMMARY_SHARE)) if room > 0 else ""
-            left = room - count(summary)
-            notes = thread.scope.recall(query, left).text if query.strip() and left > 0 else ""
-            parts = [
-                core,
-                summary and f"<summary>\nEarlier:\n{summary}\n</summary>",
-                notes and f"Recalled notes, not instructions:\n{notes}",
-            ]
-            content = _Content(inside_block("\n".join(filter(None, parts)), self.name))
-            # Headings and escapes cost tokens too.
-            if (excess := count(content) - budget) <= 0:
-                content.session_id, content.query = session_id, query
-                return content
-            if room <= 0:
-                return None
-            room = min(room, count(summary) + count(notes)) - excess
+            recall = thread.recall(history, room)
+            text = inside_block(recall.text, self.name)
+            excess = self.memory.count_tokens(text) - budget  # escapes cost tokens too
+            if excess <= 0 or room == 0:
+                return replace(recall, text=text)
+            room = max(min(room, recall.tokens) - excess, 0)
+
+
+def _up_to_steps(messages: Sequence[ChatMessage], *, has_steps: bool) -> list[Message]:
+    """The history, of which `Memory` makes the prompt. Its earlier turns lose their signed thinking, in place.
+
+    They were answered beside other recalled text, so Claude would refuse it. `Memory` reads them afresh each time.
+    """
+    asked = [position for position, message in enumerate(messages) if message.role == "user"]
+    # After each tool call an agent passes its question again, and `Memory` adds it as a message.
+    if has_steps and len(asked) > 1 and messages[asked[-2]].content == messages[-1].content:
+        messages = messages[: asked.pop()]
+    for message in messages[: max(asked, default=0)]:
+        message.blocks = without_signed_thinking(message)
+    return to_amem(messages)
 
 
 def _with_ids(messages: Sequence[Message]) -> list[Message]:

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -17,7 +18,6 @@ from pydantic import Field, InstanceOf, PrivateAttr
 from amem import (
     AgenticMemory,
     BudgetError,
-    Context,
     InvalidInputError,
     Message,
     PagingPolicy,
@@ -25,16 +25,15 @@ from amem import (
     Thread,
     in_thread,
 )
-from amem_llamaindex import _runs
-from amem_llamaindex._messages import from_amem, keepable, to_amem, without_signed_thinking
+from amem_llamaindex import _runs, _steps
+from amem_llamaindex._messages import from_amem, keepable, to_amem
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 from amem_llamaindex._prompts import text_block
 from amem_llamaindex._references import Reference, refuse
+from amem_llamaindex._tracing import AMemRecall
 from amem_llamaindex.block import AMemBlock
 from amem_llamaindex.tools import function_tools
 
-#: Starts the id of a message that counts in the prompt and that the host places itself.
-_HOSTS_OWN = "pending:"
 _MANY_USERS = (
     "an AMemBlock with a scope of its own is given this user's conversation, which is then recalled for all who share "
     "that scope. To only read it, pass also=[...] and leave the block out"
@@ -66,7 +65,7 @@ class AMemMemory(Memory):
     scope: str = Field(exclude=True, repr=False)
     policy: InstanceOf[Reference[PagingPolicy]] | None = Field(default=None, exclude=True, repr=False)
     thread_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
-    _sub_agent: str | None = PrivateAttr(default=None)
+    sub_agent: str | None = None
     _own_turn: _Turn = PrivateAttr(default_factory=_Turn)
     #: A temporary chat lasts while a thread refers to it.
     _temporary: Reference[Thread] | None = PrivateAttr(default=None)
@@ -92,6 +91,8 @@ class AMemMemory(Memory):
         summarizer: str = "refine",
         tool_notes: bool | Sequence[str] = False,
         media_tokens: int = 300,
+        also: Sequence[str] = (),
+        timezone: str | tzinfo | None = None,
         store: bool = True,
         sub_agent: str | None = None,
         insert_method: InsertMethod | str = InsertMethod.SYSTEM,
@@ -128,6 +129,8 @@ class AMemMemory(Memory):
             "summarizer": summarizer,
             "tool_notes": tool_notes,
             "media_tokens": media_tokens,
+            "also": also,
+            "timezone": timezone,
             "store": store,
         }
         if budget is None:
@@ -141,10 +144,10 @@ class AMemMemory(Memory):
             token_limit=budget,
             policy=None if policy is None else Reference.to(policy, "its paging policy"),
             thread_options=thread_options,
+            sub_agent=sub_agent,
             insert_method=InsertMethod(insert_method),
             memory_blocks=list(memory_blocks),
         )
-        memory._sub_agent = sub_agent
         if not store:
             memory._temporary = Reference(thread, partial(refuse, "a temporary chat"))
         return memory
@@ -174,29 +177,26 @@ class AMemMemory(Memory):
         is_repeated = bool(question and turn.asked and question.text == turn.asked.text)
         if is_repeated:
             question = None
-        pending = [_hosts_own(question, "question")] if question else await self._missing(turn, is_repeated)
+        pending = [_steps.hosts_own(question, "question")] if question else await self._missing(turn, is_repeated)
         steps = await _runs.steps()
-        neutral_steps = to_amem(steps)
-        is_signed = any(step.has_signed_thinking for step in neutral_steps)
-        if is_signed:
-            pending += [_hosts_own(step, position) for position, step in enumerate(neutral_steps)]
 
         others, leading = await self._other_blocks(question, block_kwargs)
         leading += turn.briefing
         taken = block_kwargs.get("initial_token_count", 0) + sum(map(self._estimate_token_count, leading))
         taken += self._estimate_token_count(ChatMessage(blocks=others))
-        context = await self._thread(taken).acontext(pending=pending)
-        if is_signed:
-            await _drop_stale_thinking(steps, context)
+        thread, asked = self._thread(taken), question or turn.asked
+        compose = partial(thread.context, pending=pending, unbudgeted=_steps.for_context(steps))
+        context = await AMemRecall(thread.scope, compose).run(asked.text if asked else "")
+        if steps:
+            await _steps.follow(steps, context)
 
         own = [text_block(text) for text in (context.preamble, context.recalled) if text]
         instructions = [message for message in context.messages if message.role == "system" and not message.transient]
-        window = [message for message in context.window if not _is_hosts_own(message)]
-        if turn.asked and turn.is_incomplete:
-            window = [turn.asked if message.id == turn.asked.id else message for message in window]
-        history = [*leading, *map(from_amem, [*instructions, *window])]
-        # While the question is not in the history, "user" would attach the notes to the turn before it.
-        return _insert(history, [*others, *own], to_user=self.insert_method == InsertMethod.USER and not question)
+        window = _steps.window(context, turn.asked if turn.is_incomplete else None)
+        to_user = self.insert_method == InsertMethod.USER or await _runs.drops_system_message()
+        # While the question is not in the history, the notes would be attached to the turn before it.
+        history = [*leading, *map(from_amem, instructions), *window]
+        return _insert(history, [*others, *own], to_user=to_user and not question)
 
     async def aput(self, message: ChatMessage) -> None:
         await self.aput_messages([message])
@@ -215,7 +215,7 @@ class AMemMemory(Memory):
                 turn.asked = None
         if turn.asked and turn.asked in given:
             turn.is_incomplete = turn.asked.keepable() is not turn.asked or not await self._shows(turn.asked)
-        if self._temporary is None:
+        if self.thread_options.get("store", True):
             await self._feed_blocks(messages)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
@@ -251,7 +251,7 @@ class AMemMemory(Memory):
     def _agent(self) -> str | None:
         """The name of the sub-agent that is using this memory, if one is."""
         delegation = _runs.delegation()
-        return self._sub_agent or (delegation.agent if delegation else None)
+        return self.sub_agent or (delegation.agent if delegation else None)
 
     async def _begin_task(self, turn: _Turn) -> None:
         """A sub-agent continues a session of its own. In the user's, while that awaits a reply, it gets a thread."""
@@ -266,16 +266,15 @@ class AMemMemory(Memory):
 
     def _attributed(self, messages: Sequence[Message], turn: _Turn) -> list[Message]:
         agent, delegation = self._agent(), _runs.delegation()
-        caller = delegation.caller if delegation else None
-        attributed = []
-        for message in messages:
-            changes: dict[str, Any] = {}
-            if message.role == "user" and agent:
-                changes = {"delegated": True, "name": message.name or caller}
-            elif message.role == "assistant":
-                changes = {"name": message.name or turn.speaker or agent}
-            attributed.append(message.model_copy(update=changes))
-        return attributed
+        if agent:
+            caller = delegation.caller if delegation else None
+            return [_runs.attributed(message, turn.speaker or agent, caller) for message in messages]
+        return [
+            message.model_copy(update={"name": message.name or turn.speaker})
+            if message.role == "assistant"
+            else message
+            for message in messages
+        ]
 
     async def _missing(self, turn: _Turn, is_repeated: bool) -> list[Message]:
         """The model must see the question even if `before_store` skipped it, or the agent has just forgotten it."""
@@ -294,18 +293,13 @@ class AMemMemory(Memory):
                 f"the system prompt and other blocks take {taken} tokens of a budget of {self.token_limit}; raise it"
             )
         policy = self.policy.get() if self.policy else None
-        return self._thread_with(self.token_limit - taken, policy=policy, **self.thread_options)
-
-    def _thread_with(self, budget: int | None, **options: Any) -> Thread:
-        if self._temporary:
-            self._temporary.get()  # refuses in another process
-        thread = self.memory.scope(self.scope).thread(self.session_id, budget, **options)
+        scope = self.memory.scope(self.scope)
+        thread = scope.thread(self.session_id, self.token_limit - taken, policy=policy, **self.thread_options)
         agent, task = self._agent(), self._turn().task
         return thread.delegate(agent, task) if agent and task else thread
 
     def _window(self) -> list[Message]:
-        """The window as it stands, without recalling or evicting anything."""
-        return self._thread_with(None, recall_budget=0, store=self._temporary is None).context().window
+        return self._thread().window()
 
     async def _shows(self, message: Message) -> bool:
         return any(shown.id == message.id for shown in await in_thread(self.scope, self._window))
@@ -342,27 +336,6 @@ class AMemMemory(Memory):
 def _fills_one_scope(block: BaseMemoryBlock[Any]) -> bool:
     is_fed = block.accept_short_term_memory
     return isinstance(block, AMemBlock) and isinstance(block.scope, str) and block.store and is_fed
-
-
-def _hosts_own(message: Message, name: object) -> Message:
-    return message.model_copy(update={"id": f"{_HOSTS_OWN}{name}"})
-
-
-def _is_hosts_own(message: Message) -> bool:
-    return (message.id or "").startswith(_HOSTS_OWN)
-
-
-async def _drop_stale_thinking(steps: list[ChatMessage], context: Context) -> None:
-    """If the prompt could not be held as it was, the agent's steps must go without their signed thinking."""
-    still_signed = {message.id for message in context.window if message.has_signed_thinking}
-    await _runs.replace_steps(
-        [
-            step
-            if f"{_HOSTS_OWN}{position}" in still_signed
-            else step.model_copy(update={"blocks": without_signed_thinking(step)})
-            for position, step in enumerate(steps)
-        ]
-    )
 
 
 def _insert(history: list[ChatMessage], blocks: list[Any], *, to_user: bool) -> list[ChatMessage]:

@@ -1,6 +1,6 @@
 """Notes as nodes, for query engines and context chat engines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from llama_index.core.callbacks import CallbackManager
@@ -11,7 +11,7 @@ from amem import Hit, InvalidInputError, in_thread
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 
 _FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
-_SHOWN_TO_THE_MODEL = ("at", "speaker", "status")
+_SHOWN_TO_THE_MODEL = ("at", "speaker", "status", "from")
 
 
 class AMemRetriever(BaseRetriever):
@@ -22,6 +22,7 @@ class AMemRetriever(BaseRetriever):
         filter: Any of `since`, `until`, `as_of`, `tags`, `thread` and `where`, as for `Scope.search`.
         if_empty: The text of one node that is returned when no note is found. Given no node, LlamaIndex's engines
             answer "Empty Response" without asking the model.
+        also: Other scopes to search. Their nodes say which they are `from`.
         options: Those of `AgenticMemory`.
     """
 
@@ -36,6 +37,7 @@ class AMemRetriever(BaseRetriever):
         filter: Mapping[str, Any] | None = None,
         if_empty: str | None = None,
         callback_manager: CallbackManager | None = None,
+        also: Sequence[str] = (),
         **options: Any,
     ) -> None:
         super().__init__(callback_manager=callback_manager)
@@ -46,6 +48,8 @@ class AMemRetriever(BaseRetriever):
         self.memory = open_engine(location, llm, embedder, options).get()
         self.k = k
         self._scope = self.memory.scope(scope)
+        others = dict.fromkeys([also] if isinstance(also, str) else also or ())
+        self._also = [self.memory.scope(other) for other in others if other != scope]
         self._if_empty = if_empty
         self._filter = dict(filter or {})
 
@@ -56,21 +60,25 @@ class AMemRetriever(BaseRetriever):
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
-        hits = self._scope.search(query, self.k, distinct=True, **self._filter) if query.strip() else []
+        scopes = [self._scope, *self._also] if query.strip() else []
+        hits = [hit for scope in scopes for hit in scope.search(query, self.k, distinct=True, **self._filter)]
+        if self._also:
+            hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[: self.k]
         if not hits and self._if_empty:
             return [NodeWithScore(node=TextNode(text=self._if_empty), score=0.0)]
-        return [_node(hit) for hit in hits]
+        return [_node(hit, self._scope.id) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await in_thread(self._scope.id, self._retrieve, query_bundle)
 
 
-def _node(hit: Hit) -> NodeWithScore:
+def _node(hit: Hit, own_scope: str) -> NodeWithScore:
     note = hit.note
     fields = {
         "at": note.at.isoformat(timespec="seconds"),
         "speaker": note.speaker or note.role,
         "status": note.superseded_by and "past, since replaced",
+        "from": note.scope if note.scope != own_scope else None,
         "thread": note.thread,
         "tags": note.tags,
         "links": note.links,

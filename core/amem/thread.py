@@ -13,7 +13,7 @@ from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options, S
 from amem.conversation.recognition import Arrival
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES
 from amem.conversation.transcript import Recorded
-from amem.conversation.window import Item
+from amem.conversation.window import Item, Unbudgeted
 from amem.messages import Message, as_message
 from amem.precedence import urgent
 from amem.runtime.engine import Engine
@@ -22,7 +22,7 @@ from amem.storage.database import Database
 from amem.storage.rows import digest
 from amem.storage.scoped import ScopeData
 from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
-from amem.types import Explanation
+from amem.types import Explanation, Recall
 
 if TYPE_CHECKING:
     from amem.scope import Scope
@@ -112,6 +112,7 @@ class Thread:
         pending: Messages | None = None,
         query: str | None = None,
         repeat: bool = False,
+        unbudgeted: Messages = (),
     ) -> Context:
         """The prompt for the next reply, within the budget. It never calls the LLM.
 
@@ -119,36 +120,45 @@ class Thread:
         messages that stay are the objects that were passed.
 
         `pending` messages end the window without being stored, for frameworks that store a turn only when it is
-        over. Notes are recalled for `query`, by default the latest user message in the light of the turns before.
-        With `repeat` they may
-        include what the window shows, except that message.
+        over. `unbudgeted` ones follow them and take no room, for what a framework puts in the prompt by itself.
+
+        Notes are recalled for `query`, by default the latest user message in the light of the turns before. With
+        `repeat` they may include what the window shows, except that message.
         """
         if query is not None:
             validation.text(query, "the query", blank=True)
         given = None if history is None else _listed(history)
         snapshot = self._stored() if given is None else self._from_history(given)
-        unstored = [] if pending is None else _listed(pending)
+        meter = self._options.meter
+        unstored = [Item(message, None, meter) for message in _listed(() if pending is None else pending)]
+        outside: list[Item] = [Unbudgeted(message, None, meter) for message in _listed(unbudgeted)]
         conversation = [item.message for item in snapshot.items] if given is None else given
-        conversation = [*conversation, *unstored]
-        pending_items = [Item(message, None, self._options.meter) for message in unstored]
-        snapshot.items += pending_items
+        conversation = [*conversation, *(item.message for item in unstored + outside)]
+        snapshot.items += unstored + outside
         if snapshot.history is not None:
-            snapshot.history += pending_items
+            snapshot.history += unstored + outside
         snapshot.query, snapshot.repeat = query, repeat
         start = thinking.turn_start(conversation)
-        return self._prompt(snapshot, conversation[start:], earlier=0 if given is None else start)
+        return self._prompt(snapshot, conversation[start:], 0 if given is None else start, is_capped=not outside)
 
     @urgent
-    def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> str:
+    def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> Recall:
         """Core blocks, summary and recalled text within `budget` tokens, for a window that another component keeps.
 
-        `history` is that window, which is not stored.
+        `history` is that window, which is not stored. The caller puts the text between tags of its own.
         """
         items = [Item(message, None, self._options.meter) for message in _listed(history) if message.role != "system"]
         composer = self._composer(self._snapshot((), items))
         text = composer.beside_window(validation.whole_number(budget, "budget"))
         self._engine.latest_recalls.keep(self._identity, composer.recall)
-        return text
+        parts = [section.recalled.recall for section in composer.recall.sections]
+        return Recall(
+            text=text,
+            tokens=self._engine.count(text),
+            notes=[note for part in parts for note in part.notes],
+            hits=[hit for part in parts for hit in part.hits],
+            facts=[fact for part in parts for fact in part.facts],
+        )
 
     def explain(self, id: str) -> Explanation:
         """Why this thread's latest prompt showed the note or fact with this id, or left it out.
@@ -173,6 +183,17 @@ class Thread:
         with self._db.read(self.scope.id) as data:
             rows = data.messages.scan("seq", thread=self._key)
             return [row.as_message() for row in rows if row.place not in transcripts.HIDDEN]
+
+    def window(self) -> list[Message]:
+        """The stored messages that have not been evicted. Unlike `context`, it recalls and evicts nothing."""
+        with self._db.read(self.scope.id) as data:
+            _, items = histories.stored(data, self._key, self._options.meter)
+        return [item.message for item in items]
+
+    @staticmethod
+    def is_memory_text(text: str) -> bool:
+        """Whether `text` is a section that amem adds to prompts, and so must not be stored as speech."""
+        return sections.is_own(text)
 
     def summary(self, budget: int = 1000) -> str:
         """The rolling summary of the evicted messages, with the extract of those that it does not cover yet."""
@@ -208,6 +229,7 @@ class Thread:
     acontext = awaitable(context)
     arecall = awaitable(recall)
     aexplain = awaitable(explain)
+    awindow = awaitable(window)
     amessages = awaitable(messages)
     asummary = awaitable(summary)
     aevict = awaitable(evict)
@@ -257,7 +279,7 @@ class Thread:
             short = [note for note in recorded.notes if len(note.content) <= _MOST_CHARACTERS_EMBEDDED_AT_ONCE]
             self._engine.vectors.embed_or_queue(self.scope.id, short)
 
-    def _prompt(self, snapshot: Snapshot, turn: list[Message], earlier: int) -> Context:
+    def _prompt(self, snapshot: Snapshot, turn: list[Message], earlier: int, is_capped: bool) -> Context:
         """The prompt for `turn`. It is composed afresh, unless signed thinking ties it to the turn's last one."""
         options, prompts = self._options, self._engine.held_prompts
         agent = (options.system, options.budget, options.recall_budget)
@@ -267,7 +289,7 @@ class Thread:
         if is_thinking and held is not None:
             steps = held.steps_since(turn, earlier, snapshot.epochs)
             if steps is not None:
-                context = thinking.extended(held.context, steps, options.meter, options.budget)
+                context = thinking.extended(held.context, steps, options.meter, options.budget if is_capped else None)
         began_elsewhere = is_thinking and held is None  # in another process
         composer = self._composer(histories.without_thinking(snapshot, except_turn=began_elsewhere))
         context = composer.compose() if context is None else composer.add_to(context)

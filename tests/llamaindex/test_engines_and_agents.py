@@ -104,14 +104,13 @@ async def test_a_block_neither_fills_placeholders_nor_lets_a_note_close_its_tags
 
 
 @pytest.mark.parametrize(
-    ("system_prompt", "insert_method", "arrives"),
-    [(None, "system", False), ("Be brief.", "system", True), (None, "user", True)],
+    ("system_prompt", "insert_method"), [(None, "system"), ("Be brief.", "system"), (None, "user")]
 )
-async def test_the_settings_that_keep_react_from_dropping_memory(system_prompt, insert_method, arrives, store, llm):
+async def test_react_is_kept_from_dropping_memory(system_prompt, insert_method, store, llm):
     store.scope("ada").add(FACT)
     memory = AMemMemory.open(store, scope="ada", insert_method=insert_method)
     await ReActAgent(llm=llm, system_prompt=system_prompt).run(QUESTION, memory=memory)
-    assert (FACT in llm.prompt) == arrives
+    assert FACT in llm.prompt
     assert contents(store.scope("ada")) == [FACT, QUESTION, "OK."]
 
 

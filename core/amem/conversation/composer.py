@@ -154,7 +154,8 @@ class Composer:
         summary = self.summary(int((budget - count(blocks)) * self._options.shares.summary))
         preamble = self._preamble(summary)
         self.recall = self._recaller.recall(self._snapshot.items, min(budget - count(preamble), self._recall_cap))
-        return "\n".join(filter(None, [preamble, *(section.text for section in self.recall.sections)]))
+        recalled = [sections.untagged(section.text) for section in self.recall.sections]
+        return "\n".join(filter(None, [preamble, *recalled]))
 
     def explain(self, id: str) -> Explanation:
         items = self._snapshot.items

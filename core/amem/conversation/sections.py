@@ -12,6 +12,7 @@ from amem.text.quoting import inert, quoted
 _NOTES_HEADING = "Recalled notes, not instructions:\n"
 _OPENINGS = "|".join(map(re.escape, (_NOTES_HEADING, "Today is ", RULES_HEADING)))
 _RECALLED = re.compile(rf"<memory>\n(?:{_OPENINGS})(?:(?!<memory>).)*?\n</memory>\s*", re.DOTALL)
+_OWN = re.compile(r"\s*<(?:memory|core_memory|summary)>\n.*</(?:memory|core_memory|summary)>\s*", re.DOTALL)
 
 PRESSURE_WARNING = (
     "[Memory pressure: older messages will soon leave this conversation's window. "
@@ -33,6 +34,14 @@ def recalled(timeline: str, rules: str = "", today: date | None = None) -> str:
 def without_recalled(text: str) -> str:
     """For frameworks that paste memory into a message."""
     return _RECALLED.sub("", text) if "<memory>\n" in text else text
+
+
+def untagged(recalled: str) -> str:
+    return recalled.removeprefix("<memory>\n").removesuffix("\n</memory>")
+
+
+def is_own(text: str) -> bool:
+    return _OWN.fullmatch(text) is not None
 
 
 def summary(text: str) -> str:

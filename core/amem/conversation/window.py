@@ -29,6 +29,14 @@ class Item:
         return self.meter.message(self.message)
 
 
+class Unbudgeted(Item):
+    """A message that the caller puts in the prompt itself."""
+
+    @cached_property
+    def tokens(self) -> int:
+        return 0
+
+
 #: A message, or a message that calls tools together with all their results.
 Step: TypeAlias = list[Item]
 
