@@ -50,11 +50,20 @@ def llamaindex_agent(mock, memory, streaming):
     return say
 
 
-@pytest.mark.parametrize("streaming", [False, True], ids=["whole", "streamed"])
-@pytest.mark.parametrize("framework", [langchain_agent, llamaindex_agent])
+# Each framework's default way to call a model: LangChain waits for the whole reply, and LlamaIndex streams it.
+@pytest.mark.parametrize(("framework", "streaming"), [(langchain_agent, False), (llamaindex_agent, True)])
 async def test_a_conversation_goes_through_eviction_a_changed_block_and_a_forget(
     provider, framework, streaming, open_memory
 ):
+    await converse(provider, framework, streaming, open_memory)
+
+
+@pytest.mark.parametrize(("framework", "streaming"), [(langchain_agent, True), (llamaindex_agent, False)])
+async def test_signed_thinking_also_survives_the_other_way_to_call(claude, framework, streaming, open_memory):
+    await converse(claude, framework, streaming, open_memory)
+
+
+async def converse(provider, framework, streaming, open_memory):
     ada = open_memory().scope("ada")
     ada.add("My parcels go to the blue door on Elm Street")
     say = framework(provider, ada.memory, streaming)

@@ -167,7 +167,7 @@ class Recaller:
             earlier=earlier,
             asker=message.name,
             today=(now.astimezone(asking.timezone) if asking.timezone else now).date(),
-            last_time=asked is not None and is_new and not message.delegated,
+            last_time=asked is not None and is_new and not message.delegated and asking.query != "",
         )
 
     def _turn(self, asked: Item | None) -> Hashable:
