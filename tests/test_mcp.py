@@ -90,6 +90,19 @@ async def test_a_search_brings_the_rules_and_blocks_as_they_are_now(ada):
         assert texts(await client.call_tool("memory_search", {"query": "taxes"})) == ["0 results."]
 
 
+async def test_a_search_brings_matching_facts_that_the_other_tools_can_open_and_forget(ada):
+    fact = ada.add_fact("Ada is allergic to peanuts")
+    said = ada.add_fact("Ada rows", sources=ada.add("I was out sculling again").id)
+    ada.add_fact("The kiln needs a new element")
+    async with Client(server_for(ada, forget=True)) as client:
+        shown = texts(await client.call_tool("memory_search", {"query": "Is she allergic to peanuts?"}))[-1]
+        assert f"[{fact.id}]" in shown and "peanuts" in shown and "kiln" not in shown
+        assert "peanuts" in texts(await client.call_tool("memory_open", {"id": fact.id}))[0]
+        assert "sculling" in texts(await client.call_tool("memory_open", {"id": said.id}))[0]
+        await client.call_tool("memory_forget", {"id": fact.id})
+    assert [fact.text for fact in ada.facts()] == ["Ada rows", "The kiln needs a new element"]
+
+
 async def test_faults_reach_the_model_as_errors_and_no_call_chooses_a_scope(ada):
     async with Client(server_for(ada, forget=False)) as client:
         wrong = await client.call_tool("memory_search", {"query": "bees", "scope": "bob"})

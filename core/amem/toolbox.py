@@ -27,7 +27,7 @@ from amem.text import chunks
 from amem.text.quoting import entry, inert, one_line, quoted
 from amem.text.tokens import clip, largest_fitting
 from amem.text.words import fold, stem, words
-from amem.types import Note
+from amem.types import Fact, Note
 
 if TYPE_CHECKING:
     from amem.scope import Scope
@@ -160,6 +160,12 @@ class Toolbox:
 
     def _memory_open(self, id: str, page: int) -> str:
         note = self._scope.get(id.strip("[] "))
+        if isinstance(note, Fact):
+            past = PAST if note.superseded_by else ""
+            lines = [f"[{note.id}] {note.at:%Y-%m-%d} {note.kind}{past}: {entry(note.text)}"]
+            lines.append(f"Sources ({len(note.sources)}):")
+            lines += [clip(_note_line(self._scope.get(source)), 60) for source in note.sources]
+            return self._parts("\n".join(lines), page)
         with self._engine.db.read(self._scope.id) as data:
             linked = [row.as_note(note.scope) for row in data.notes.find("seq", id__in=note.links)]
         lines = [_note_line(note), *([f"Context: {one_line(note.context)}"] if note.context else [])]

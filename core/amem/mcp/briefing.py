@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 
+from amem.retrieval.rendering import PAST
 from amem.scope import Scope
-from amem.text.quoting import entry, one_line
+from amem.text.quoting import one_line
 from amem.types import Fact
 
-_RULE_TOKENS = 500
+_RECALL_BUDGET = 2000
 
 # It holds nothing from the memory: clients keep it until they restart, which would outlast `forget`.
 _INSTRUCTIONS = """\
 This is the user's long-term memory, shared with their other assistants. You see none of it until you search.
 - At the start of each conversation, call memory_search with the topic of the user's message. Its first page also \
-gives their standing rules and core memory. Follow those rules for the whole conversation.
+gives their core memory, standing rules and facts. Follow those rules for the whole conversation.
 - Search again when they mention anything that you may have been told before, and before you say that you do not know.
 - When they tell you a lasting fact, decision or plan, save it with memory_insert.
 - When they say how they always want to be answered, save it with core_memory_append in the block "user". \
@@ -26,19 +27,11 @@ def instructions(*, forget: bool) -> str:
 
 
 def beside_search(scope: Scope, query: str) -> str:
-    """The core blocks and standing rules, which an adapter would put in every prompt."""
-    rules = _listed("The user's standing rules:", _newest_rules(scope))
-    return "\n\n".join(filter(None, [scope.blocks.render(), rules]))
-
-
-def _newest_rules(scope: Scope) -> list[Fact]:
-    kept, room = [], _RULE_TOKENS
-    for rule in sorted(scope.facts(kind="rule"), key=lambda rule: rule.at, reverse=True):
-        tokens = scope.memory.count_tokens(_line(rule))
-        if tokens <= room:
-            kept.append(rule)
-            room -= tokens
-    return kept[::-1]
+    """What an adapter would put in the prompt and a search of notes leaves out, with ids for the other tools."""
+    recalled = sorted(scope.recall(query, _RECALL_BUDGET).facts, key=lambda fact: fact.at)
+    rules = _listed("The user's standing rules, oldest first:", (fact for fact in recalled if fact.kind == "rule"))
+    facts = _listed("Facts that match the search:", (fact for fact in recalled if fact.kind != "rule"))
+    return "\n\n".join(filter(None, [scope.blocks.render(), rules, facts]))
 
 
 def _listed(heading: str, facts: Iterable[Fact]) -> str:
@@ -47,5 +40,11 @@ def _listed(heading: str, facts: Iterable[Fact]) -> str:
 
 
 def _line(fact: Fact) -> str:
-    who = f" {one_line(fact.speaker)}" if fact.speaker else ""
-    return f"[{fact.id}] {fact.at:%Y-%m-%d}{who}: {entry(fact.text)}"
+    line = f"[{fact.id}] {fact.at:%Y-%m-%d}"
+    if fact.speaker:
+        line += f" {one_line(fact.speaker)}"
+    if fact.superseded_by:
+        line += PAST
+    elif fact.contradicts:
+        line += " (disputed)"
+    return f"{line}: {one_line(fact.text)}"

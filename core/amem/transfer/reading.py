@@ -19,7 +19,7 @@ from amem import validation
 from amem.errors import InvalidInputError
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
 # All of any document, whose first accent may stand anywhere.
 _BYTES_LOOKED_AT = validation.MAX_DOCUMENT
@@ -169,13 +169,14 @@ def _spanning(text: str, first_line: int) -> Iterator[Entry]:
         return value
 
     decoder, position, line = json.JSONDecoder(object_hook=remember), 0, first_line
-    end = 0
-    while (space := _SPACE.match(text, end)) and space.end() < len(text):
-        line += text.count("\n", position, space.end())
-        position = space.end()
+    start = _NOT_SPACE.search(text)
+    while start:
+        line += text.count("\n", position, start.start())
+        position = start.start()
         with _explained(first_line):
             value, end = decoder.raw_decode(text, position)
         yield Entry(value, line, None, starts)
+        start = _NOT_SPACE.search(text, end)
 
 
 def _object_lines(text: str, line: int) -> Iterator[int]:

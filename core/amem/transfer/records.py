@@ -34,7 +34,8 @@ class Identities:
         if at is None:
             self._chain = known_by = digest(self._chain, substance)
         else:
-            self._seen[event := digest(substance, str(at.timestamp()))] += 1
+            event = digest(substance, str(at.timestamp()))
+            self._seen[event] += 1
             known_by = digest(event, str(self._seen[event]))
         return f"import:{known_by}"
 

@@ -36,7 +36,8 @@ def fields_of(value: dict[str, Any]) -> dict[str, Any]:
     """A copy with the known field names in lower case, and without those that are null."""
     fields: dict[str, Any] = {}
     for name, each in value.items():
-        if (known := name.strip().lower()) not in _KNOWN:
+        known = name.strip().lower()
+        if known not in _KNOWN:
             fields[name] = each
         elif known in fields:
             raise InvalidInputError(f"it has the field {known!r} twice")
@@ -62,7 +63,8 @@ def take_time(fields: dict[str, Any], order: DateOrder | None) -> datetime | Non
     if isinstance(fields.get("date"), str) and isinstance(fields.get("time"), str):
         fields["date"] = f"{fields['date']} {fields.pop('time')}"
     for name in _TIME_FIELDS:
-        if str(value := fields.pop(name, "")).strip():
+        value = fields.pop(name, "")
+        if str(value).strip():
             return read_time(value, order)
     return None
 
@@ -99,7 +101,8 @@ def note_arguments(fields: dict[str, Any], order: DateOrder | None) -> dict[str,
         raise InvalidInputError(_NO_TEXT)
     arguments: dict[str, Any] = {"at": take_time(fields, order), "thread": take_thread(fields)}
     arguments |= {name: take_name(fields, [name]) for name in ("key", "speaker", "role")}
-    if (role := str(arguments["role"]).lower()) in ROLES:
+    role = str(arguments["role"]).lower()
+    if role in ROLES:
         arguments["role"] = role
     arguments |= {name: fields.pop(name) for name in _NOTE_FIELDS if name in fields}
     for name in fields:
@@ -126,7 +129,8 @@ def read_message(fields: dict[str, Any], order: DateOrder | None) -> tuple[str |
     if not any(name in fields for name in ("content", "tool_calls", "function_call", "refusal", "audio")):
         raise InvalidInputError(_NO_TEXT)
     thread, at = take_thread(fields), take_time(fields, order)
-    if at is None and isinstance(extra := fields.get("additional_kwargs"), dict):
+    extra = fields.get("additional_kwargs")
+    if at is None and isinstance(extra, dict):
         at = take_time(fields_of(extra), order)
     fields |= {"id": take_name(fields, ["id"]), "name": take_name(fields, ["name", "speaker"])}
     fields.pop("self", None)  # Message could not take it as a keyword
@@ -145,18 +149,22 @@ def _from_responses(item: dict[str, Any]) -> dict[str, Any]:
 
 def _from_langchain(fields: dict[str, Any]) -> dict[str, Any]:
     """Unwraps `dumpd` and `messages_to_dict`, and reads `model_dump`. Other shapes pass through."""
-    if "lc" in fields and isinstance(fields.get("kwargs"), dict) and isinstance(path := fields.get("id"), list):
+    path = fields.get("id")
+    if "lc" in fields and isinstance(fields.get("kwargs"), dict) and isinstance(path, list):
         fields = {"type": str(path[-1]) if path else "", **fields_of(fields["kwargs"])}
     elif "role" not in fields and isinstance(fields.get("data"), dict):
         inner = fields_of(fields.pop("data"))
         fields |= inner
     if "role" in fields and fields.get("type") not in ("message", "chat", "ChatMessageChunk"):
         return fields
-    if isinstance(kind := fields.pop("type", None), str):
+    kind = fields.pop("type", None)
+    if isinstance(kind, str):
         fields.setdefault("role", kind.lower().removesuffix("chunk").removesuffix("message"))
-    if isinstance(extra := fields.get("additional_kwargs"), dict) and not fields.get("tool_calls"):
+    extra = fields.get("additional_kwargs")
+    if isinstance(extra, dict) and not fields.get("tool_calls"):
         fields["tool_calls"] = extra.pop("tool_calls", None)  # where LangChain kept them before 0.2
-    if isinstance(calls := fields.get("tool_calls"), list):
+    calls = fields.get("tool_calls")
+    if isinstance(calls, list):
         for call in calls:
             if isinstance(call, dict) and call.get("type") == "tool_call":
                 del call["type"]

@@ -32,7 +32,8 @@ def read_time(value: object, order: DateOrder | None) -> datetime:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or len(str(value)) > _LONGEST:
         raise InvalidInputError(_UNREADABLE)
     text = " ".join(str(value).split())
-    if (number := _NUMBER.fullmatch(text)) and not _COMPACT_DATE.fullmatch(text):
+    number = _NUMBER.fullmatch(text)
+    if number and not _COMPACT_DATE.fullmatch(text):
         if len(number[1]) not in _TICKS:
             raise InvalidInputError(_UNREADABLE)
         return datetime.fromtimestamp(float(text) / _TICKS[len(number[1])], UTC)
