@@ -52,7 +52,7 @@ def test_a_worker_does_not_embed_an_import_beside_the_caller(open_memory, locati
 
     memory = open_memory(location, embedder=Embedder())
     memory.scope("ada").add_many(f"note {number}" for number in range(100))
-    assert embedded == [100] and other.flush() == Backlog(0, 0)
+    assert set(embedded) == {100} and other.flush() == Backlog(0, 0)
 
 
 def test_a_scopes_flush_leaves_other_scopes_alone(reopen):

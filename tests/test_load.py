@@ -133,8 +133,9 @@ def test_an_import_pauses_for_a_recall_but_not_for_a_stuck_one(open_memory, monk
 
     class Slow(HashingEmbedder):
         def embed_query(self, text):
-            asked.set()
-            assert gate.wait(60)
+            if text == "kayak":
+                asked.set()
+                assert gate.wait(60)
             return self.embed([text])[0]
 
     monkeypatch.setattr(precedence, "_URGENT_SECONDS", patience)
