@@ -1,8 +1,9 @@
 """What the command and the viewer need of an open memory beyond its public methods. It is not exported."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from amem.conversation.meter import Meter
 from amem.conversation.recalling import Asking, Recaller
@@ -29,6 +30,8 @@ class Asked:
     text: str
     recall: Recall
     explanations: dict[str, Explanation]
+    #: The ids of the notes that are shown only in part.
+    excerpted: frozenset[str]
     by_words_alone: bool
 
 
@@ -75,7 +78,15 @@ class Administration:
         recalled = turn.first.recalled
         missed = recaller.explain_missed(turn, items, set(ids) - recalled.explanations.keys())
         text = "\n\n".join(filter(None, [self._memory.scope(scope).blocks.render(), turn.first.text]))
-        return Asked(text, recalled.recall, recalled.explanations | missed, recalled.by_words_alone)
+        return Asked(text, recalled.recall, recalled.explanations | missed, recalled.excerpted, recalled.by_words_alone)
+
+    def explain_recall(
+        self, scope: str, query: str, budget: int, filters: Mapping[str, Any], also: Sequence[str], ids: Collection[str]
+    ) -> dict[str, Explanation]:
+        """The fate, in `Scope.recall` with these arguments, of every candidate and of each of `ids`."""
+        retriever, request = self._engine.retriever, checked_request(query, budget, Filters.checked(**filters))
+        found = retriever.recall(scope, request, budget, also).explanations
+        return found | retriever.explain_missed(scope, request, budget, set(ids) - found.keys(), also)
 
     def read(self, scope: str) -> AbstractContextManager[ScopeData]:
         return self._engine.db.read(scope)

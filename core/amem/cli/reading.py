@@ -3,11 +3,11 @@
 import json
 from dataclasses import asdict
 from types import SimpleNamespace
-from typing import Annotated, TextIO, cast
+from typing import Annotated, Any, TextIO, cast
 
 import typer
 
-from amem.cli import output
+from amem.cli import explaining, output
 from amem.cli.common import (
     AnyScopeOption,
     EmbedderOption,
@@ -22,6 +22,7 @@ from amem.cli.common import (
 from amem.cli.options import AsOfOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
 from amem.cli.output import excerpt, fact_excerpt, flat, headline, indented, say, say_fields, say_json
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
+from amem.errors import InvalidInputError
 from amem.memory import AgenticMemory
 from amem.scope import Scope
 from amem.types import Fact, Note, Revision
@@ -70,7 +71,12 @@ def recall(
     query: QueryArgument,
     memory: MemoryOption,
     scope: ScopeOption,
+    id: Annotated[str | None, typer.Argument(help="With --explain: the one note or fact to explain.")] = None,
     budget: Annotated[int, typer.Option(help="The most tokens to print.")] = DEFAULT_RECALL_BUDGET,
+    also: Annotated[list[str] | None, typer.Option(help="Another scope to recall from. Repeat it for more.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say why each note and fact is shown, and why the near misses are not.")
+    ] = False,
     since: SinceOption = None,
     until: UntilOption = None,
     as_of: AsOfOption = None,
@@ -82,18 +88,36 @@ def recall(
     as_json: JsonOption = False,
 ) -> None:
     """Print the notes that answer a question, as text for a prompt."""
-    wanted = pairs(where, "--where")
+    if id is not None and not explain:
+        raise InvalidInputError("an id after the query needs --explain; put a query of several words in quotes")
+    filters: dict[str, Any] = {"since": since, "until": until, "as_of": as_of, "tags": tags, "thread": thread}
+    filters["where"] = pairs(where, "--where")
     with open_memory(memory, embedder=embedder, index=index) as opened:
-        recalled = existing_scope(opened, scope).recall(
-            query, budget, since=since, until=until, as_of=as_of, tags=tags, thread=thread, where=wanted
-        )
+        asked = [existing_scope(opened, name) for name in dict.fromkeys([scope, *(also or ())])]
+        if id is not None:
+            found = explaining.one(asked, query, budget, filters, id)
+            if as_json:
+                say_json(found.as_json())
+            else:
+                explaining.say_explained(found, scope)
+            return
+        recalled = asked[0].recall(query, budget, also=also or (), **filters)
+        explained = explaining.shown_and_near_misses(asked, query, budget, filters) if explain else []
     if as_json:
         hits = [{"id": hit.note.id, "score": hit.score, "why": hit.why} for hit in recalled.hits]
-        say_json({"text": recalled.text, "tokens": recalled.tokens, "notes": recalled.notes, "hits": hits})
-    elif recalled.text:
+        printed = {"text": recalled.text, "tokens": recalled.tokens, "notes": recalled.notes, "hits": hits}
+        printed["facts"] = recalled.facts
+        if explain:
+            printed["explanations"] = [each.as_json() for each in explained]
+        say_json(printed)
+        return
+    if recalled.text:
         say(recalled.text)
     else:
         report("No notes match.")
+    for each in explained:
+        say()
+        explaining.say_explained(each, scope)
 
 
 def show(

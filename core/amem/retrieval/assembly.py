@@ -22,6 +22,8 @@ class Recalled:
     timeline: str = ""
     #: The fate of every candidate, by id.
     explanations: dict[str, Explanation] = field(default_factory=dict)
+    #: The ids of the notes that are shown only in part, for whatever reason.
+    excerpted: frozenset[str] = frozenset()
     by_words_alone: bool = False
 
 
@@ -62,11 +64,13 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
         elif candidate in pieces or reason is Reason.REPEAT:
             reasons[candidate] = reason
     explanations = {candidate.source.id: _explanation(candidate, reason) for candidate, reason in reasons.items()}
+    in_part = [each for each in pieces if len(pieces[each]) < len(each.pieces) or reasons[each] is Reason.PASSAGES]
     return Recalled(
         recall=_recall(shown, text, tokens),
         rules=rules_text,
         timeline=timeline,
         explanations=explanations,
+        excerpted=frozenset(each.source.id for each in in_part),
         by_words_alone=own.by_words_alone,
     )
 
