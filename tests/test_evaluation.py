@@ -9,16 +9,23 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
-from amem import AgenticMemory, AmemError, InvalidInputError, LLMError, Ranking, Scope, Settings
+from amem import AgenticMemory, AmemError, InvalidInputError, LLMError, Ranking, Scope, Settings, Thread
 from amem.cli import app
-from amem.evaluation import figures, harness, model, scoring, stores
+from amem.cli.common import progress
+from amem.evaluation import datasets, figures, harness, model, scoring, stores
 from amem.testing import AnalysisPrompt
+from amem.text.tokens import count_tokens
 from amem.transfer import locomo
+from benchmarks import needless
 
 SITTINGS = Path(__file__).parent / "eval_samples" / "sittings.json"
 PLAIN = SITTINGS.with_name("plain.json")
+RUNS = SITTINGS.with_name("runs.json")
+QUOTED = SITTINGS.with_name("quoted.json")
+FACTS = SITTINGS.with_name("facts.json")
 HARBOR = (SITTINGS, "--conversation", "harbor")
 
 
@@ -40,6 +47,10 @@ def recall_of(row):
     return row["overall"]["evidence_recall"]["mean"]
 
 
+def means(row, measure):
+    return {name: figures[measure]["mean"] for name, figures in row["categories"].items() if measure in figures}
+
+
 def saved(path, value):
     path.write_text(json.dumps(value))
     return path
@@ -50,16 +61,21 @@ def plain(texts, question, evidence):
     return {"turns": turns, "questions": [{"question": question, "evidence": evidence}]}
 
 
+def probed(message=(), **probe):
+    messages = [{"role": "user", "content": "Hi", "at": "2025-01-01"} | dict(message)]
+    return {"threads": [{"id": "a", "messages": messages}], "probes": [{"message": "Who?", "quotes": ["Hi"]} | probe]}
+
+
 @pytest.fixture
 def endpoint(monkeypatch):
-    """Analyzes plainly and answers "Biscuit.", or with the status that `refuse(prompt)` gives."""
+    """Analyzes plainly, with `facts`, and answers "Biscuit.", or with the status that `refuse(prompt)` gives."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
             server.prompts.append(prompt)
             analysis = AnalysisPrompt.read(prompt)
-            message = {"role": "assistant", "content": analysis.reply() if analysis else "Biscuit."}
+            message = {"role": "assistant", "content": analysis.reply(facts=server.facts) if analysis else "Biscuit."}
             self.send_response(server.refuse(prompt) or 200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
@@ -70,6 +86,7 @@ def endpoint(monkeypatch):
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
     server.prompts, server.refuse = [], lambda prompt: None
+    server.facts = None
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "none")
@@ -144,6 +161,145 @@ def test_an_excerpt_does_not_count(tmp_path):
     assert excerpt["overall"]["recalled_tokens"] > 40
 
 
+def test_a_passage_counts_where_its_long_turn_does_not(tmp_path):
+    long = "The lighthouse key hangs **behind** the clock. " + " ".join(f"Crate {n} holds rope." for n in range(80))
+    data = plain([long, "Lunch is at noon."], "Where is the lighthouse key?", [0])
+    data["questions"][0]["quotes"] = ["key hangs behind the clock", "crate 61 holds rope"]
+    (row,) = measure(saved(tmp_path / "long.json", data), "--budget", 100)["rows"]
+    assert (recall_of(row), row["overall"]["passage_recall"]["mean"]) == (0, 0.5)
+
+
+def test_passages_are_averaged_over_questions_and_pooled_by_role():
+    report = measure(QUOTED, "--k", 1)
+    (row,) = report["rows"]
+    assert means(row, "passage_recall") == {"bread": 0.5, "oven": 0.6667}
+    assert row["overall"]["passage_recall"]["mean"] == 0.5833
+    assert {role: each["mean"] for role, each in row["passage_recall_by_role"].items()} == {
+        "assistant": 0,
+        "user": 0.75,
+    }
+    assert report["quotes_by_role"] == {"assistant": 1, "user": 4}
+    assert report["questions_scored"] == {
+        "evidence_recall": {"bread": 1, "car": 1, "money": 1, "oven": 1},
+        "passage_recall": {"bread": 1, "oven": 1},
+    }
+
+
+@pytest.mark.parametrize(
+    ("passage", "text", "share"),
+    [
+        ('"nightly_fee": 80', "Nightly fee: 80; …", 1),
+        ("fee 80", "fee 8", 0),
+        ("café", "CAFE\u0301", 1),
+        ("दिन", "दान", 0),
+    ],
+)
+def test_passages_are_compared_by_letters_and_digits(passage, text, share):
+    assert scoring.share_standing([passage], text) == share
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    """What `Thread.context` returns."""
+    made, context = [], Thread.context
+    monkeypatch.setattr(Thread, "context", lambda self: made.append(context(self)) or made[-1])
+    return made
+
+
+def stored_in(work):
+    (folder,) = (work / "stores").iterdir()
+    return AgenticMemory(folder, worker=False)
+
+
+def test_probes_are_asked_as_turns_of_new_threads_that_leave_nothing(tmp_path, prompts):
+    arguments = (RUNS, "--budget", 300, "--compare", "baselines", "--work", tmp_path)
+    report = measure(*arguments)
+    rows = by_system(report)
+    assert means(rows["amem"], "passage_recall") == {"follow-up": 1, "last time": 1, "tool result": 1}
+    assert all("passage_recall_difference" in rows[name]["overall"] for name in ("vector RAG", "BM25"))
+    assert list(report["questions_scored"]) == ["passage_recall"]
+    assert report["quotes_by_role"] == {"assistant": 2, "tool": 1, "user": 1}
+    assert [len(prompt.window) for prompt in prompts] == [1, 3, 1]
+    assert all("Today is Wednesday 23 April 2025" in prompt.recalled for prompt in prompts)
+
+    assert measure(*arguments) == report and len(prompts) == 3
+    with stored_in(tmp_path) as memory:
+        scope = memory.scope(stores.SCOPE)
+        assert (sorted(scope.threads()), memory.stats().notes) == (["bulbs", "hose", "mower"], 7)
+        stored = scope.thread("new", None, recall_budget=300, tool_notes=True)
+        stored.append([{"role": each.role, "content": each.text, "at": each.at} for each in prompts[1].window])
+        assert stored.context().recalled == prompts[1].recalled
+
+
+def test_a_quote_in_the_probe_itself_is_not_recalled(tmp_path):
+    (gardener,) = json.loads(RUNS.read_text())
+    gardener["probes"] = [
+        {"before": ["My gate code is 7741.", "Noted."], "message": "Code 7741?", "quotes": "7741"}
+    ] * 2
+    (row,) = measure(saved(tmp_path / "runs.json", gardener))["rows"]
+    assert row["overall"]["passage_recall"]["mean"] == 0
+
+
+def test_runs_can_be_stored_as_one_thread(tmp_path):
+    (row,) = measure(RUNS, "--one-thread", "--work", tmp_path)["rows"]
+    assert means(row, "passage_recall")["tool result"] == 1
+    with stored_in(tmp_path) as memory:
+        scope = memory.scope(stores.SCOPE)
+        (id,) = scope.threads()
+        assert len(scope.thread(id).messages()) == 8
+
+
+def test_ranking_signals_and_an_llm_reach_probes(endpoint):
+    rows = by_system(measure(RUNS, "--compare", "signals", "--llm", "openai:any"))
+    assert rows["floor off"]["overall"]["recalled_tokens"] > rows["amem"]["overall"]["recalled_tokens"]
+    assert rows["amem"]["setup_llm_calls"] > 0 and "f1" in rows["amem"]["overall"]
+    assert any("Question: I have the tulip bulbs here." in prompt for prompt in endpoint.prompts)
+
+
+def test_facts_add_coverage_and_conversations_without_them_are_left_out(tmp_path):
+    arguments = (QUOTED, "--budget", 45, "--compare", "ablation", "--work", tmp_path)
+    assert "coverage" not in measure(*arguments)["rows"][0]["overall"]
+    report = measure(*arguments, "--facts", FACTS)
+    assert (report["conversations"], report["conversations_without_facts"], report["facts"]) == (
+        ["kitchen"],
+        ["garage"],
+        2,
+    )
+    amem, without = report["rows"][0], by_system(report)["without facts"]
+    assert means(amem, "coverage")["bread"] == 1 > means(amem, "evidence_recall")["bread"]
+    assert means(amem, "coverage")["oven"] == 0.5
+    assert means(without, "coverage") == means(without, "evidence_recall")
+
+    text = run(*arguments, "--facts", FACTS, "--plot", tmp_path / "plot.png").stdout
+    assert "on 3 turns and 2 facts" in text and "has none for them: garage." in text
+    assert all(f"| {title} " in text for title in ("Coverage", "Passage recall", "Passages by role"))
+    width, height = Image.open(tmp_path / "plot.png").size
+    assert height > width
+
+
+def test_coverage_is_reported_when_the_llm_wrote_facts(endpoint):
+    arguments = (QUOTED, "--conversation", "garage", "--llm", "openai:any")
+    assert "coverage" not in measure(*arguments)["questions_scored"]
+    endpoint.facts = [{"text": "The user keeps the winter tires in the loft"}]
+    report = measure(*arguments)
+    assert (report["facts"], report["rows"][0]["overall"]["coverage"]["mean"]) == (1, 1)
+
+
+def test_needless_recall_takes_off_only_rules_and_the_last_conversation(tmp_path):
+    (gardener,) = datasets.read(RUNS)
+    gardener.runs["rule"] = [{"role": "user", "content": "Always answer in Spanish.", "at": "2025-03-01"}]
+    store = stores.Builder(tmp_path, None, None, progress).build(gardener, stores.Recipe())
+    with store.open(Ranking()) as memory:
+        unrelated, related = (
+            dict(zip(needless.COLUMNS, needless.measure(memory.scope(stores.SCOPE), store, request, 1200), strict=True))
+            for request in ("What is the capital of Peru?", "Where do I bring my mower for its repair?")
+        )
+    assert unrelated["Rules"] == related["Rules"] > 20
+    assert unrelated["Last conversation"] == related["Last conversation"] > 20
+    assert 0 < unrelated["Beyond these"] < 50 < related["Beyond these"]
+    assert unrelated["recall, beyond rules"] == 0
+
+
 def test_the_plain_format_in_chinese_saved_with_a_byte_order_mark(tmp_path):
     (file := tmp_path / "phone.json").write_text(PLAIN.read_text(encoding="utf-8"), encoding="utf-8-sig")
     rows = by_system(measure(file, "--k", 1, "--compare", "baselines"))
@@ -162,7 +318,9 @@ def test_baselines_keep_to_the_budget_and_render_as_recall_does(open_memory):
     scope = open_memory(settings=Settings(ranking=Ranking(floor=0))).scope("all")
     scope.add_many(locomo.conversations(json.loads(SITTINGS.read_text()))[0].items)
     everything = scope.recall("Ines", 5000)
-    assert (len(everything.notes), everything.tokens) == (10, whole["overall"]["recalled_tokens"])
+    # Only amem pays for the weekday that "the weekend" needs.
+    without_weekday = count_tokens(everything.text.replace("Saturday ", ""))
+    assert (len(everything.notes), without_weekday) == (10, whole["overall"]["recalled_tokens"])
 
 
 def test_the_papers_retrieval_follows_links(tmp_path):
@@ -230,6 +388,7 @@ def test_a_run_resumes_and_reuses_only_what_still_holds(tmp_path, recalls, monke
 
 
 def test_an_llm_analyzes_and_answers(endpoint):
+    endpoint.facts = [{"text": "Ines adopted a greyhound called Biscuit"}]
     rows = by_system(measure(*HARBOR, "--llm", "openai:any", "--compare", "ablation"))
     amem = rows["amem"]
     assert amem["categories"]["single-hop"]["f1"]["mean"] == 0.5
@@ -237,8 +396,8 @@ def test_an_llm_analyzes_and_answers(endpoint):
     assert amem["overall"]["llm_calls"] == 1 and amem["overall"]["llm_tokens"] > amem["overall"]["recalled_tokens"]
     analyses = [prompt for prompt in endpoint.prompts if AnalysisPrompt.read(prompt)]
     assert amem["setup_llm_calls"] == 2
-    tasks = [('"links"' in prompt, '"updates"' in prompt) for prompt in analyses[::2]]
-    assert tasks == [(True, True), (True, False), (False, False)]
+    tasks = [[task for task in ("links", "extend", "updates") if f'"{task}"' in prompt] for prompt in analyses[1::2]]
+    assert tasks == [["links", "extend"], ["links"], [], ["links", "updates"]]
     assert recall_of(rows["without evolution"]) == 1
 
 
@@ -274,14 +433,12 @@ def test_a_model_that_is_down_is_an_error_at_once(endpoint):
 
 
 def test_a_sweep_with_its_plot(tmp_path):
-    from matplotlib.image import imread
-
     report = measure(*HARBOR, "--sweep", "--compare", "baselines", "--plot", tmp_path / "sweep.png")
     rows = [row for row in report["rows"] if row["system"] == "BM25"]
     assert {row["budget"] for row in rows} == {None, 300, 600, 1200, 2500, 5000}
     assert {row["k"] for row in rows} == {None, 5, 10, 20, 30, 40, 50}
     measure(*HARBOR, "--plot", tmp_path / "plain.png")
-    assert imread(tmp_path / "sweep.png").shape[1] > imread(tmp_path / "plain.png").shape[1]
+    assert Image.open(tmp_path / "sweep.png").width > Image.open(tmp_path / "plain.png").width
 
 
 @pytest.mark.parametrize(
@@ -319,6 +476,20 @@ def test_the_interval_agrees_with_the_normal_approximation():
         (PLAIN, ["--plot", "absent/plot.png"], "folder that exists"),
         (PLAIN, ["--llm", "gpt"], "openai:MODEL"),
         (PLAIN, ["--work", PLAIN], "as the work folder"),
+        (PLAIN, ["--one-thread"], "is for an agent's runs"),
+        (PLAIN, ["--facts", FACTS], "has no facts for phone"),
+        (PLAIN, ["--facts", QUOTED], "maps conversations' names"),
+        (RUNS, ["--facts", FACTS], "an agent's runs have none"),
+        (plain(["Hi"], "Who?", [0]) | {"name": "kitchen"}, ["--facts", FACTS], "kitchen: fact 1: its source '1' is"),
+        (probed(quotes=["?!"]), [], "probe 1: the quote '.!' has no letters"),
+        (probed(quotes=[7]), [], "a quote must be a string"),
+        (probed(quotes=[]), [], "nothing to measure"),
+        (probed(before=["Hi"]), [], "pairs of texts"),
+        (probed(run="b"), [], "its run 'b' is the id of no thread"),
+        (probed({"at": None}), [], 'thread 1: message 1: it needs an "at"'),
+        (probed({"role": "robot"}), [], "message 1: a message's role is invalid"),
+        (probed({"content": ""}), [], "no thread has a message with text"),
+        (probed() | {"threads": probed()["threads"] * 2}, [], "two threads have the id 'a'"),
     ],
 )
 def test_bad_input_names_its_cause(tmp_path, content, options, cause):

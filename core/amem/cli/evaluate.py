@@ -23,7 +23,12 @@ class Comparison(StrEnum):
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(help="JSON in LoCoMo's format, or {name, turns, questions}.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="JSON in LoCoMo's format, {name, turns, questions}, or an agent's runs as {name, threads, probes}."
+        ),
+    ],
     budget: Annotated[
         list[int] | None, typer.Option(min=1, help="Tokens to recall; 1200 by default. May be repeated.")
     ] = None,
@@ -33,8 +38,8 @@ def evaluate(
     compare: Annotated[
         list[Comparison] | None,
         typer.Option(
-            help="Add rows: other kinds of memory, amem without evolution and links, each ranking signal switched, "
-            "or a model that returns random links and tags. May be repeated."
+            help="Add rows: other kinds of memory, amem without evolution, links or facts, each ranking signal "
+            "switched, or a model that returns random links and tags. May be repeated."
         ),
     ] = None,
     sweep: Annotated[
@@ -55,9 +60,16 @@ def evaluate(
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the results to this PNG file.")] = None,
     as_json: JsonOption = False,
+    facts: Annotated[
+        Path | None,
+        typer.Option(help="JSON with lists of {text, kind, topic, sources} by conversation. Adds coverage."),
+    ] = None,
+    one_thread: Annotated[
+        bool, typer.Option("--one-thread", help="Store all of a user's runs as one endless thread.")
+    ] = False,
 ) -> None:
-    """Measure how much of each question's evidence is recalled."""
-    from amem.evaluation import datasets, figures, harness, tables
+    """Measure how much of each question's evidence and quotes is recalled."""
+    from amem.evaluation import datasets, figures, harness, runs, tables
     from amem.evaluation.systems import Size
 
     if plot:
@@ -69,9 +81,15 @@ def evaluate(
         if len(conversations) > 1:
             raise InvalidInputError("--notes are for one conversation; name it with --conversation")
         conversations = [datasets.with_notes(conversations[0], notes)]
-    listed, usable = (
-        sum(len(each.questions) for each in some) for some in (conversations, datasets.scorable(conversations, None))
-    )
+    if one_thread:
+        conversations = [runs.as_one_thread(each) for each in conversations]
+    without_facts = []
+    if facts:
+        names = [each.name for each in conversations]
+        conversations = datasets.with_facts(conversations, facts)
+        without_facts = [name for name in names if all(each.name != name for each in conversations)]
+    listed = sum(len(each.questions) for each in conversations)
+    usable = sum(len(each.questions) for each in datasets.scorable(conversations, None))
     sizes = [*(Size(budget=each) for each in budget or ()), *(Size(k=each) for each in k or ())]
     plan = harness.Plan(
         conversations=datasets.scorable(conversations, limit),
@@ -85,9 +103,10 @@ def evaluate(
         report("Without --work FOLDER, an interrupted run cannot resume.")
     with nullcontext(work) if work else TemporaryDirectory(prefix="amem-eval-") as folder:
         results = harness.run(plan, Path(folder), progress, report)
-    summary = figures.report(results, left_out=listed - usable)
+    summary = figures.report(results, left_out=listed - usable, without_facts=without_facts)
     print(json.dumps(summary, indent=2) if as_json else tables.text(summary))
     if plot:
         plotting.draw(summary, plot)
-    if failed := next((row for row in results.rows if row.failure), None):
+    failed = next((row for row in results.rows if row.failure), None)
+    if failed:
         raise LLMError(f"some answers are missing, first for {failed.system.name}: {failed.failure}")

@@ -20,7 +20,9 @@ from amem.text.tokens import count_tokens
 from amem.text.words import terms
 from amem.types import Note, Recall
 
-_SATURATION, _LENGTH_PENALTY = 1.2, 0.75  # BM25's usual k1 and b
+# BM25's usual k1 and b.
+_SATURATION = 1.2
+_LENGTH_PENALTY = 0.75
 
 
 class Baselines:
@@ -77,7 +79,8 @@ class Baselines:
     def _bm25(self, query: str) -> Floats:
         scores = np.zeros(len(self._notes), np.float32)
         for term in dict.fromkeys(terms(query)):
-            if weights := self._postings.get(term):
+            weights = self._postings.get(term)
+            if weights:
                 rarity = math.log1p((len(scores) - len(weights) + 0.5) / (len(weights) + 0.5))
                 scores[list(weights)] += rarity * np.array(list(weights.values()))
         return scores

@@ -8,8 +8,10 @@ from typing import Any
 
 from amem import validation
 from amem.errors import InvalidInputError
+from amem.evaluation import runs
+from amem.evaluation.cases import Conversation, Question, checked_quotes
+from amem.facts import given
 from amem.transfer import locomo
-from amem.transfer.locomo import Conversation, Question
 
 _NOTE_FIELDS = {"keywords", "tags", "context"}
 
@@ -18,12 +20,13 @@ def read(path: Path, name: str | None = None) -> list[Conversation]:
     """The file's conversations, or the one called `name`."""
     parsed = _parsed(path)
     try:
-        found = locomo.conversations(parsed) if locomo.is_locomo(parsed) else _plain_conversations(parsed)
+        found = _conversations(parsed)
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
-    if chosen := [conversation for conversation in found if name in (None, conversation.name)]:
-        return chosen
-    raise InvalidInputError(f"{path} has no conversation {name!r}; it has {', '.join(each.name for each in found)}")
+    chosen = [conversation for conversation in found if name in (None, conversation.name)]
+    if not chosen:
+        raise InvalidInputError(f"{path} has no conversation {name!r}; it has {_names(found)}")
+    return chosen
 
 
 def with_notes(conversation: Conversation, path: Path) -> Conversation:
@@ -44,24 +47,49 @@ def with_notes(conversation: Conversation, path: Path) -> Conversation:
     return replace(conversation, items=[item | notes.get(item["key"], {}) for item in conversation.items])
 
 
+def with_facts(conversations: list[Conversation], path: Path) -> list[Conversation]:
+    """Those of the conversations that the file has facts for, with these."""
+    if any(each.runs for each in conversations):
+        raise InvalidInputError("--facts cite turns by their keys, and an agent's runs have none")
+    by_name = _parsed(path)
+    if not isinstance(by_name, dict):
+        raise InvalidInputError(f"{path} must be an object that maps conversations' names to lists of facts")
+    found = []
+    for conversation in conversations:
+        try:
+            facts = _facts(by_name.get(conversation.name, []), conversation)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{path}: {conversation.name}: {error}") from None
+        if facts:
+            found.append(replace(conversation, facts=facts))
+    if not found:
+        raise InvalidInputError(f"{path} has no facts for {_names(conversations)}")
+    return found
+
+
 def scorable(conversations: list[Conversation], limit: int | None) -> list[Conversation]:
-    """Without the questions that have no evidence or are meant to have no answer, and with at most `limit` others."""
+    """With at most `limit` questions, and none that lacks both evidence and quotes or is meant to have no answer."""
     usable = [
-        (place, number)
-        for place, conversation in enumerate(conversations)
+        (position, number)
+        for position, conversation in enumerate(conversations)
         for number, question in enumerate(conversation.questions)
-        if question.evidence and question.category != locomo.ADVERSARIAL
+        if (question.evidence or question.quotes) and question.category != locomo.ADVERSARIAL
     ]
     if not usable:
-        raise InvalidInputError("no question has evidence that names a turn, so there is nothing to measure")
+        raise InvalidInputError("no question has quotes or evidence that names a turn, so there is nothing to measure")
     # Files list their questions by category. With a fixed shuffle, a higher limit only adds questions.
     random.Random(0).shuffle(usable)
     chosen = set(usable[:limit])
-    narrowed = (
-        replace(each, questions=[question for n, question in enumerate(each.questions) if (place, n) in chosen])
-        for place, each in enumerate(conversations)
-    )
-    return [conversation for conversation in narrowed if conversation.questions]
+    narrowed = []
+    for position, conversation in enumerate(conversations):
+        questions = [each for number, each in enumerate(conversation.questions) if (position, number) in chosen]
+        if questions:
+            narrowed.append(replace(conversation, questions=questions))
+    return narrowed
+
+
+def _names(conversations: list[Conversation]) -> str:
+    return ", ".join(each.name for each in conversations)
 
 
 def _parsed(path: Path) -> object:
@@ -73,24 +101,60 @@ def _parsed(path: Path) -> object:
         raise InvalidInputError(f"{path} is not JSON: {error}") from None
 
 
-def _plain_conversations(parsed: object) -> list[Conversation]:
+def _conversations(parsed: object) -> list[Conversation]:
+    if locomo.is_locomo(parsed):
+        return [
+            Conversation(name=each.name, items=each.items, questions=[Question(**vars(q)) for q in each.questions])
+            for each in locomo.conversations(parsed)
+        ]
     samples = parsed if isinstance(parsed, list) else [parsed]
-    if not samples or not all(isinstance(sample, dict) and "turns" in sample for sample in samples):
-        raise InvalidInputError('expected LoCoMo\'s format, or an object with "turns" and "questions"')
-    return locomo.each_checked(samples, "conversation", _plain_conversation)
+    for field, reader in (("turns", _plain_conversation), ("threads", runs.conversation)):
+        if samples and isinstance(samples[0], dict) and field in samples[0]:
+            return locomo.each_checked(samples, "conversation", reader)
+    raise InvalidInputError(
+        'expected LoCoMo\'s format, an object with "turns" and "questions", or one with "threads" and "probes"'
+    )
 
 
 def _plain_conversation(sample: dict[str, Any], number: int) -> Conversation:
-    items = locomo.each_checked(sample["turns"], "turn", lambda turn, _: _plain_item(turn))
+    items = locomo.each_checked(sample.get("turns"), "turn", lambda turn, _: _plain_item(turn))
     keys = locomo.unique_keys(items)
+    by_key = {item["key"]: item for item in items}
 
     def question(entry: dict[str, Any], _: int) -> Question:
-        evidence = entry.get("evidence") or []
-        cited = map(str, evidence if isinstance(evidence, list) else [evidence])
-        return Question.checked(entry, category=str(entry.get("category", "uncategorized")), evidence=cited, keys=keys)
+        category = str(entry.get("category", "uncategorized"))
+        asked = locomo.Question.checked(entry, category=category, evidence=_keys(entry.get("evidence")), keys=keys)
+        sources = [by_key[key] for key in asked.evidence] or items
+        quotes = checked_quotes(entry.get("quotes"), ((item["role"], item["text"]) for item in sources))
+        return Question(**vars(asked), quotes=quotes)
 
     questions = locomo.each_checked(sample.get("questions") or [], "question", question)
     return Conversation(name=str(sample.get("name") or f"conversation-{number}"), items=items, questions=questions)
+
+
+def _facts(entries: object, conversation: Conversation) -> list[dict[str, Any]]:
+    keys = {item["key"] for item in conversation.items}
+
+    def fact(entry: dict[str, Any], _: int) -> dict[str, Any]:
+        sources = _keys(entry.get("sources"))
+        for key in sources:
+            if key not in keys:
+                raise InvalidInputError(f"its source {key[:40]!r} is the key of no turn")
+        return {
+            "text": validation.text(entry.get("text"), "text", given.LONGEST_TEXT),
+            "kind": given.checked_kind(entry.get("kind") or "fact"),
+            "topic": validation.optional_name(entry.get("topic") or None, "topic"),
+            "sources": sources,
+        }
+
+    return locomo.each_checked(entries, "fact", fact)
+
+
+def _keys(cited: object) -> list[str]:
+    """One key or a list of them. A key may be written as a number."""
+    if cited is None:
+        return []
+    return [str(key) for key in cited] if isinstance(cited, list) else [str(cited)]
 
 
 def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,25 @@
 """Puts every question to every system, and keeps each outcome."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from amem.errors import LLMError
-from amem.evaluation import scoring, systems
+from amem.evaluation import asking, measures, scoring, systems
 from amem.evaluation.baselines import Baselines
+from amem.evaluation.cases import Conversation, Question
 from amem.evaluation.ledger import Ledger, code_digest
+from amem.evaluation.measures import Outcome
 from amem.evaluation.model import Model
 from amem.evaluation.stores import SCOPE, Builder, Progress, Recipe, Store
 from amem.evaluation.systems import Size, System
 from amem.evaluation.transcript import Transcript
+from amem.scope import Scope
 from amem.storage.rows import FIELDS
-from amem.transfer.locomo import Conversation, Question
+from amem.text.tokens import count_tokens
 from amem.types import Recall
-
-#: One question's figures, by the name of the measure.
-Outcome = dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,24 +51,39 @@ class Results:
     plan: Plan
     embedder: str
     rows: list[Row]
+    notes: int
+    #: Those given or written by the LLM, and not the rules that amem recognizes by itself.
+    facts: int
 
 
 def run(plan: Plan, work: Path, progress: Progress, say: Callable[[str], None]) -> Results:
-    unlabelled = any(not item.keys() >= set(FIELDS) for each in plan.conversations for item in each.items)
-    chosen = systems.chosen(plan.groups, has_llm=bool(plan.llm), llm_analyzes=bool(plan.llm) and unlabelled)
+    chosen = systems.chosen(
+        plan.groups,
+        has_llm=bool(plan.llm),
+        llm_analyzes=bool(plan.llm) and any(map(_needs_analysis, plan.conversations)),
+        given_facts=any(each.facts for each in plan.conversations),
+    )
     rows = {system: [Row(system, size) for size in system.sizes(plan.sizes, sweep=plan.sweep)] for system in chosen}
     measured = [system for system in chosen if system.measured and rows[system]]
+    notes = facts = 0
     with closing(Ledger(work)) as ledger:
         model = None if plan.llm is None else Model(plan.llm, ledger)
         builder = Builder(work, plan.embedder, model, progress)
         for number, conversation in enumerate(plan.conversations, 1):
             heading = f"{conversation.name} ({number} of {len(plan.conversations)})"
-            say(f"{heading}: storing {len(conversation.items):,} turns")
+            say(f"{heading}: storing its turns")
             trial = _Trial(conversation, builder, ledger, model, progress)
+            notes += len(trial.store.notes)
+            facts += len(conversation.facts) + sum(fact.by_model for fact in trial.store.facts)
             for system in measured:
                 say(f"{heading}: measuring {system.name}")
                 trial.measure(system, rows[system])
-    return Results(plan, builder.vectorizer.name, [row for of_system in rows.values() for row in of_system])
+    all_rows = [row for of_system in rows.values() for row in of_system]
+    return Results(plan, builder.vectorizer.name, all_rows, notes, facts)
+
+
+def _needs_analysis(conversation: Conversation) -> bool:
+    return bool(conversation.runs) or any(not item.keys() >= set(FIELDS) for item in conversation.items)
 
 
 class _Trial:
@@ -79,8 +94,9 @@ class _Trial:
     ) -> None:
         self._conversation, self._builder, self._ledger = conversation, builder, ledger
         self._model, self._progress = model, progress
-        self._stores = {Recipe(): builder.build(conversation, Recipe())}
-        self._baselines = Baselines(Transcript(self._stores[Recipe()].notes), builder.vectorizer, model)
+        self.store = builder.build(conversation, Recipe())
+        self._stores = {Recipe(): self.store}
+        self._baselines = Baselines(Transcript(self.store.notes), builder.vectorizer, model)
 
     def measure(self, system: System, rows: list[Row]) -> None:
         if system.recipe not in self._stores:
@@ -89,23 +105,26 @@ class _Trial:
         for row in rows:
             self._charge_setup(row, store)
         if system.group == "baselines":
-            self._ask_all(rows, store, partial(self._baselines.recall, system.name))
+            self._ask_all(rows, store, lambda asked, size: self._baselines.recall(system.name, asked.in_context, size))
             return
-        transcript = Transcript(store.notes)
         with store.open(system.ranking) as memory:
-            scope = memory.scope(SCOPE)
+            self._ask_all(rows, store, partial(self._recall, memory.scope(SCOPE), Transcript(store.notes)))
 
-            def recall(query: str, size: Size) -> Recall:
-                if size.k:
-                    return transcript.show(transcript.positions[hit.note.id] for hit in scope.search(query, size.k))
-                return scope.recall(query, size.budget or 0)
-
-            self._ask_all(rows, store, recall)
+    def _recall(self, scope: Scope, transcript: Transcript, question: Question, size: Size) -> Recall:
+        if size.k:
+            hits = scope.search(question.in_context, size.k)
+            return transcript.show(transcript.positions[hit.note.id] for hit in hits)
+        budget = size.budget or 0
+        if not self._conversation.runs:
+            return scope.recall(question.text, budget)
+        context = asking.new_thread(scope, transcript.notes, [*question.before, question.text], budget).context()
+        return Recall(context.recalled, context.notes, count_tokens(context.recalled), facts=context.facts)
 
     def _charge_setup(self, row: Row, store: Store) -> None:
         system = row.system
         if system.name == systems.SUMMARY:
-            if summary := self._model and self._baselines.summary_buffer(row.size.budget or 0)[1]:
+            _, summary = self._baselines.summary_buffer(row.size.budget or 0) if self._model else (None, None)
+            if summary:
                 row.setup_calls += summary["calls"]
                 row.setup_tokens += summary["tokens"]
         elif system.group != "baselines" or system.name in (systems.PAPER, systems.PAPER_UNLINKED):
@@ -114,24 +133,29 @@ class _Trial:
                 row.setup_calls += store.stats.llm_calls
                 row.setup_tokens += store.stats.llm_tokens
 
-    def _ask_all(self, rows: list[Row], store: Store, recall: Callable[[str, Size], Recall]) -> None:
+    def _ask_all(self, rows: list[Row], store: Store, recall: Callable[[Question, Size], Recall]) -> None:
         questions, model = self._conversation.questions, self._model
         setting = (code_digest("cli", "viewer"), store.digest, rows[0].system.name, model and model.identity)
+        keys = {note.id: note.key for note in store.notes}
         with self._progress("Asking") as update:
             # With the sizes innermost, a question is embedded once for all of them.
             for done, question in enumerate(questions):
                 update(done, len(questions))
                 for row in rows:
                     key = (setting, asdict(row.size), asdict(question))
-                    row.outcomes.append(self._outcome(row, key, question, partial(recall, question.text, row.size)))
+                    recalled = cache(partial(recall, question, row.size))
+                    row.outcomes.append(self._outcome(row, key, question, recalled, keys))
 
-    def _outcome(self, row: Row, key: object, question: Question, recall: Callable[[], Recall]) -> Outcome:
-        outcome = self._ledger.once(("evidence", key), lambda: _evidence(question, recall()))
-        if (model := self._model) is None or (reference := question.answer) is None or row.failure:
+    def _outcome(
+        self, row: Row, key: object, question: Question, recall: Callable[[], Recall], keys: Mapping[str, str | None]
+    ) -> Outcome:
+        outcome = self._ledger.once(("recalled", key), lambda: measures.outcome(question, recall(), keys))
+        model, reference = self._model, question.answer
+        if model is None or reference is None or row.failure:
             return outcome
 
         def answer() -> Outcome:
-            written = model.answer(question.text, recall().text)
+            written = model.answer(question.in_context, recall().text)
             return {
                 "f1": scoring.f1(written["text"], reference),
                 "bleu1": scoring.bleu1(written["text"], reference),
@@ -146,8 +170,3 @@ class _Trial:
                 raise
             row.failure = str(error)
             return outcome
-
-
-def _evidence(question: Question, recalled: Recall) -> Outcome:
-    found = scoring.standing_whole([note for note in recalled.notes if note.key in question.evidence], recalled.text)
-    return {"evidence_recall": len(found) / len(question.evidence), "recalled_tokens": recalled.tokens}

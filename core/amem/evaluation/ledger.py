@@ -43,7 +43,8 @@ class Ledger:
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """The value kept under `key`, made if there is none. It must survive a trip through JSON."""
-        if row := self._execute("SELECT value FROM results WHERE key = ?", digest(key)):
+        row = self._execute("SELECT value FROM results WHERE key = ?", digest(key))
+        if row:
             kept: T = json.loads(row[0])
             return kept
         value = make()

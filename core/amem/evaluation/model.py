@@ -52,7 +52,8 @@ class Model:
             try:
                 reply = self._model.ask(prompt, schema=schema, max_tokens=max_tokens)
             except LLMError as error:
-                if error.permanent or (wait := next(waits, None)) is None:
+                wait = next(waits, None)
+                if error.permanent or wait is None:
                     raise
                 time.sleep(error.retry_after or wait)
             else:

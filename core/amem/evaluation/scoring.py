@@ -1,6 +1,7 @@
 """The measures. F1 and BLEU-1 follow the A-MEM paper's code, whose F1 is not LoCoMo's own."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import regex
 
 from amem.text.quoting import one_line
 from amem.text.words import UNSPACED
-from amem.types import Note
+from amem.types import Fact, Note
 
 # Unlike in that code, which is for English, each character of a script without spaces is a word.
 _F1_WORD = regex.compile(rf"[{UNSPACED}]|[^\s.,!?。，！？{UNSPACED}]+")
@@ -17,6 +18,24 @@ _LETTER = rf"[\w--[{UNSPACED}]]"
 _BLEU_WORD = regex.compile(
     rf"{_LETTER}+(?=n't\b)|n't\b|'(?:s|m|d|ll|re|ve)\b|{_LETTER}+(?:(?:[-./]|[,:](?=\d)){_LETTER}+)*|\S", regex.VERSION1
 )
+# Many scripts write their vowels as marks.
+_NEITHER_LETTER_NOR_DIGIT = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+
+
+def letters_and_digits(text: str) -> str:
+    """What is left of a passage however it is laid out: as Markdown, as JSON or as a list of fields."""
+    return _NEITHER_LETTER_NOR_DIGIT.sub("", unicodedata.normalize("NFC", text).casefold())
+
+
+def share_standing(passages: Sequence[str], text: str) -> float:
+    shown = letters_and_digits(text)
+    return sum(letters_and_digits(passage) in shown for passage in passages) / len(passages)
+
+
+def cited_sources(facts: Sequence[Fact], text: str) -> set[str]:
+    """The ids of the notes that are cited by a fact that `text` shows in full."""
+    shown = one_line(text)
+    return {id for fact in facts if one_line(fact.text) in shown for id in fact.sources}
 
 
 def standing_whole(notes: Sequence[Note], text: str) -> set[str | None]:

@@ -2,20 +2,22 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from amem.errors import AmemError, LLMError
+from amem.evaluation.cases import Conversation
 from amem.evaluation.ledger import code_digest, digest
 from amem.evaluation.model import Model
 from amem.indexes.vectorizer import Vectorizer
 from amem.memory import AgenticMemory
+from amem.scope import Scope
 from amem.settings import Ranking, Settings
 from amem.testing import AnalysisPrompt
-from amem.transfer.locomo import Conversation
-from amem.types import Note, Stats
+from amem.types import Fact, Note, Stats
 
 #: Opens a bar with this description, and yields `update(done, total)`.
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
@@ -26,7 +28,8 @@ _POLL_SECONDS = 1.0
 # Longer than the queue's own back-off, so only a refused key or a long Retry-After runs it out.
 _MOST_IDLE_POLLS = 120
 _TOPICS = "art business cars cooking family fashion health law music pets politics school sports travel weather"
-_RANDOM_LINKS, _RANDOM_TAGS = 3, 2
+_RANDOM_LINKS = 3
+_RANDOM_TAGS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,7 @@ class Recipe:
 
     link: bool = True
     evolve: bool = True
+    facts: bool = True
     random_model: bool = False
 
 
@@ -43,6 +47,7 @@ class Store:
     folder: Path
     embedder: str | None
     notes: list[Note]
+    facts: list[Fact]
     stats: Stats
     #: Of what the store holds, since a model does not write the same twice.
     digest: str
@@ -53,7 +58,8 @@ class Store:
 
 def random_analysis(prompt: str) -> str:
     """A scripted model: keywords and context repeat the note, and links and tags are drawn by lot."""
-    if (shown := AnalysisPrompt.read(prompt)) is None:
+    shown = AnalysisPrompt.read(prompt)
+    if shown is None:
         raise LLMError("the scripted model answers only the default analysis prompt")
     notes = shown.new | shown.earlier
     drawn: dict[int | None, dict[str, object]] = {}
@@ -76,28 +82,40 @@ class Builder:
         self._embedder_identity = (identity["name"], identity["source"], [round(x, 3) for x in identity["probe"]])
 
     def build(self, conversation: Conversation, recipe: Recipe) -> Store:
-        items, model = conversation.items, None if recipe.random_model else self._model
-        if recipe.random_model:
-            items = [{name: value for name, value in item.items() if name != "tags"} for item in items]
+        conversation = _as_stored(conversation, recipe)
+        model = None if recipe.random_model else self._model
         # Ranking plays no part in building, so it can be tuned on a store that a model was paid for.
         code = code_digest("cli", "viewer", "retrieval")
-        key = digest(code, items, asdict(recipe), self._embedder_identity, model and model.identity)
+        given = (conversation.items, list(conversation.runs.items()), conversation.facts)
+        key = digest(code, given, asdict(recipe), self._embedder_identity, model and model.identity)
         folder = self._work / "stores" / key
         llm = random_analysis if recipe.random_model else model and model.name
-        settings = Settings(link=recipe.link, evolve=recipe.evolve)
+        settings = Settings(link=recipe.link, evolve=recipe.evolve, facts=recipe.facts)
         with AgenticMemory(folder, llm, embedder=self._embedder, worker=False, settings=settings) as memory:
             scope = memory.scope(SCOPE)
             before = memory.stats()
-            if model and (before.notes < len(items) or before.waiting or before.failed):
+            items = conversation.items[before.notes :]
+            stored_runs = set(scope.threads())
+            runs = {id: messages for id, messages in conversation.runs.items() if id not in stored_runs}
+            if model and (items or runs or before.waiting or before.failed):
                 model.check()
-            with self._progress("Storing") as update:
-                for start in range(before.notes, len(items), _IMPORT_BATCH):
-                    update(start, len(items))
-                    scope.add_many(items[start : start + _IMPORT_BATCH])
-            self._analyze(memory, len(items))
-            notes = list(scope.notes())
-            held = digest(key, _written(notes))
-            return Store(folder=folder, embedder=self._embedder, notes=notes, stats=memory.stats(), digest=held)
+            self._store(scope, items, runs)
+            _add_facts(scope, conversation.facts)
+            self._analyze(memory, memory.stats().notes)
+            notes, facts = list(scope.notes()), list(scope.facts())
+            held = digest(key, _written(notes, facts))
+            return Store(
+                folder=folder, embedder=self._embedder, notes=notes, facts=facts, stats=memory.stats(), digest=held
+            )
+
+    def _store(self, scope: Scope, items: list[dict[str, Any]], runs: dict[str, list[dict[str, Any]]]) -> None:
+        with self._progress("Storing") as update:
+            for start in range(0, len(items), _IMPORT_BATCH):
+                update(start, len(items))
+                scope.add_many(items[start : start + _IMPORT_BATCH])
+            for done, (id, messages) in enumerate(runs.items()):
+                update(done, len(runs))
+                scope.thread(id, None, tool_notes=True).append(messages)
 
     def _analyze(self, memory: AgenticMemory, notes: int) -> None:
         memory.retry_failed()
@@ -118,9 +136,30 @@ class Builder:
             raise AmemError(f"{backlog.waiting + backlog.failed:,} notes could not be analyzed: {reason}")
 
 
-def _written(notes: list[Note]) -> list[object]:
-    keys = {note.id: note.key for note in notes}
+def _as_stored(conversation: Conversation, recipe: Recipe) -> Conversation:
+    items = conversation.items
+    if recipe.random_model:
+        items = [{name: value for name, value in item.items() if name != "tags"} for item in items]
+    return replace(conversation, items=items, facts=conversation.facts if recipe.facts else [])
+
+
+def _add_facts(scope: Scope, facts: list[dict[str, Any]]) -> None:
+    """A fact that is added again changes nothing, so an interrupted run can start this over."""
+    ids = {note.key: note.id for note in scope.notes()}
+    for fact in facts:
+        sources = [ids[key] for key in fact["sources"]]
+        scope.add_fact(fact["text"], sources=sources, kind=fact["kind"], topic=fact["topic"])
+
+
+def _written(notes: list[Note], facts: list[Fact]) -> list[object]:
+    """What analysis added. Ids are drawn anew for each store, so positions stand for them."""
+    ids = [*(note.id for note in notes), *(fact.id for fact in facts)]
+    positions = {id: position for position, id in enumerate(ids)}
+
+    def located(ids: Sequence[str | None]) -> list[int | None]:
+        return [positions.get(id or "") for id in ids]
+
     return [
-        (note.keywords, note.tags, note.context, [keys[id] for id in note.links], keys.get(note.superseded_by or ""))
-        for note in notes
+        *((note.keywords, note.tags, note.context, located([*note.links, note.superseded_by])) for note in notes),
+        *((fact.text, fact.kind, fact.topic, located([*fact.sources, *fact.links])) for fact in facts),
     ]

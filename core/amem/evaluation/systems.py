@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, fields, replace
 from amem.evaluation.stores import Recipe
 from amem.settings import Ranking
 
-WHOLE, LATEST, SUMMARY = "whole transcript", "latest transcript", "summary buffer"
-VECTORS, BM25 = "vector RAG", "BM25"
-PAPER, PAPER_UNLINKED = "A-MEM paper's retrieval", "A-MEM paper's, links unused"
-_SWEPT_BUDGETS, _SWEPT_KS = (300, 600, 1200, 2500, 5000), (5, 10, 20, 30, 40, 50)
+WHOLE = "whole transcript"
+LATEST = "latest transcript"
+SUMMARY = "summary buffer"
+VECTORS = "vector RAG"
+BM25 = "BM25"
+PAPER = "A-MEM paper's retrieval"
+PAPER_UNLINKED = "A-MEM paper's, links unused"
+_SWEPT_BUDGETS = (300, 600, 1200, 2500, 5000)
+_SWEPT_KS = (5, 10, 20, 30, 40, 50)
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,9 @@ class Size:
     k: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.budget:,} tokens" if self.budget else f"k = {self.k}" if self.k else "no limit"
+        if self.budget:
+            return f"{self.budget:,} tokens"
+        return f"k = {self.k}" if self.k else "no limit"
 
 
 SWEEP = (*(Size(budget=budget) for budget in _SWEPT_BUDGETS), *(Size(k=k) for k in _SWEPT_KS))
@@ -40,16 +47,20 @@ class System:
     def sizes(self, asked: list[Size], *, sweep: bool) -> list[Size]:
         if self.name == WHOLE:
             return [Size()]
-        sizes = list(dict.fromkeys([*asked, *(SWEEP if sweep and self.group in ("default", "baselines") else ())]))
-        return [size for size in sizes if size.budget or self.name != SUMMARY]
+        if sweep and self.group in ("default", "baselines"):
+            asked = [*asked, *SWEEP]
+        return [size for size in dict.fromkeys(asked) if size.budget or self.name != SUMMARY]
 
 
 DEFAULT = System("amem", "default")
 
 
-def chosen(groups: Collection[str], *, has_llm: bool, llm_analyzes: bool) -> list[System]:
+def chosen(groups: Collection[str], *, has_llm: bool, llm_analyzes: bool, given_facts: bool) -> list[System]:
     """`llm_analyzes` is False without an LLM, and also when every note comes with all its fields."""
-    systems = [*_baselines(has_llm, llm_analyzes), *_ablations(llm_analyzes), *_signals(), _control(llm_analyzes)]
+    ablations = _ablations(llm_analyzes)
+    if llm_analyzes or given_facts:
+        ablations.append(System("without facts", "ablation", Recipe(facts=False)))
+    systems = [*_baselines(has_llm, llm_analyzes), *ablations, *_signals(), _control(llm_analyzes)]
     return [DEFAULT, *(system for system in systems if system.group in groups or "all" in groups)]
 
 
@@ -59,6 +70,7 @@ def _baselines(has_llm: bool, llm_analyzes: bool) -> list[System]:
         SUMMARY: "half the budget is the model's summary, and a paraphrase earns no evidence recall"
         if has_llm
         else "with no LLM, the summary is the most informative older turns, in half the budget",
+        VECTORS: "ranks whole turns, as BM25 does, and skips one that is too long for what is left of the budget",
         PAPER: "each hit brings its linked notes, so at k it shows more than k"
         + ("" if llm_analyzes else "; no LLM analyzed the notes, so these are amem's local links"),
     }

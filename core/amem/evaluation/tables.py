@@ -9,14 +9,26 @@ from amem.evaluation.figures import Report
 from amem.evaluation.systems import DEFAULT, Size
 from amem.text.quoting import one_line
 
-TITLES = {"evidence_recall": "Evidence recall", "f1": "F1", "bleu1": "BLEU-1"}
+TITLES = {
+    "evidence_recall": "Evidence recall",
+    "passage_recall": "Passage recall",
+    "coverage": "Coverage",
+    "f1": "F1",
+    "bleu1": "BLEU-1",
+}
+_MEANINGS = {
+    "evidence_recall": "Evidence recall is the share of a question's evidence turns shown whole, not answer accuracy.",
+    "passage_recall": "Passage recall is the share of a question's quotes shown, comparing letters and digits alone.",
+    "coverage": "Coverage also counts a turn that a shown fact cites. It is an upper bound, as facts drop detail.",
+}
 
 
 def heading(report: Report) -> str:
-    return one_line(
-        f"{report['questions']:,} questions on {report['notes']:,} turns; embedder {report['embedder']}; "
-        + (f"LLM {report['llm']}" if report["llm"] else "no LLM")
-    )
+    held = f"{report['notes']:,} turns"
+    if report["facts"]:
+        held += f" and {report['facts']:,} facts"
+    llm = f"LLM {report['llm']}" if report["llm"] else "no LLM"
+    return one_line(f"{report['questions']:,} questions on {held}; embedder {report['embedder']}; {llm}")
 
 
 def size_of(row: dict[str, Any]) -> Size:
@@ -32,18 +44,30 @@ def _parts(report: Report) -> Iterator[str]:
     rows = [row for row in report["rows"] if row["overall"]]
     rows.sort(key=lambda row: sizes.index(size_of(row)) if size_of(row) in sizes else 0)
     yield heading(report)
-    for measure, title in TITLES.items():
-        if scored := [row for row in rows if measure in row["overall"]]:
-            yield _overall(scored, measure, title)
-            yield _by_category(scored, measure, title, report["categories"])
-    if answered := [row for row in rows if "llm_calls" in row["overall"]]:
+    for measure, categories in report["questions_scored"].items():
+        scored = [row for row in rows if measure in row["overall"]]
+        yield _overall(scored, measure, TITLES[measure])
+        yield _by_category(scored, measure, TITLES[measure], categories)
+        if measure == "passage_recall" and report["quotes_by_role"]:
+            yield _by_role(scored, report["quotes_by_role"])
+    answered = [row for row in rows if "llm_calls" in row["overall"]]
+    if answered:
         yield _costs(answered, report["notes"])
+    yield "\n".join(f"- {remark}" for remark in dict.fromkeys(_remarks(report)))
+
+
+def _remarks(report: Report) -> list[str]:
     remarks = [f"{row['system']}: {remark}." for row in report["rows"] for remark in row["remarks"]]
-    remarks.append("Evidence recall is the share of a question's evidence turns shown whole, not answer accuracy.")
+    remarks += [meaning for measure, meaning in _MEANINGS.items() if measure in report["questions_scored"]]
+    if report["quotes_by_role"]:
+        remarks.append("Passages by role are pooled over quotes, by the role of the first source turn that holds each.")
     remarks.append("Brackets hold 95% bootstrap intervals over questions; those of differences are paired.")
     if report["questions_left_out"]:
         remarks.append(f"Left out as adversarial or without evidence: {report['questions_left_out']:,} questions.")
-    yield "\n".join(f"- {remark}" for remark in dict.fromkeys(remarks))
+    if report["conversations_without_facts"]:
+        names = one_line(", ".join(report["conversations_without_facts"]))
+        remarks.append(f"Left out because the file of facts has none for them: {names}.")
+    return remarks
 
 
 def _overall(rows: list[dict[str, Any]], measure: str, title: str) -> str:
@@ -62,6 +86,14 @@ def _by_category(rows: list[dict[str, Any]], measure: str, title: str, categorie
         for name, count in categories.items()
     ]
     return _table(title, rows, columns)
+
+
+def _by_role(rows: list[dict[str, Any]], roles: dict[str, int]) -> str:
+    columns = [
+        (f"{one_line(role)} ({count})", [_interval(row["passage_recall_by_role"][role]) for row in rows])
+        for role, count in roles.items()
+    ]
+    return _table("Passages by role", rows, columns)
 
 
 def _costs(rows: list[dict[str, Any]], notes: int) -> str:
