@@ -75,7 +75,8 @@ def _neutral(message: BaseMessage) -> Message:
 
 def _prompt_hash(request: ModelRequest[Any], end: int) -> str:
     system = request.system_message.text if request.system_message else ""
-    return digest(system, *(message.text for message in request.messages[:end]))
+    texts = [system, *(message.text for message in request.messages[:end])]
+    return digest(*("".join(text.split()) for text in texts))  # a breakpoint drops a message's blank blocks
 
 
 def _breakpoints(request: ModelRequest[Any]) -> int:

@@ -37,15 +37,23 @@ class History:
         state: The graph's own messages, if `messages` is a request that other middleware may have changed. What is
             not among them is shown and never stored.
         repeatable: Give every message without an id one that is the same whenever this history is given.
+        strict: Refuse an invalid field. In a graph's run it is left out, since a checkpoint would bring it back.
     """
 
-    def __init__(self, messages: Any, *, state: Iterable[BaseMessage] | None = None, repeatable: bool = False) -> None:
+    def __init__(
+        self,
+        messages: Any,
+        *,
+        state: Iterable[BaseMessage] | None = None,
+        repeatable: bool = False,
+        strict: bool = False,
+    ) -> None:
         self._originals = _normalized(messages)
         kept = None if state is None else {message.id: message for message in state}
         self.messages: list[Message] = []
         for position, original in enumerate(self._originals):
             in_state = kept is None or kept.get(original.id) is original or kept.get(original.id) == original
-            self.messages.append(_positioned(original, position, transient=not in_state))
+            self.messages.append(_positioned(original, position, transient=not in_state, strict=strict))
         # The core recognizes a resent history by its turns, and one turn is too little to go by.
         if repeatable or sum(message.role == "user" for message in self.messages) < 2:
             self.messages = _with_ids(self.messages)
@@ -138,7 +146,7 @@ def _normalized(messages: Any) -> list[BaseMessage]:
         ) from None
 
 
-def _positioned(message: BaseMessage, position: int, *, transient: bool) -> _Positioned:
+def _positioned(message: BaseMessage, position: int, *, transient: bool, strict: bool) -> _Positioned:
     role, name = message.role if isinstance(message, ChatMessage) else message.type, message.name
     role = role.removesuffix("MessageChunk").lower()
     if role not in _ROLES and isinstance(message, ChatMessage):
@@ -160,6 +168,8 @@ def _positioned(message: BaseMessage, position: int, *, transient: bool) -> _Pos
     try:
         positioned = _Positioned(role=role, **fields)
     except InvalidInputError:
+        if strict:
+            raise
         if not _is_valid("tool_calls", fields["tool_calls"]):  # their results need them
             fields["tool_calls"] = [call | {"args": {}} for call in fields["tool_calls"]]
         positioned = _Positioned(role=role, **{key: value for key, value in fields.items() if _is_valid(key, value)})
@@ -168,7 +178,6 @@ def _positioned(message: BaseMessage, position: int, *, transient: bool) -> _Pos
 
 
 def _is_valid(field: str, value: object) -> bool:
-    """A checkpoint brings a message back on every turn, so to refuse it would end the conversation."""
     try:
         Message(role="user", **{field: value})
     except InvalidInputError as error:

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from amem import AgenticMemory, InvalidInputError, Thread, in_thread
 from amem_langchain import _teams
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, lookup, thread_id
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, current_run, lookup, thread_id
 from amem_langchain._engine import Location
 from amem_langchain._messages import History, as_text, digest, paragraphs
 from amem_langchain._tracing import question, traced
@@ -91,7 +91,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
                 f"the state has no {self._query_key or self._messages_key or 'query'!r}; "
                 "name the keys that the node reads with messages_key, query_key or record"
             )
-        history = History([] if messages is None else messages)
+        history = History([] if messages is None else messages, strict=current_run() is None)
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
         self._binding.warn_of_many_users(config, input)
         notes = list(self._notes(input, thread)) if self._binding.stores else []
@@ -104,6 +104,9 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             (thread.context if bounded else thread.record)(history.messages)
             thread.scope.flush(None if self._flush is True else self._flush)
         # Without a window, nothing says that later steps show the model the state's earlier messages.
+        if not self._output_key and not bounded:
+            thread.record(history.messages)
+            return {}
         compose = partial(thread.context, history.messages, query=query, repeat=not bounded)
         if self._output_key:
             context = traced(self.memory, question(history.messages) if query is None else query, compose, config)

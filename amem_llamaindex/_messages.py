@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from amem import InvalidInputError, Message, tool_specs
+from amem_llamaindex import _runs
 from amem_llamaindex._prompts import is_injected, text_block
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
@@ -183,9 +184,13 @@ def _json(value: Any) -> Any:
 
 def _public_attributes(value: object) -> object:
     attributes = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    if not attributes:
-        logger.warning("A value of type %s has no JSON form, and is left out of the memory", type(value).__name__)
-    return attributes or None
+    if attributes:
+        return attributes
+    fault = f"a message holds a value of type {type(value).__name__}, which has no JSON form"
+    if not _runs.is_in_turn():
+        raise InvalidInputError(fault)
+    logger.warning("Part of a message is left out of the memory: %s", fault)
+    return None
 
 
 def _restored(value: Any) -> Any:

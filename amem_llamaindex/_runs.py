@@ -1,6 +1,7 @@
 """Who is using a memory just now. LlamaIndex does not tell a memory, so this follows its spans and workflow context."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,6 +84,11 @@ def delegation() -> Delegation | None:
     return _current().delegation
 
 
+def is_in_turn() -> bool:
+    """Whether an agent or chat engine is at work, as opposed to code that calls the memory itself."""
+    return _current().host is not None
+
+
 def attributed(message: Message, agent: str, caller: str | None) -> Message:
     """A message of a sub-agent's conversation, as it is stored."""
     if message.role == "user":
@@ -105,6 +111,11 @@ async def drops_system_message() -> bool:
     """A `ReActAgent` takes the first system message for its own system prompt, and puts its header there."""
     agent = await _next_agent()
     return isinstance(agent, ReActAgent) and not agent.system_prompt
+
+
+async def tools() -> Sequence[object]:
+    agent = await _next_agent()
+    return (agent.tools if agent else None) or []
 
 
 async def steps() -> list[ChatMessage]:

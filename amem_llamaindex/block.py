@@ -18,6 +18,7 @@ from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 from amem_llamaindex._prompts import inside_block
 from amem_llamaindex._references import Reference
 from amem_llamaindex._tracing import AMemRecall
+from amem_llamaindex.tools import check_clashes
 
 # The block has no window, so recall gets all that the summary leaves.
 _SHARES = Shares(summary=0.3, recall=0.7)
@@ -91,6 +92,7 @@ class AMemBlock(BaseMemoryBlock[str]):
         super().__setstate__(state | {"__dict__": {"store": True, "thread_options": {}} | state["__dict__"]})
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
+        check_clashes(await _runs.tools())
         session_id, held = block_kwargs.get("session_id"), _runs.held_texts()
         steps = to_amem(await _runs.steps())
         history = _up_to_steps(messages or [], has_steps=bool(steps))

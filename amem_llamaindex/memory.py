@@ -32,7 +32,7 @@ from amem_llamaindex._prompts import text_block
 from amem_llamaindex._references import Reference, refuse
 from amem_llamaindex._tracing import AMemRecall
 from amem_llamaindex.block import AMemBlock
-from amem_llamaindex.tools import function_tools
+from amem_llamaindex.tools import check_clashes, function_tools
 
 _MANY_USERS = (
     "an AMemBlock with a scope of its own is given this user's conversation, which is then recalled for all who share "
@@ -166,11 +166,13 @@ class AMemMemory(Memory):
 
     def tools(self, *, forget: bool = False) -> list[FunctionTool]:
         """The memory tools, bound to this conversation."""
-        return function_tools(self._thread().tools(forget=forget))
+        thread = self._thread()
+        return function_tools(thread.scope, thread.tools(forget=forget))
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         """The prompt's history: core blocks, summary, the notes recalled for the question, and the window."""
         turn = self._turn()
+        check_clashes(await _runs.tools())
         turn.speaker = await _runs.team_member()
         question = to_amem([ChatMessage(content=input) if isinstance(input, str) else input])[0] if input else None
         # An agent passes its question again after each tool call.

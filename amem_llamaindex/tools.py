@@ -1,11 +1,16 @@
 """The memory tools as LlamaIndex tools."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
-from amem import Toolbox, ToolSpec
+from amem import InvalidInputError, Scope, Toolbox, ToolSpec
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
+
+
+class MemoryTool(FunctionTool):
+    scope: Scope
 
 
 def memory_tools(
@@ -25,14 +30,27 @@ def memory_tools(
     """
     owner = open_engine(location, llm, embedder, options).get().scope(scope)
     source = owner if store is True else owner.thread("temporary", store=store)
-    return function_tools(source.tools(forget=forget))
+    return function_tools(owner, source.tools(forget=forget))
 
 
-def function_tools(toolbox: Toolbox) -> list[FunctionTool]:
-    return [_function_tool(toolbox, spec) for spec in toolbox.specs]
+def function_tools(scope: Scope, toolbox: Toolbox) -> list[FunctionTool]:
+    return [_function_tool(scope, toolbox, spec) for spec in toolbox.specs]
 
 
-def _function_tool(toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
+def check_clashes(tools: Iterable[object]) -> None:
+    """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
+    first: dict[str | None, Scope] = {}
+    for tool in tools:
+        if isinstance(tool, MemoryTool):
+            other = first.setdefault(tool.metadata.name, tool.scope)
+            if other.id != tool.scope.id:
+                raise InvalidInputError(
+                    f"two sets of memory tools have the same names, such as {tool.metadata.name}, and the agent would "
+                    "keep only one. Give it the tools of one scope, and read the others with also=[...]"
+                )
+
+
+def _function_tool(scope: Scope, toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
     def run(**arguments: Any) -> str:
         return toolbox.run(spec.name, arguments)
 
@@ -40,4 +58,6 @@ def _function_tool(toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
         return await toolbox.arun(spec.name, arguments)
 
     metadata = ToolMetadata(name=spec.name, description=spec.description, fn_schema=spec.arguments)
-    return FunctionTool(run, metadata, async_fn=arun)
+    tool = MemoryTool(run, metadata, async_fn=arun)
+    tool.scope = scope
+    return tool

@@ -18,6 +18,7 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import ToolSelection
 from openai.types.chat import ChatCompletionMessageToolCall
 
+from amem import InvalidInputError
 from amem_llamaindex import AMemMemory
 from llamaindex.kit import assistant, contents, user
 
@@ -133,10 +134,9 @@ def test_only_speech_becomes_notes(store):
     ]
 
 
-def test_a_value_with_no_json_form_is_named_and_left_out(store, caplog):
-    AMemMemory.open(store, scope="ada").put(ChatMessage(content="Hi", additional_kwargs={"x": object()}))
-    assert contents(store.scope("ada")) == ["Hi"]
-    assert "type object" in caplog.text
+def test_a_value_with_no_json_form_is_named(store):
+    with pytest.raises(InvalidInputError, match="type object"):
+        AMemMemory.open(store, scope="ada").put(ChatMessage(content="Hi", additional_kwargs={"x": object()}))
 
 
 def test_a_usual_tool_turn_is_plain_for_other_readers_of_the_thread(store):

@@ -9,6 +9,7 @@ from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import Memory
 
+from amem import InvalidInputError
 from amem_llamaindex import AMemBlock, AMemMemory, memory_tools
 from llamaindex.kit import HOSTS, ChatModel, assistant, calling, contents, say, text_of, user
 from support import exported
@@ -110,6 +111,13 @@ async def test_a_declared_sub_agent_continues_its_session(store, llm):
     assert {said[:2] for said in spoken(store.scope("ada"))} == {("assistant", None), ("assistant", "researcher")}
 
 
+async def test_the_tools_of_two_scopes_clash(store, llm):
+    memory = AMemMemory.open(store, scope="ada")
+    await say("function-run", llm, memory, "Hi", [*memory.tools(), *memory_tools(store, scope="ada")])
+    with pytest.raises(InvalidInputError, match="same names, such as core_memory_append"):
+        await say("function-run", llm, memory, "I have asthma", [*memory.tools(), *memory_tools(store, scope="team")])
+
+
 def test_a_block_that_would_copy_each_user_into_one_scope_is_warned_of(store):
     with pytest.warns(UserWarning, match="also="):
         AMemMemory.open(store, scope="ada", memory_blocks=[AMemBlock.open(store, scope="team")])
@@ -149,7 +157,13 @@ async def test_what_cannot_be_kept_reaches_the_model_and_the_turns_go_on(store, 
     memory = AMemMemory.open(store, scope="ada")
     lease = DocumentBlock(data=b"%PDF" + b"\xff" * 16_000_000, document_mimetype="application/pdf")
     llm.replies = [calling("measure", value=float("nan"))]
-    await say("function-run", llm, memory, ChatMessage(blocks=[TextBlock(text="My lease"), lease]), [measure])
+    await say(
+        "function-run",
+        llm,
+        memory,
+        ChatMessage(blocks=[TextBlock(text="My lease"), lease], additional_kwargs={"x": object()}),
+        [measure],
+    )
     for call in llm.calls:
         assert [block.data for message in call for block in message.blocks if isinstance(block, DocumentBlock)] == [
             lease.data

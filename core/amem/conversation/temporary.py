@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import deque
 
+from amem.forking import ForkAware
 from amem.locations import IN_MEMORY
 from amem.storage.database import Database
 
@@ -13,11 +14,15 @@ _RECENT_CHATS_KEPT = 200
 _FIRST_VERSION = 2**36
 
 
-class TemporaryChat:
+class TemporaryChat(ForkAware):
     def __init__(self, scope: str) -> None:
         self.scope = scope
+        super().__init__()
         self._lock = threading.Lock()
         self._db: Database | None = None
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     @property
     def transcript(self) -> Database:
@@ -30,13 +35,17 @@ class TemporaryChat:
             self._db = None
 
 
-class TemporaryChats:
+class TemporaryChats(ForkAware):
     """A chat lasts while a `Thread` refers to it, or it is among the most recently used."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._lock = threading.Lock()
         self._open: weakref.WeakValueDictionary[tuple[str, str], TemporaryChat] = weakref.WeakValueDictionary()
         self._recent: deque[TemporaryChat] = deque(maxlen=_RECENT_CHATS_KEPT)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def chat(self, scope: str, thread: str) -> TemporaryChat:
         with self._lock:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from amem.conversation.context import Context
 from amem.conversation.meter import Meter
 from amem.conversation.transcript import fingerprint
+from amem.forking import ForkAware
 from amem.messages import Message
 
 # Claude's limit is 200,000 tokens or more, and the default budget of an agent leaves 15% of it free.
@@ -68,12 +69,16 @@ def extended(context: Context, steps: Sequence[Message], meter: Meter, budget: i
     return replace(context, messages=[*context.messages, *steps], window=[*context.window, *steps], tokens=tokens)
 
 
-class HeldPrompts:
+class HeldPrompts(ForkAware):
     """The prompts of this process's turns in progress. One thread has several if several agents work on it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._lock = threading.Lock()
         self._by_thread: OrderedDict[Hashable, dict[Hashable, Held]] = OrderedDict()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def get(self, thread: Hashable, agent: Hashable) -> Held | None:
         with self._lock:
