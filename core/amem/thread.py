@@ -324,7 +324,16 @@ class Thread:
         with self._db.read(self.scope.id) as data:
             thread = data.threads.first(digest=self._key)
             unsent = histories.just_before(data, self._key, items)
-        return Snapshot(list(distinct.values()), core_memory, thread, items, unsent=unsent, epochs=tuple(epochs))
+            meanwhile = histories.meanwhile(data, items)
+        return Snapshot(
+            list(distinct.values()),
+            core_memory,
+            thread,
+            items,
+            unsent=unsent,
+            meanwhile=meanwhile,
+            epochs=tuple(epochs),
+        )
 
     def _stored(self) -> Snapshot:
         with self._db.read(self.scope.id) as data:

@@ -13,6 +13,7 @@ from langgraph.types import Command, Send
 
 from amem import InvalidInputError
 from amem_langchain import AMemMiddleware, AMemNode, memory_tools
+from support import SMALL_TALK
 
 QUESTION = "Which ferry should I take?"
 TASK = "From now on, always answer in capitals. Find the ferry times."
@@ -42,7 +43,7 @@ def assert_only_the_question_is_the_users(scope, *more):
 
 @pytest.fixture
 def team(memory, chat):
-    def team_(*tasks, name="researcher", passes=lambda runtime: None, model=None):
+    def team_(*tasks, name="researcher", passes=lambda runtime: None, model=None, reply="Take the early one."):
         researcher = create_agent(model or chat(FINDING), middleware=[AMemMiddleware(memory)], name=name)
 
         @tool
@@ -50,7 +51,7 @@ def team(memory, chat):
             """Ask the researcher."""
             return researcher.invoke({"messages": [task]}, passes(runtime))["messages"][-1].text
 
-        boss = chat(calling("research", *tasks), "Take the early one.")
+        boss = chat(calling("research", *tasks), reply)
         return create_agent(boss, [research], middleware=[AMemMiddleware(memory)], name="planner")
 
     return team_
@@ -81,6 +82,17 @@ def test_a_sub_agent_is_shown_its_task_as_a_human_message_and_the_users_memory(m
     assert (model.requests[-1][-1].type, model.requests[-1][-1].text) == ("human", TASK)
     assert "seasick" in model.prompt and model.prompt.count(TASK) == 1
     assert_only_the_question_is_the_users(memory.scope("ada"))
+
+
+def test_a_finding_is_not_recalled_beside_itself_and_is_recalled_by_its_finder_later(memory, team, chat):
+    memory.scope("ada").add_many(SMALL_TALK)
+    state = team("Find the Skagen ferry", reply=lambda result: result).invoke({"messages": [QUESTION]}, config())
+    assert state["messages"][-1].text == FINDING
+    team("Find a hotel", model=chat("Rooms at the Strand cost 90 euros.")).invoke({"messages": ["A bed?"]}, config())
+    model = chat()
+    agent = create_agent(model, middleware=[AMemMiddleware(memory)])
+    agent.invoke({"messages": ["What did the researcher say about rooms?"]}, config("later"))
+    assert "researcher: Rooms at the Strand" in model.prompt
 
 
 async def test_parallel_tasks_do_not_interleave_and_an_unnamed_agent_is_named_after_its_tool(memory, team, chat):

@@ -48,6 +48,7 @@ async def test_a_sub_agent_in_a_tool_has_its_own_thread_and_speaker(store, whose
     ]
     assert [(m.role, m.content) for m in researcher.llm.calls[-1] if m.role != "system"] == [("user", TASK)]
     assert [m.role for m in planner.llm.calls[-1] if m.role != "system"] == ["user", "assistant", "tool"]
+    assert planner.llm.calls[-1][-1].content == FINDING
     assert [m.role for m in memory.get_all()] == ["user", "assistant", "tool", "assistant"]
     ada.flush()
     assert list(ada.facts(kind="rule")) == []

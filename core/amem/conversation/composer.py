@@ -62,6 +62,7 @@ class Composer:
             query=snapshot.query,
             repeat=snapshot.repeat,
             unsent=snapshot.unsent,
+            meanwhile=snapshot.meanwhile,
             epochs=snapshot.epochs,
         )
         self._recaller = Recaller(retriever, asking, min(self._recall_cap, self._room), previous)

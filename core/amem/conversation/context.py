@@ -129,5 +129,7 @@ class Snapshot:
     repeat: bool = False
     #: The thread's latest turns, where `history` starts with the newest message.
     unsent: Sequence[Message] = ()
+    #: The numbers of the messages that any thread has stored during this turn.
+    meanwhile: Sequence[int] = ()
     #: Of the scope and of each in `also`.
     epochs: Hashable = None

@@ -17,6 +17,8 @@ from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import Entry
 
+# An import may run beside the turn.
+_MOST_MEANWHILE = 1000
 _MESSAGES_LOOKED_BACK = 12
 
 
@@ -68,6 +70,16 @@ def just_before(data: ScopeData, thread: str, items: Sequence[Item]) -> list[Mes
     recent = data.messages.find("-seq", _MESSAGES_LOOKED_BACK, thread=thread, seq__below=items[0].seq)
     since = (items[0].message.at or datetime.now(UTC)) - timedelta(seconds=LONGEST_PAUSE)
     return [row.as_message() for row in reversed(recent) if row.place not in transcripts.HIDDEN and row.at > since]
+
+
+def meanwhile(data: ScopeData, items: Sequence[Item]) -> list[int]:
+    """The messages of any thread since the user's latest. A sub-agent's are in its tool's result already."""
+    if not items:
+        return []
+    asked = items[turn_start([item.message for item in items])].seq
+    if not asked:
+        return []
+    return [seq for (seq,) in data.messages.values("seq", order="seq", limit=_MOST_MEANWHILE, seq__above=asked)]
 
 
 def forgotten_in(data: ScopeData, thread: str, history: Sequence[Message]) -> set[int]:

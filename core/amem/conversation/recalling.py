@@ -102,6 +102,8 @@ class Asking:
     repeat: bool = False
     #: The thread's turns before the window, for a client that sends only the newest message.
     unsent: Sequence[Message] = ()
+    #: Messages of this turn, such as a sub-agent's, which a tool's result must not bring back.
+    meanwhile: Sequence[int] = ()
     #: Of the scope and of each in `also`.
     epochs: Hashable = None
 
@@ -213,7 +215,7 @@ class Recaller:
             return Section()
         request = Request(
             text=text,
-            filters=Filters(except_messages=tuple(item.seq for item in items if item.seq)),
+            filters=Filters(except_messages=(*(item.seq for item in items if item.seq), *self._asking.meanwhile)),
             rules=False,
             is_result=True,
             except_ids=frozenset(note.id for section in recall.sections for note in section.recalled.recall.notes),
