@@ -91,7 +91,7 @@ def test_a_finding_is_not_recalled_beside_itself_and_is_recalled_by_its_finder_l
     team("Find a hotel", model=chat("Rooms at the Strand cost 90 euros.")).invoke({"messages": ["A bed?"]}, config())
     model = chat()
     agent = create_agent(model, middleware=[AMemMiddleware(memory)])
-    agent.invoke({"messages": ["What did the researcher say about rooms?"]}, config("later"))
+    agent.invoke({"messages": ["What did the researcher find?"]}, config("later"))
     assert "researcher: Rooms at the Strand" in model.prompt
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from amem.indexes.catalog import Catalog
+from amem.indexes.catalog import Catalog, Role
 from amem.ports import Floats, Mask
 from amem.retrieval import tuning
 from amem.retrieval.query import Query
@@ -39,6 +39,9 @@ def judge(catalog: Catalog, ranked: Ranked, found: Floats, readable: float, floo
     nearest = np.argsort(-nearness)[: tuning.MOST_PERSONAL]
     least = tuning.PERSONAL_SHARE_OF_FLOOR * floor * chance_cosine(len(catalog.rows))
     relevant[nearest] |= nearness[nearest] > max(least, tuning.LEAST_PERSONAL_COSINE)
+    # "What did the researcher find?" shares nothing with the finding but its speaker.
+    of_named_agent = (ranked.features["named"] == 1) & (catalog.role[ranked.rows] == Role.ASSISTANT)
+    relevant[np.flatnonzero(of_named_agent)[: tuning.MOST_OF_NAMED_AGENT]] = True
     return relevant
 
 

@@ -173,3 +173,6 @@ REPEATED_TERMS = 0.7
 STAND_IN_MARGIN = 1.5
 #: Exact words have this much of the budget before any fact.
 SHARE_OF_EXACT_WORDS = 0.3
+
+#: The best notes of an agent that a query names are recalled however weakly they match.
+MOST_OF_NAMED_AGENT = 3
