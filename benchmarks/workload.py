@@ -6,7 +6,7 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +16,18 @@ from typing import Any
 import numpy as np
 
 from amem import AgenticMemory
+from amem.facts import records
 from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
+from amem.storage.scoped import in_pages
 from amem.text.chunks import sentences
 from amem.transfer import locomo
 
 NOTES_PER_SITTING = 22
+NOTES_PER_LONG_REPLY = 10
+NOTES_PER_TOOL_RESULT = 50
+NOTES_PER_FACT = 4
+# Only so many tool results differ, because the real model embeds each.
+_DISTINCT_RESULTS = 40
 
 
 @dataclass
@@ -62,17 +69,39 @@ class Workload:
             for number in range(count)
         ]
 
+    def agents_items(self, count: int, seed: int = 0) -> list[dict[str, Any]]:
+        """`items`, some of which are an assistant's long replies and tools' results. Those are shown in passages."""
+        rng, items = random.Random(seed), self.items(count, seed)
+        for item in items[NOTES_PER_LONG_REPLY - 1 :: NOTES_PER_LONG_REPLY]:
+            item.update(text=self.long_reply(rng), role="assistant", speaker=None)
+        for item in items[1::NOTES_PER_TOOL_RESULT]:
+            item.update(text=self._tool_result(rng.randrange(_DISTINCT_RESULTS)), role="tool", speaker="search")
+        return items
+
+    def long_reply(self, rng: random.Random) -> str:
+        """Three to six paragraphs of five sentences."""
+        return "\n\n".join(" ".join(rng.choices(self._source[0], k=5)) for _ in range(rng.randint(3, 6)))
+
+    def _tool_result(self, seed: int) -> str:
+        rng = random.Random(seed)
+        found = [
+            {"id": f"R{rng.randrange(10**6)}", "title": title, "price": rng.randrange(500), "in_stock": True}
+            for title in rng.choices(self._source[0], k=6)
+        ]
+        return json.dumps({"results": found})
+
     def queries(self, start: int, stop: int) -> list[str]:
         """All differ, so that no cache of query vectors flatters a result."""
         return self._source[2][start:stop]
 
     def store(self, notes: int) -> Path:
-        """A folder whose scope "bench" has this many notes, linked."""
-        folder = self.work / f"{self.data.stem if self.data else 'manual'}-{notes}"
+        """A folder whose scope "bench" has this many of `agents_items`, linked, and facts that cite them."""
+        folder = self.work / f"{self.data.stem if self.data else 'manual'}-agent-{notes}"
         if not folder.exists():
             with AgenticMemory(partial := folder.with_suffix(".partial"), embedder=self.filler, worker=False) as memory:
                 memory.scope("bench").erase()
-                memory.scope("bench").add_many(self.items(notes))
+                stored = memory.scope("bench").add_many(self.agents_items(notes))
+                add_facts(memory, [note.id for note in stored[::NOTES_PER_FACT]])
                 memory.flush()
             partial.rename(folder)
         return folder
@@ -86,6 +115,14 @@ class Workload:
         return Filler(dict(zip(self._source[0], np.load(file), strict=True)))
 
 
+def add_facts(memory: AgenticMemory, sources: list[str]) -> None:
+    """Each is its source's first sentence. They are stored as a model's are, in bulk and without asking one."""
+    for ids in in_pages(sources):
+        with memory._engine.db.write("bench") as data:
+            notes = data.notes.find("seq", id__in=ids)
+            records.insert(data, [records.draft(sentences(note.content)[0], "fact", "model", [note]) for note in notes])
+
+
 @dataclass
 class Filler:
     """Fills large stores in minutes instead of hours: a note's vector is the sum of its sentences' real vectors.
@@ -95,10 +132,18 @@ class Filler:
 
     vectors: dict[str, Any]
     name: str = DEFAULT_MODEL
+    _others: dict[str, Any] = field(default_factory=dict)
 
     def embed(self, texts: Sequence[str]) -> Any:
-        known = [[self.vectors[each] for each in sentences(text) if each in self.vectors] for text in texts]
-        return [np.sum(found, axis=0) if found else embed([text])[0] for text, found in zip(texts, known, strict=True)]
+        return [self._vector(text) for text in texts]
+
+    def _vector(self, text: str) -> Any:
+        known = [self.vectors[each] for each in sentences(text) if each in self.vectors]
+        if known:
+            return np.sum(known, axis=0)
+        if text not in self._others:
+            self._others[text] = embed([text])[0]
+        return self._others[text]
 
 
 def embed(texts: list[str]) -> Any:

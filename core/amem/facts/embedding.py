@@ -25,6 +25,7 @@ def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> Refusals:
         vectors.vectorizer.check(settle_property(data.connection, "embedder", identity))
         data.facts.save(facts, "vector")
         data.jobs.delete(kind="embed", target__in=[fact.id for fact in facts])
+    vectors.indexes.note_change(scope)
     return refused
 
 

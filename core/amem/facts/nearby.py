@@ -26,8 +26,7 @@ _SAMPLE_CHARACTERS = 4000
 
 def known_facts(index: FactIndex, data: ScopeData, notes: Sequence[NoteRow]) -> list[FactRow]:
     """The current facts that these notes may repeat, add to or overturn."""
-    current = {position: fact for position, fact in enumerate(index.facts) if fact and not fact.superseded_by}
-    others = [position for position, fact in current.items() if fact.kind != "rule"]
+    others = index.current_facts()
     chosen = others[-_LATEST:]
     if others:
         vectors = {row.id: row.matrix() for row in data.vectors.scan(id__in=[note.id for note in notes])}
@@ -35,15 +34,16 @@ def known_facts(index: FactIndex, data: ScopeData, notes: Sequence[NoteRow]) -> 
         by_rank = [position for position in chain.from_iterable(zip_longest(*rankings)) if position is not None]
         chosen += list(dict.fromkeys(by_rank))[:_MOST_NEAREST]
     speakers = {note.speaker for note in notes if can_make_rules(note)}
-    rules = [fact for fact in current.values() if fact.kind == "rule" and fact.speaker in speakers]
+    rules = [index.fact(position) for position in sorted(index.rules)]
+    rules = [rule for rule in rules if not rule.superseded_by and rule.speaker in speakers]
     # An import recognizes all its rules at once, long before the model reaches their notes.
     rules = [rule for rule in rules if any(rule.at <= note.at or note.id in rule.sources for note in notes)]
     rules.sort(key=lambda rule: rule.at)
-    return [*(current[position] for position in dict.fromkeys(chosen)), *rules[-_MOST_RULES:]]
+    return [*map(index.fact, dict.fromkeys(chosen)), *rules[-_MOST_RULES:]]
 
 
 def _nearest(index: FactIndex, positions: list[int], note: NoteRow, chunks: Floats | None) -> list[int]:
-    scores = np.zeros(len(index.facts))
+    scores = np.zeros(len(index))
     if chunks is not None:
         scores += np.nan_to_num(np.max([index.cosines(chunk) for chunk in chunks[:_PER_NOTE]], axis=0))
     matches = index.words.match(

@@ -44,6 +44,7 @@ def forget(
         quoted_by = data.notes.find("seq", seq__in=sorted(survivors.repeating_notes))
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
         if data.changed or (phrase and not data.is_new):
+            data.withdraw_prompts()
             clearing.owe(data, vectors.db, vectors.indexes)
         changed = data.changed = data.changed and not dry_run
     if changed:

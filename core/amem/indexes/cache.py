@@ -1,18 +1,20 @@
 """The indexes of all scopes, under one memory limit."""
 
+import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from amem.errors import InvalidInputError
+from amem.errors import InvalidInputError, StorageError
 from amem.forking import ForkAware
-from amem.indexes import chroma, chroma_client
+from amem.indexes import chroma, chroma_client, layout, saving
 from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
+from amem.indexes.entry import FEWEST_TEXTS_TO_SAVE, Entry, with_vocabulary
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
 from amem.indexes.port import VectorIndex
@@ -21,22 +23,14 @@ from amem.ports import Floats, Positions
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
 from amem.storage.scoped import ScopeData
+from amem.text.inflections import Vocabulary
 
 T = TypeVar("T")
 
 _BYTES_PER_SCOPE = 20_000
 _MOST_SCOPES = 1000
 
-
-@dataclass
-class _Entry:
-    catalog: Catalog
-    identity: tuple[int, int] = (0, 0)
-    exact: ExactIndex = field(default_factory=ExactIndex)
-    chroma: ChromaIndex | None = None
-    facts: FactIndex = field(default_factory=FactIndex)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    bytes: int = 0
+logger = logging.getLogger("amem")
 
 
 @dataclass
@@ -44,7 +38,7 @@ class ScopeView:
     """One snapshot of a scope, with indexes that match it."""
 
     data: ScopeData
-    _entry: _Entry
+    _entry: Entry
 
     @property
     def catalog(self) -> Catalog:
@@ -85,9 +79,11 @@ class Indexes(ForkAware):
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
         self._bytes = 0
         self._unpushed: set[str] = set()
+        #: Scopes that may be worth saving.
+        self._unsaved: set[str] = set()
         self._lock = threading.Lock()
         self._pushing = threading.Lock()
 
@@ -98,9 +94,7 @@ class Indexes(ForkAware):
 
     @contextmanager
     def open(self, scope: str) -> Iterator[ScopeView]:
-        with self._lock:
-            entry = self._entries.get(scope) or self._entries.setdefault(scope, _Entry(Catalog()))
-            self._entries.move_to_end(scope)
+        entry = self._entry(scope)
         # The lock comes first, so that no other thread can move the indexes past this snapshot.
         with entry.lock, self._db.read(scope) as data:
             try:
@@ -110,7 +104,9 @@ class Indexes(ForkAware):
                 entry.identity = (-1, -1)  # it may be half updated
                 raise
             if entry.chroma and entry.chroma.lags:
-                self.note_change(scope)
+                self._unpushed.add(scope)
+            if entry.is_worth_saving:
+                self._unsaved.add(scope)
             self._account(scope, entry)
 
     def drop(self, scope: str) -> None:
@@ -119,8 +115,61 @@ class Indexes(ForkAware):
                 self._bytes -= entry.bytes
 
     def note_change(self, scope: str) -> None:
+        entry = self._entries.get(scope)
+        if entry is None or entry.texts >= FEWEST_TEXTS_TO_SAVE:
+            self._unsaved.add(scope)
         if self.chroma:
             self._unpushed.add(scope)
+
+    @property
+    def has_changes_to_save(self) -> bool:
+        return bool(self._unsaved)
+
+    def save_changes(self, only: str | None) -> None:
+        """Bring changed scopes' indexes up to date, and save those that have changed enough."""
+        for scope in self._unsaved.copy() if only is None else self._unsaved & {only}:
+            try:
+                if scope in self._entries or self._lacks_saved_indexes(scope):
+                    with self._entry(scope).saving:
+                        self._save(scope)
+            except StorageError as error:
+                if not self._db.usable:
+                    return
+                logger.warning("a scope's indexes were not saved, so a new process will be slow at first: %s", error)
+            finally:
+                self._unsaved.discard(scope)  # only now, so that a flush waits for a saving that is under way
+
+    def _lacks_saved_indexes(self, scope: str) -> bool:
+        with self._db.read(scope) as data:
+            return not saving.exists(data) and data.notes.count() >= FEWEST_TEXTS_TO_SAVE
+
+    def _save(self, scope: str) -> None:
+        with self.open(scope) as view:
+            entry, catalog, read_at = view._entry, view.catalog, view.data.scope
+            entry.facts.catch_up(view.data)
+            if not entry.is_worth_saving:
+                return
+            parts, progress = entry.saved(), entry.progress
+        # A vocabulary does not know which notes its words came from, so it cannot drop those of lost text.
+        vocabulary = self._read_vocabulary(scope) if progress.losses else None
+        with self._db.write(scope) as data:
+            if (data.scope.pk, data.scope.epoch) != (read_at.pk, read_at.epoch):
+                return  # the parts may hold what was withdrawn since
+            saving.write(data, with_vocabulary(parts, vocabulary) if vocabulary else parts)
+        with entry.lock:
+            if entry.catalog is not catalog:
+                return
+            if vocabulary and entry.progress == progress:
+                catalog.vocabulary, catalog.losses = vocabulary, 0
+                progress = replace(progress, losses=0)
+            entry.saved_at = progress
+
+    def _read_vocabulary(self, scope: str) -> Vocabulary:
+        vocabulary = Vocabulary()
+        with self._db.read(scope) as data:
+            for note in data.notes.scan():
+                vocabulary.add(layout.indexed_text(note))
+        return vocabulary
 
     @property
     def has_changes_to_push(self) -> bool:
@@ -171,26 +220,28 @@ class Indexes(ForkAware):
             self.chroma.close()
         self._entries.clear()
 
+    def _entry(self, scope: str) -> Entry:
+        with self._lock:
+            entry = self._entries.get(scope) or self._entries.setdefault(scope, Entry())
+            self._entries.move_to_end(scope)
+            return entry
+
     def _prefix(self, scope_pk: int | None) -> str:
         with self._db.transaction(write=False) as connection:
             return chroma.collection_prefix(read_property(connection, "store_id"), scope_pk)
 
-    def _catch_up(self, entry: _Entry, data: ScopeData) -> None:
+    def _catch_up(self, entry: Entry, data: ScopeData) -> None:
         identity = (data.scope.pk, data.scope.generation)
         was_restored = entry.catalog.version > data.scope.version
-        if entry.identity != identity or was_restored or entry.catalog.mostly_stale:
-            entry.identity, entry.catalog, entry.exact, entry.chroma = (
-                identity,
-                Catalog(),
-                ExactIndex(),
-                None,
-            )
+        if entry.identity != identity or was_restored or entry.catalog.mostly_stale or entry.facts.mostly_stale:
+            entry.start_afresh(data)
+            entry.identity = identity
         if entry.catalog.version != data.scope.version:
             entry.catalog.catch_up(data)
         is_large = len(entry.catalog.rows) >= max(self._settings.chroma_min_notes, 1)
         entry.chroma = (entry.chroma or ChromaIndex(self.chroma)) if self.chroma and is_large else None
 
-    def _account(self, scope: str, entry: _Entry) -> None:
+    def _account(self, scope: str, entry: Entry) -> None:
         """Evict the least recently used scopes. The one in use stays, even if it alone is over the limit."""
         size = _BYTES_PER_SCOPE + entry.catalog.bytes + entry.exact.bytes + entry.facts.bytes
         with self._lock:

@@ -1,6 +1,6 @@
 """What ranking needs to know about each note of a scope, as columns. A note's row is its order of storing."""
 
-import sys
+import json
 from array import array
 from collections.abc import Sequence
 from datetime import date
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amem.indexes import layout, sittings
+from amem.indexes.parts import Parts, nested, to_json, within
 from amem.indexes.sittings import NONE
 from amem.indexes.words import WordIndex
 from amem.ports import Mask, Positions
@@ -52,6 +53,7 @@ COLUMNS: dict[str, Any] = {
     "sitting": np.intp,
     "in_errand": np.bool_,
 }
+_COLUMNS_OF_ROWS = ("replacement", "before", "after", "sitting")
 _BYTES_PER_NOTE = 400
 _BYTES_PER_WORD = 120
 _DAY_BITS = 22
@@ -108,7 +110,11 @@ class Catalog:
 
     def __init__(self) -> None:
         self.version = 0
+        self.epoch = 0
         self.embedder_checked_at = -1
+        self.texts_read = 0
+        #: How often text may have been withdrawn since the vocabulary, which keeps its words, was begun.
+        self.losses = 0
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.speakers: dict[str, int] = {}
@@ -124,6 +130,51 @@ class Catalog:
         self._disturbed_runs: set[int] = set()
         self._lost_text = False
         self.expose()
+
+    @classmethod
+    def restored(cls, parts: Parts) -> "Catalog":
+        catalog = cls()
+        catalog.ids = json.loads(parts["ids"])
+        catalog.rows = dict(zip(catalog.ids, range(len(catalog)), strict=True))
+        state = json.loads(parts["state"])
+        catalog.version, catalog.epoch = state["version"], state["epoch"]
+        catalog.speakers, catalog.threads, catalog.documents = state["speakers"], state["threads"], state["documents"]
+        catalog.tag_sets = {tuple(tags): number for tags, number in state["tag_sets"]}
+        catalog.linked_rows.frombytes(parts["linked_rows"])
+        catalog.link_weights.frombytes(parts["link_weights"])
+        catalog.words = WordIndex.restored(within("words", parts))
+        catalog.seen_terms = set(json.loads(parts["seen_terms"]))
+        catalog.buffers = {name: np.frombuffer(parts[name], kind).copy() for name, kind in COLUMNS.items()}
+        catalog.expose()
+        return catalog
+
+    def saved(self) -> Parts:
+        """All but the vocabulary, with nothing of removed notes or replaced text."""
+        kept = np.zeros(len(self), np.bool_)
+        kept[list(self.rows.values())] = True
+        new_rows = np.maximum(np.cumsum(kept) - 1, 0)
+        columns = {name: getattr(self, name)[kept] for name in COLUMNS}
+        for name in _COLUMNS_OF_ROWS:
+            columns[name] = np.where(columns[name] == NONE, NONE, new_rows[columns[name]])
+        columns["link_span"], links = _without_gaps(columns["link_span"])
+        sources = columns["run"] >> _DAY_BITS
+        state = {
+            "version": self.version,
+            "epoch": self.epoch,
+            "speakers": _in_use(self.speakers, columns["speaker"]),
+            "threads": _in_use(self.threads, columns["thread"]),
+            "documents": _in_use(self.documents, sources[sources % 2 == 1] // 2),
+            "tag_sets": list(_in_use(self.tag_sets, columns["tags"]).items()),
+        }
+        return {
+            **{name: column.tobytes() for name, column in columns.items()},
+            **nested("words", self.words.saved(kept)),
+            "ids": to_json(list(self.rows)),
+            "state": to_json(state),
+            "linked_rows": new_rows[np.array(self.linked_rows, np.intc)[links]].astype(np.intc).tobytes(),
+            "link_weights": np.array(self.link_weights, np.float32)[links].tobytes(),
+            "seen_terms": to_json(list(self.seen_terms)),
+        }
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -150,15 +201,21 @@ class Catalog:
             changed = iter(sorted(data.notes.scan(version__above=self.version), key=lambda note: note.seq))
         else:
             changed = data.notes.scan("seq")
-        references = [(self._put(note), note.links, note.superseded_by) for note in changed]
+        after_withdrawal = bool(self.version) and self.epoch != data.scope.epoch
+        references = [(self._put(note, after_withdrawal), note.links, note.superseded_by) for note in changed]
         self.expose()
         for row, links, replacement in references:  # only now has every note its row
             self._refer(row, links, replacement)
         if self._disturbed_runs:
             self._chain()
+        if self._lost_text or after_withdrawal:
+            self.losses += 1
         if self._lost_text:
             self._count_novelty_again()
-        self.version = data.scope.version
+        self.version, self.epoch = data.scope.version, data.scope.epoch
+
+    def in_thread(self, name: str) -> Mask:
+        return np.isin(self.thread, [self.threads[name]] if name in self.threads else [])
 
     def links(self, row: int) -> dict[int, float]:
         start, end = self.link_span[row].tolist()
@@ -184,13 +241,13 @@ class Catalog:
             self._disturbed_runs.add(int(self.run[row]))
             self._lost_text = True
 
-    def _put(self, note: NoteRow) -> int:
+    def _put(self, note: NoteRow, after_withdrawal: bool) -> int:
         is_new = note.id not in self.rows
         row = self._new_row(note.id) if is_new else self.rows[note.id]
         columns = self.buffers
         columns["strength"][row] = note.strength
         columns["refreshed"][row] = max(note.reinforced_at, note.at.timestamp())
-        is_revised = is_new or columns["revision"][row] != note.revision
+        is_revised = is_new or after_withdrawal or columns["revision"][row] != note.revision
         earlier_run = columns["run"].item(row)
         self._place(row, note)  # a thread may be renamed with no new revision
         if is_revised or columns["run"][row] != earlier_run:
@@ -204,8 +261,8 @@ class Catalog:
         if row == len(self.buffers["alive"]):
             for name, kind in COLUMNS.items():
                 self.buffers[name] = np.concatenate([self.buffers[name], np.zeros(max(row // 2, 8), kind)])
-        self.ids.append(sys.intern(id))
-        self.rows[self.ids[row]] = row
+        self.ids.append(id)
+        self.rows[id] = row
         self.buffers["run"][row] = NONE
         return row
 
@@ -233,6 +290,7 @@ class Catalog:
         terms = index_terms(text)
         self.words.put(row, terms, index_terms(layout.searchable_fields(note)))
         self.vocabulary.add(text)
+        self.texts_read += 1
         said = _stable_hash([note.speaker or "", note.role or "", *statement(text)])
         if is_new:
             known = len(self.seen_terms)
@@ -272,8 +330,7 @@ class Catalog:
         first_holders = self.words.first_holders()
         self.seen_terms = set(first_holders)
         self.novelty[:] = np.bincount(np.array(list(first_holders.values()), np.intp), minlength=len(self))
-        present = set(self.speaker[self.alive].tolist())
-        self.speakers = {name: number for name, number in self.speakers.items() if number in present}
+        self.speakers = _in_use(self.speakers, self.speaker[self.alive])
         self._lost_text = False
 
 
@@ -282,6 +339,20 @@ def _number(numbers: dict[Any, int], key: object) -> int:
     if key not in numbers:
         numbers[key] = next(reversed(numbers.values()), NONE) + 1
     return numbers[key]
+
+
+def _in_use(numbers: dict[Any, int], column: NDArray[np.integer]) -> dict[Any, int]:
+    present = set(column.tolist())
+    return {key: number for key, number in numbers.items() if number in present}
+
+
+def _without_gaps(spans: NDArray[np.int32]) -> tuple[NDArray[np.int32], Positions]:
+    """The spans laid end to end, and the old position of each thing in them."""
+    sizes = spans[:, 1] - spans[:, 0]
+    ends = np.cumsum(sizes, dtype=np.int32)
+    starts = ends - sizes
+    positions = np.arange(sizes.sum()) + np.repeat(spans[:, 0] - starts, sizes)
+    return np.column_stack([starts, ends]), positions.astype(np.intp)
 
 
 def _stable_hash(parts: Sequence[str]) -> int:

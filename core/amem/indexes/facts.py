@@ -1,58 +1,145 @@
 """A scope's facts in memory, with their words and vectors."""
 
+import json
+from datetime import datetime
+
 import numpy as np
 
+from amem.indexes.parts import Parts, nested, to_json, within
+from amem.indexes.postings import Packed, Postings
 from amem.indexes.words import WordIndex
 from amem.ports import Floats
 from amem.storage.facts import FactRow
-from amem.storage.scoped import ScopeData
+from amem.storage.scoped import ScopeData, column_names, in_pages
 from amem.text.words import index_terms
 
-_BYTES_PER_FACT = 1500
+_BYTES_PER_FACT = 600
+_MOST_DECODED = 2000
+_FIELDS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
+_TIMES = ("at", "stored_at")
+
+
+class _Facts:
+    """By position, without their `history` and `vector`. They are kept as JSON, which is small and quick to restore."""
+
+    def __init__(self, records: list[bytes]) -> None:
+        #: A removed fact's is empty.
+        self.records = records
+        self._decoded: dict[int, FactRow] = {}
+
+    def __getitem__(self, position: int) -> FactRow | None:
+        if position not in self._decoded and self.records[position]:
+            if len(self._decoded) == _MOST_DECODED:
+                self._decoded.clear()
+            values = dict(zip(_FIELDS, json.loads(self.records[position]), strict=True))
+            for name in _TIMES:
+                values[name] = datetime.fromisoformat(values[name])
+            self._decoded[position] = FactRow(**values)
+        return self._decoded.get(position)
+
+    def __setitem__(self, position: int, fact: FactRow | None) -> None:
+        self._decoded.pop(position, None)
+        if fact is None:
+            self.records[position] = b""
+            return
+        values = {name: getattr(fact, name) for name in _FIELDS}
+        for name in _TIMES:
+            values[name] = values[name].isoformat()
+        self.records[position] = to_json(list(values.values()))
 
 
 class FactIndex:
     """Holds the facts that may be shown: current and replaced ones, but none that its sources do not support."""
 
     def __init__(self) -> None:
-        self._start_afresh((0, 0))
-
-    def _start_afresh(self, identity: tuple[int, int]) -> None:
-        self._identity = identity
         self.version = 0
-        #: By position, without their `history` and `vector`. A removed fact leaves None.
-        self.facts: list[FactRow | None] = []
+        self.texts_read = 0
+        self.facts = _Facts([])
         self.positions: dict[str, int] = {}
-        #: The positions of the rules, and of the facts that cite each note.
+        #: The positions of the rules, and of the facts and rules that were replaced.
         self.rules: set[int] = set()
-        self.citing: dict[str, set[int]] = {}
+        self._replaced: set[int] = set()
         self.words = WordIndex()
+        #: By note id: the positions of facts that cite it or once did, each paired with 0.
+        self._citations = Postings()
         self._vectors: Floats = np.zeros((0, 0), np.float32)
+        self._lacks_vectors = False
+
+    @classmethod
+    def restored(cls, parts: Parts) -> "FactIndex":
+        index = cls()
+        state = json.loads(parts["state"])
+        index.version = state["version"]
+        index.facts = _Facts(parts["records"].splitlines())
+        index.positions = dict(zip(state["ids"], range(len(index)), strict=True))
+        index.rules, index._replaced = set(state["rules"]), set(state["replaced"])
+        index.words = WordIndex.restored(within("words", parts))
+        index._citations = Postings(Packed.restored(within("citations", parts)))
+        index._lacks_vectors = bool(index.positions)
+        return index
+
+    def saved(self) -> Parts:
+        """All but the vectors, with nothing of removed facts or replaced text."""
+        kept = np.zeros(len(self), np.bool_)
+        kept[list(self.positions.values())] = True
+        new_positions = np.cumsum(kept) - 1
+        state = {
+            "version": self.version,
+            "ids": list(self.positions),
+            "rules": new_positions[list(self.rules)].tolist(),
+            "replaced": new_positions[list(self._replaced)].tolist(),
+        }
+        return {
+            "state": to_json(state),
+            "records": b"\n".join(filter(None, self.facts.records)),
+            **nested("words", self.words.saved(kept)),
+            **nested("citations", self._citations.packed().keeping(kept).saved()),
+        }
 
     def __len__(self) -> int:
-        return len(self.facts)
+        return len(self.facts.records)
 
     @property
     def bytes(self) -> int:
-        return _BYTES_PER_FACT * len(self) + self.words.bytes + self._vectors.nbytes
+        return _BYTES_PER_FACT * len(self) + self.words.bytes + self._citations.size + self._vectors[: len(self)].nbytes
+
+    @property
+    def mostly_stale(self) -> bool:
+        return self.words.retired > 3 * len(self.positions) + 1000
 
     def catch_up(self, data: ScopeData) -> None:
-        identity = (data.scope.pk, data.scope.generation)
-        was_restored = self.version > data.scope.version
-        is_mostly_stale = self.words.retired > 3 * len(self.positions) + 1000
-        if identity != self._identity or was_restored or is_mostly_stale:
-            self._start_afresh(identity)
+        if self._lacks_vectors:
+            self._read_vectors(data)
         if self.version == data.scope.version:
             return
         if self.positions:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-        for fact in sorted(data.facts.scan(version__above=self.version), key=lambda fact: fact.seq):
+        if self.version:
+            changed = iter(sorted(data.facts.scan(version__above=self.version), key=lambda fact: fact.seq))
+        else:
+            changed = data.facts.scan("seq")
+        for fact in changed:
             if fact.supported:
                 self._put(fact)
             else:
                 self._remove(fact.id)
         self.version = data.scope.version
+
+    def fact(self, position: int) -> FactRow:
+        """One that was not removed."""
+        fact = self.facts[position]
+        assert fact is not None
+        return fact
+
+    def current_facts(self) -> list[int]:
+        """The positions of those that are neither rules nor replaced, oldest first."""
+        excluded = self.rules | self._replaced
+        return [position for position in self.positions.values() if position not in excluded]
+
+    def citing(self, note_id: str) -> list[int]:
+        positions = memoryview(self._citations.of(note_id)).cast("i")[::2]
+        return [position for position in positions if (fact := self.facts[position]) and note_id in fact.sources]
 
     def cosines(self, query: Floats) -> Floats:
         """By position. NaN for a fact that is gone or not embedded yet."""
@@ -63,33 +150,47 @@ class FactIndex:
         return cosines
 
     def _remove(self, id: str) -> None:
-        if (position := self.positions.pop(id, None)) is not None:
+        if id in self.positions:
+            position = self.positions.pop(id)
             self.facts[position] = None
             self.rules.discard(position)
+            self._replaced.discard(position)
             self.words.remove(position)
-            self._put_vector(position, None)
+            self._vectors[position : position + 1] = np.nan
 
     def _put(self, fact: FactRow) -> None:
         position = self.positions.setdefault(fact.id, len(self))
         if position == len(self):
-            self.facts.append(None)
+            self.facts.records.append(b"")
         old = self.facts[position]
+        self.facts[position] = fact
         if old is None or (old.text, old.topic) != (fact.text, fact.topic):
             self.words.put(position, index_terms(f"{fact.text} {fact.topic}"))
-        self._put_vector(position, None if fact.vector is None else np.frombuffer(fact.vector, "<f4"))
-        self.rules.discard(position)
-        if fact.kind == "rule":
-            self.rules.add(position)
-        for note in fact.sources:
-            self.citing.setdefault(note, set()).add(position)
-        fact.history, fact.vector = [], None
-        self.facts[position] = fact
-
-    def _put_vector(self, position: int, vector: Floats | None) -> None:
-        dimensions = self._vectors.shape[1] if vector is None else len(vector)
-        if len(self._vectors) < len(self) or dimensions != self._vectors.shape[1]:
-            grown = np.full((2 * len(self), dimensions), np.nan, np.float32)
-            if dimensions == self._vectors.shape[1]:
-                grown[: len(self._vectors)] = self._vectors
-            self._vectors = grown
+            self.texts_read += 1
+        self._citations.add(position, {note: 0 for note in fact.sources if old is None or note not in old.sources})
+        for members, is_member in ((self.rules, fact.kind == "rule"), (self._replaced, fact.superseded_by)):
+            if is_member:
+                members.add(position)
+            else:
+                members.discard(position)
+        vector = None if fact.vector is None else np.frombuffer(fact.vector, "<f4")
+        self._make_room(self._vectors.shape[1] if vector is None else len(vector))
         self._vectors[position] = np.nan if vector is None else vector
+
+    def _read_vectors(self, data: ScopeData) -> None:
+        stored = data.facts.values("id", "vector", order="seq")
+        for page in in_pages((id, vector) for id, vector in stored if vector and id in self.positions):
+            ids, blobs = zip(*page, strict=True)
+            vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
+            self._make_room(vectors.shape[1])
+            self._vectors[[self.positions[id] for id in ids]] = vectors
+        self._lacks_vectors = False
+
+    def _make_room(self, dimensions: int) -> None:
+        old = self._vectors
+        if len(old) < len(self) or dimensions != old.shape[1]:
+            # Room that is never written takes no memory.
+            self._vectors = np.empty((2 * len(self), dimensions), np.float32)
+            self._vectors[: len(self)] = np.nan
+            if dimensions == old.shape[1]:
+                self._vectors[: len(old)] = old

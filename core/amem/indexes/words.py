@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from amem.ports import Floats, Positions
+from amem.indexes.parts import Parts
+from amem.indexes.postings import PAIR_BYTES, Packed, Postings
+from amem.ports import Floats, Mask, Positions
 
 # Notes are short and a repeated word says little, so both are below the usual 1.2 and 0.75.
 _SATURATION = 0.6
 _LENGTH_PENALTY = 0.3
-_BYTES_PER_TERM = 350
 _RETIRED = -1
 
 
@@ -42,21 +43,43 @@ def strength_of(counts: NDArray[np.number], relative_lengths: NDArray[np.floatin
 class WordIndex:
     """Each version of a row's text has a slot. Replacing or removing the text only retires its slot.
 
-    A term's posting is slot, count, slot, count, and so on. A negative count marks a term that only describes the text.
+    A term's postings are pairs of a slot and a count. A negative count marks a term that only describes the text.
     """
 
     def __init__(self) -> None:
-        self._postings: dict[str, array[int]] = {}
+        self._postings = Postings()
         self._row_of_slot = array("i")
         self._length_of_slot = array("i")
         self._slot_of_row = array("i")
         self._texts = 0
         self._total_length = 0
-        self._entries = 0
+
+    @classmethod
+    def restored(cls, parts: Parts) -> "WordIndex":
+        index = cls()
+        index._postings = Postings(Packed.restored(parts))
+        index._row_of_slot.frombytes(parts["rows"])
+        index._length_of_slot.frombytes(parts["lengths"])
+        rows = np.frombuffer(parts["rows"], np.intc)
+        slots = np.full(rows.max(initial=-1) + 1, _RETIRED, np.intc)
+        slots[rows] = np.arange(len(rows))
+        index._slot_of_row.frombytes(slots.tobytes())
+        index._texts = len(rows)
+        index._total_length = int(np.frombuffer(parts["lengths"], np.intc).sum())
+        return index
+
+    def saved(self, kept: Mask) -> Parts:
+        """With nothing of retired texts. The rows that are `kept` are numbered anew, without gaps."""
+        rows = np.array(self._row_of_slot, np.intc)
+        live = rows != _RETIRED
+        return self._postings.packed().keeping(live).saved() | {
+            "rows": (np.cumsum(kept, dtype=np.intc) - 1)[rows[live]].tobytes(),
+            "lengths": np.array(self._length_of_slot, np.intc)[live].tobytes(),
+        }
 
     @property
     def bytes(self) -> int:
-        return 9 * self._entries + _BYTES_PER_TERM * len(self._postings) + 12 * len(self._row_of_slot)
+        return self._postings.size + 12 * len(self._row_of_slot)
 
     @property
     def retired(self) -> int:
@@ -75,13 +98,10 @@ class WordIndex:
         self._length_of_slot.append(len(terms) + len(describing))
         self._total_length += self._length_of_slot[slot]
         self._texts += 1
-        own = set(terms)
-        counts = Counter([*terms, *describing])
-        self._entries += len(counts)
-        for term, count in counts.items():
-            if term not in self._postings:
-                self._postings[term] = array("i")
-            self._postings[term].extend((slot, count if term in own else -count))
+        counts = Counter(terms)
+        for term in describing:
+            counts[term] += 1 if counts[term] > 0 else -1
+        self._postings.add(slot, counts)
 
     def remove(self, row: int) -> None:
         slot = self._slot_of_row[row] if row < len(self._slot_of_row) else _RETIRED
@@ -92,9 +112,9 @@ class WordIndex:
 
     def match(self, terms: Sequence[Sequence[str]]) -> WordMatches:
         """Each query term is given as its forms, which count as one."""
-        postings = [b"".join(self._postings.get(form, b"") for form in forms) for forms in terms]
+        postings = [b"".join(map(self._postings.of, forms)) for forms in terms]
         slots, counts = np.frombuffer(b"".join(postings), np.intc).reshape(-1, 2).T
-        term = np.repeat(np.arange(len(terms)), [len(posting) // 8 for posting in postings])
+        term = np.repeat(np.arange(len(terms)), [len(posting) // PAIR_BYTES for posting in postings])
         rows = np.frombuffer(self._row_of_slot, np.intc)[slots]
         live = rows != _RETIRED
         slots, counts, term, rows = slots[live], np.abs(counts[live]), term[live], rows[live]
@@ -105,12 +125,10 @@ class WordIndex:
 
     def first_holders(self) -> dict[str, int]:
         """For each term, the first row that has it in its own text."""
-        if not self._postings:
-            return {}
-        slots, counts = np.frombuffer(b"".join(self._postings.values()), np.intc).reshape(-1, 2).T
+        packed = self._postings.packed()
+        slots, counts = packed.pairs.T
         rows = np.frombuffer(self._row_of_slot, np.intc)[slots]
         nowhere = len(self._slot_of_row)
         rows[(rows == _RETIRED) | (counts < 0)] = nowhere
-        starts = np.cumsum([0, *(len(posting) // 2 for posting in self._postings.values())])[:-1]
-        firsts = np.minimum.reduceat(rows, starts).tolist()
-        return {term: row for term, row in zip(self._postings, firsts, strict=True) if row != nowhere}
+        firsts = np.minimum.reduceat(rows, packed.bounds[:-1]).tolist()
+        return {term: row for term, row in zip(packed.keys, firsts, strict=True) if row != nowhere}

@@ -16,6 +16,7 @@ from amem.errors import EmbedderError, InvalidInputError, MissingExtraError
 from amem.forking import ForkAware, no_fork
 from amem.ports import Floats
 from amem.providers.encoders import BATCH, OnnxModel, Purpose, TorchModel
+from amem.text.tokens import load_tokenizer
 
 DEFAULT_MODEL = "all-MiniLM-L6-v2"
 _SECONDS_BETWEEN_LOAD_ATTEMPTS = 30
@@ -86,6 +87,7 @@ class _SharedModel(ForkAware):
         with self._loading:
             if self._model is None:
                 self._model = self._load_or_explain()
+                load_tokenizer()  # so that an application which warms the model up has no slow first recall
             return self._model
 
     def _load_or_explain(self) -> OnnxModel | TorchModel:

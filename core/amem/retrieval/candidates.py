@@ -15,7 +15,7 @@ _NEIGHBORS_EACH_WAY = 3
 def admitted(filters: Filters, catalog: Catalog, data: ScopeData) -> Mask:
     allowed: Mask = catalog.alive & filters.admits_time(catalog.moment)
     if filters.thread is not None:
-        allowed &= catalog.thread == catalog.threads.get(filters.thread, len(catalog.threads))
+        allowed &= catalog.in_thread(filters.thread)
     if filters.tags:
         allowed &= np.isin(catalog.tags, [n for tags, n in catalog.tag_sets.items() if filters.admits_tags(tags)])
     if filters.where:

@@ -85,7 +85,7 @@ class FactReader:
         notes = {} if ranked is None else {catalog.ids[row]: n for n, row in enumerate(ranked.rows.tolist())}
         positions = set(self._matches.best)
         for id in list(notes)[: len(positions)]:
-            positions.update(index.citing.get(id, ()))
+            positions.update(index.citing(id))
         positions.update(index.positions[id] for id in self._request.explaining if id in index.positions)
         found: dict[str, Candidate] = {}
         waiting = sorted(positions)

@@ -33,6 +33,9 @@ _SECONDS_BETWEEN_REPEATED_WARNINGS = 600.0
 # Rewriting the file holds up its writers, so deletions that leave it owed gather, and it gets this share of the time.
 _SECONDS_BETWEEN_CLEARINGS = 5.0
 _CLEARING_SHARE = 0.02
+# Saving indexes also holds up writers, and a long import would otherwise save them over and over.
+_SECONDS_BETWEEN_SAVINGS = 2.0
+_SAVING_SHARE = 0.05
 
 logger = logging.getLogger("amem")
 
@@ -89,6 +92,7 @@ class Worker(ForkAware):
         #: When each background task began, by its lease's token.
         self._slots: dict[str, float] = {}
         self._next_clearing = 0.0
+        self._next_saving = time.monotonic() + _SECONDS_BETWEEN_SAVINGS
         self._last_warning = ("", 0.0)
 
     def start(self) -> None:
@@ -136,6 +140,7 @@ class Worker(ForkAware):
                 self._indexes.push_changes(scope, wait=True)
                 if clearing.can_be_finished(self._db):
                     clearing.finish(self._db)
+                self._indexes.save_changes(scope)
                 return
 
     def _dispatch(self) -> None:
@@ -176,6 +181,9 @@ class Worker(ForkAware):
     def _start_upkeep(self) -> None:
         if self._indexes.has_changes_to_push:
             _spawn(self._push)
+        if self._indexes.has_changes_to_save and time.monotonic() >= self._next_saving:
+            self._next_saving = math.inf
+            _spawn(self._save)
         if time.monotonic() >= self._next_clearing:
             self._next_clearing = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
             with self._looking:
@@ -187,6 +195,13 @@ class Worker(ForkAware):
     def _push(self) -> None:
         with self._surviving():
             self._indexes.push_changes(None, wait=False)
+
+    def _save(self) -> None:
+        began = time.monotonic()
+        with self._surviving():
+            self._indexes.save_changes(None)
+        pause = max((time.monotonic() - began) / _SAVING_SHARE, _SECONDS_BETWEEN_SAVINGS)
+        self._next_saving = time.monotonic() + pause
 
     def _clear(self) -> None:
         began = time.monotonic()

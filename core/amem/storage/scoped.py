@@ -25,7 +25,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from amem.filters import Filters
 from amem.precedence import give_way
-from amem.storage import facts, rows, schema
+from amem.storage import facts, rows, saved_indexes, schema
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -200,6 +200,7 @@ class ScopeData:
         self.documents = Rows(self, schema.documents, rows.DocumentRow)
         self.pages = Rows(self, schema.pages, rows.PageRow)
         self.jobs = Rows(self, schema.jobs, rows.JobRow)
+        self.saved_indexes = Rows(self, saved_indexes.saved_indexes, saved_indexes.SavedIndexRow)
 
     @property
     def is_new(self) -> bool:
@@ -217,9 +218,10 @@ class ScopeData:
         self.connection.execute(update(schema.scopes).where(schema.scopes.c.pk == self.scope.pk).values(values))
 
     def withdraw_prompts(self) -> None:
-        """Make every model call now in flight for this scope drop its reply."""
+        """Make every model call now in flight for this scope drop its reply, and delete its saved indexes."""
         self.scope.epoch += 1
         self.save_scope("epoch")
+        self.saved_indexes.delete()
 
     def drop_scope(self) -> None:
         self.changed = True

@@ -20,9 +20,16 @@ def _encoding() -> tiktoken.Encoding:
     return tiktoken.get_encoding("cl100k_base_offline")
 
 
+def load_tokenizer() -> None:
+    """Ahead of the first count, which would otherwise take as long as twenty recalls."""
+    _encoding()
+
+
 def count_tokens(text: str) -> int:
     """The number of cl100k tokens in `text`."""
     encode = _encoding().encode_ordinary
+    if len(text) <= _SLICE:
+        return len(encode(text))
     return sum(len(encode(text[start : start + _SLICE])) for start in range(0, len(text), _SLICE))
 
 

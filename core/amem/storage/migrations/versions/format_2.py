@@ -1,6 +1,6 @@
 """Format 2. Its steps, in `migrations/format_2`, commit together."""
 
-from amem.storage.migrations.format_2 import calls, debts, facts, turns
+from amem.storage.migrations.format_2 import calls, debts, facts, saved_indexes, turns
 
 revision = "2"
 down_revision = "1"
@@ -11,3 +11,4 @@ def upgrade() -> None:
     turns.upgrade()
     calls.upgrade()
     facts.upgrade()
+    saved_indexes.upgrade()

@@ -1,0 +1,59 @@
+"""Keeps a scope's catalog and facts in the store, so that a new process need not read every note again.
+
+Vectors are not among them: reading those from their own table is as fast. Every withdrawal deletes what was saved.
+"""
+
+import sys
+import unicodedata
+import zlib
+from functools import cache
+from hashlib import blake2b
+from importlib.resources import files
+
+import regex
+import Stemmer
+
+from amem.indexes.parts import Parts
+from amem.storage.saved_indexes import SavedIndexRow
+from amem.storage.scoped import ScopeData
+
+_PIECE_BYTES = 16 * 2**20
+_SEAL = "seal"
+
+
+def write(data: ScopeData, parts: Parts) -> None:
+    data.saved_indexes.delete()
+    for name, part in (parts | {_SEAL: _seal(parts)}).items():
+        for piece, start in enumerate(range(0, max(len(part), 1), _PIECE_BYTES)):
+            data.saved_indexes.insert([SavedIndexRow(part=name, piece=piece, data=part[start : start + _PIECE_BYTES])])
+
+
+def read(data: ScopeData) -> Parts | None:
+    """None if nothing is saved, or it is damaged, or other code wrote it."""
+    pieces: dict[str, list[bytes]] = {}
+    for name, piece in data.saved_indexes.values("part", "data", order="part piece"):
+        pieces.setdefault(name, []).append(piece)
+    parts = {name: b"".join(of_part) for name, of_part in pieces.items()}
+    seal = parts.pop(_SEAL, None)
+    return parts if seal and seal == _seal(parts) else None
+
+
+def exists(data: ScopeData) -> bool:
+    return data.saved_indexes.count(part=_SEAL) > 0
+
+
+def _seal(parts: Parts) -> bytes:
+    checksums = sorted((name, zlib.crc32(part)) for name, part in parts.items())
+    return blake2b(_code_digest() + repr(checksums).encode()).digest()
+
+
+@cache
+def _code_digest() -> bytes:
+    """Of all that decides how a text is indexed, so that no change to it has to remember a version number."""
+    digest = blake2b(repr([sys.byteorder, sys.maxsize, unicodedata.unidata_version]).encode())
+    digest.update(f"{regex.__version__} {Stemmer.version()}".encode())
+    for package in ("amem.indexes", "amem.text"):
+        for file in sorted(files(package).iterdir(), key=lambda file: file.name):
+            if file.name.endswith((".py", ".pyc")):
+                digest.update(file.read_bytes())
+    return digest.digest()
