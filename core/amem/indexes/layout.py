@@ -81,9 +81,7 @@ def _layout(text: str, is_result: bool, call: str) -> Layout:
         chunk_of = [bisect_right(ends, passage.start + len(passage.text) // 2) for passage in found]
         return Layout(found, pieces, chunk_of, is_fields=False)
     arguments = json.loads(call)["args"] if call else None
-    if isinstance(value, dict) and isinstance(arguments, dict):
-        value = {key: item for key, item in value.items() if arguments.get(key) != item} or value
-    found = fields.split(value)
+    found = fields.split(value, arguments if isinstance(arguments, dict) else {})
     return Layout(found, *_grouped(found), is_fields=True)
 
 

@@ -11,7 +11,7 @@ NONE = -1
 # A user who returns to a thread after this many seconds has usually come for something else.
 LONGEST_PAUSE = 3600
 # A thread that never pauses is cut into stretches of about the length of one errand.
-_MOST_TURNS = 14
+_MOST_TURNS = 20
 _TURNS_PER_STRETCH = 5
 
 

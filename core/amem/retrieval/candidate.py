@@ -65,6 +65,7 @@ class Candidate:
     sitting: int | None = None
     before: str | None = None
     after: str | None = None
+    in_errand: bool = False
     #: It never stands without this one, which replaces it.
     replacement: "Candidate | None" = None
     #: What the user had come for. The start of that always stands with it.

@@ -13,7 +13,7 @@ from amem.retrieval import tuning
 from amem.retrieval.matching import term_weights
 from amem.retrieval.query import Query
 from amem.text.dates import Period
-from amem.text.words import terms
+from amem.text.words import FIRST_PERSON, terms
 
 _WORD_REACH = np.array(tuning.WORD_REACH, np.float32)
 # A date's pull is cut off after this many of its fading times.
@@ -34,28 +34,30 @@ def named(catalog: Catalog, speakers: Sequence[str]) -> Floats:
     return feature
 
 
-def roles(catalog: Catalog, query: Query, rows: Positions | slice) -> dict[str, Floats]:
-    role = catalog.role[rows]
-    asked_for = {"user": Role.USER, "assistant": Role.ASSISTANT, None: NONE}[query.asks_for]
-    return {
-        "asked_for": (role == asked_for).astype(np.float32),
-        "is_user": (role == Role.USER).astype(np.float32),
-        "is_result": (role == Role.TOOL).astype(np.float32),
-    }
+def roles(catalog: Catalog, query: Query) -> dict[str, Floats]:
+    """In a chat, the side that the question is not about falls back. Other notes are left as they are."""
+    is_reply = catalog.role == Role.ASSISTANT
+    if query.asks_for == "user":
+        return {"other_side": (is_reply | (catalog.role == Role.TOOL)).astype(np.float32)}
+    if query.asks_for == "assistant":
+        return {"other_side": ((catalog.role == Role.USER) | (catalog.role == Role.TOOL)).astype(np.float32)}
+    # In an errand, "my order" is as likely to be in a reply. Elsewhere replies are advice, and not about me.
+    about_me = FIRST_PERSON.search(query.request.text) is not None
+    return {"not_about_me": (is_reply & ~catalog.in_errand & about_me).astype(np.float32)}
 
 
-def salience(catalog: Catalog, rows: Positions | slice) -> dict[str, Floats]:
+def salience(catalog: Catalog) -> dict[str, Floats]:
     """How likely a note is to be wanted at all: it brings new words, speaks of oneself, and does not only prompt."""
     notes = len(catalog.rows)
     maturity = np.float32(notes**2 / (notes**2 + tuning.SALIENCE_NOTES**2))
-    role = catalog.role[rows]
-    from_person = role <= Role.USER
-    novelty = np.log1p(np.minimum(catalog.novelty[rows], tuning.MOST_NOVELTY), dtype=np.float32)
+    from_person = catalog.role <= Role.USER
+    novelty = maturity * np.log1p(np.minimum(catalog.novelty, tuning.MOST_NOVELTY), dtype=np.float32)
     return {
-        "novelty": maturity * novelty * from_person,
-        "first_person": maturity * catalog.first_person[rows],
-        "opens": maturity * (from_person & (catalog.before[rows] == NONE) & (catalog.thread[rows] != NONE)),
-        "prompts": maturity * (catalog.asks[rows] & (role == Role.OTHER)),
+        "novelty": novelty * from_person,
+        "reply_novelty": novelty * (catalog.role == Role.ASSISTANT),
+        "first_person": maturity * catalog.first_person,
+        "opens": maturity * (from_person & (catalog.before == NONE) & (catalog.thread != NONE)),
+        "prompts": maturity * (catalog.asks & (catalog.role == Role.OTHER)),
     }
 
 

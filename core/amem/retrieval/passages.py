@@ -2,61 +2,111 @@
 
 import math
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from amem.indexes.cache import ScopeView
+from amem.indexes.catalog import Role
 from amem.indexes.layout import Layout, as_words
 from amem.ports import Floats
 from amem.retrieval import tuning
 from amem.retrieval.matching import Meaning
+from amem.retrieval.query import Query
+from amem.retrieval.scoring import Ranked
+from amem.text.passages import is_list_item
 from amem.text.tokens import count_tokens
 from amem.text.words import index_terms
 
+# A digit other than zero, and other than a list's numbering.
 _FIGURE = re.compile(r"[1-9](?!\d?[.)]\s)")
+_LEAST_REMAINDER = 0.1
 
 
 class Reading(NamedTuple):
     terms: frozenset[str]
     tokens: int
-    #: A digit other than zero.
     has_figure: bool
+    is_list_item: bool
 
 
 @lru_cache(maxsize=20_000)
 def read(text: str) -> Reading:
-    return Reading(frozenset(index_terms(as_words(text, keep=True))), count_tokens(text), bool(_FIGURE.search(text)))
+    terms = frozenset(index_terms(as_words(text, keep=True)))
+    return Reading(terms, count_tokens(text), _FIGURE.search(text) is not None, is_list_item(text))
 
 
-def measure(
-    layout: Layout, vectors: Floats | None, meaning: Meaning | None, forms: Sequence[Sequence[str]], weights: Floats
-) -> dict[str, Floats]:
-    """Each passage against the best of its note. `weights` are those of the message's own terms."""
-    size = len(layout.passages)
-    weight_of = {form: weight for of_term, weight in zip(forms, weights.tolist(), strict=True) for form in of_term}
-    readings = [read(passage.text) for passage in layout.passages]
-    words = np.array(
-        [sum(weight_of[term] for term in terms.intersection(weight_of)) for terms, _, _ in readings], np.float32
-    )
-    cosines = np.zeros(size, np.float32)
-    # Vectors that are about to be replaced may follow other chunks.
-    if meaning and vectors is not None and len(vectors) == len(layout.chunks):
-        cosines = (meaning.readable * meaning.of(vectors, meaning.message))[layout.chunk_of]
-    return {
-        "meaning": cosines - cosines.max(),
-        "field_meaning": (cosines - 0.15) * layout.is_fields,
-        "words": words - words.max(),
-        "asked_words": words,
-        "figure": np.array([has_figure for _, _, has_figure in readings], np.float32),
-        "siblings": np.full(size, math.log(size), np.float32),
-        "field": np.full(size, layout.is_fields, np.float32),
-    }
+@dataclass(frozen=True, repr=False)
+class _Detail:
+    """What a message asks of one sitting, beyond telling which sitting it means.
+
+    In "the coupon I used for those shirts", the shirts find the order, and must not also choose among its fields.
+    """
+
+    #: The worth of each term of the scope that counts as one of the query's.
+    terms: dict[str, float]
+    vector: Floats | None
 
 
-def gains(measured: dict[str, Floats]) -> Floats:
-    return sum(
-        (np.float32(tuning.PASSAGE_WEIGHTS[name]) * feature for name, feature in measured.items()),
-        np.zeros(1, np.float32),
-    )
+class PassageScorer:
+    def __init__(self, view: ScopeView, query: Query, meaning: Meaning | None, ranked: Ranked) -> None:
+        self._view = view
+        self._meaning = meaning
+        self._ranked = ranked
+        # The earlier turns tell the occasion, and the message tells which of its lines.
+        weights = ranked.term_weights.copy()
+        weights[len(query.parts[0].terms) :] *= tuning.EARLIER_IN_PASSAGES
+        self._weights = weights / np.float32(np.linalg.norm(weights) or 1)
+        self._details: dict[int, _Detail] = {}
+
+    def gains(self, row: int, layout: Layout, vectors: Floats | None) -> list[float]:
+        """What each passage scores beyond its note."""
+        gains = np.zeros(len(layout.passages))
+        for name, feature in self.measure(row, layout, vectors).items():
+            gains += tuning.PASSAGE_WEIGHTS[name] * feature
+        listed: list[float] = gains.tolist()
+        return listed
+
+    def measure(self, row: int, layout: Layout, vectors: Floats | None) -> dict[str, Floats]:
+        catalog, size = self._view.catalog, len(layout.passages)
+        detail = self._detail(catalog.sitting.item(row))
+        readings = [read(passage.text) for passage in layout.passages]
+        held = (reading.terms.intersection(detail.terms) for reading in readings)
+        words = np.array([math.fsum(detail.terms[term] for term in terms) for terms in held], np.float32)
+        figures = np.array([reading.has_figure for reading in readings], np.float32)
+        cosines = np.zeros(size, np.float32)
+        # Vectors that are about to be replaced may follow other chunks.
+        if self._meaning and detail.vector is not None and vectors is not None and len(vectors) == len(layout.chunks):
+            cosines = (self._meaning.readable * self._meaning.of(vectors, detail.vector))[layout.chunk_of]
+        measured = {
+            # An errand's notes owe their scores mostly to the errand. Another note has scored for its best words.
+            "words": words if catalog.in_errand[row] else words - words.max(),
+            "siblings": np.full(size, math.log(size), np.float32),
+            "lateness": np.arange(size, dtype=np.float32) / size,
+        }
+        if layout.is_fields:
+            return measured | {"field": np.ones(size, np.float32), "field_meaning": cosines, "field_figure": figures}
+        items = np.array([reading.is_list_item for reading in readings], np.float32)
+        return measured | {"meaning": cosines - cosines.max(), "figure": figures, "list_item": items}
+
+    def _detail(self, sitting: int) -> _Detail:
+        if sitting not in self._details:
+            catalog, ranked = self._view.catalog, self._ranked
+            spoken = (catalog.sitting[ranked.rows] == sitting) & (catalog.role[ranked.rows] != Role.TOOL)
+            weights = (self._weights / np.sqrt(1 + ranked.has_terms[spoken].sum(axis=0))).tolist()
+            terms = {form: weight for forms, weight in zip(ranked.forms, weights, strict=True) for form in forms}
+            self._details[sitting] = _Detail(terms, self._beyond_opening(sitting))
+        return self._details[sitting]
+
+    def _beyond_opening(self, sitting: int) -> Floats | None:
+        """The message's vector without what it shares with the opening of an errand."""
+        if self._meaning is None:
+            return None
+        vector = self._meaning.message
+        opening = self._view.vectors([sitting]).get(sitting) if self._view.catalog.in_errand[sitting] else None
+        if opening is None or self._meaning.scale.chance > tuning.MOST_CHANCE_TO_SUBTRACT:
+            return vector
+        remainder: Floats = vector - np.dot(vector, opening[0]) * opening[0]
+        return remainder / max(np.linalg.norm(remainder), np.float32(_LEAST_REMAINDER))

@@ -98,10 +98,9 @@ class Scorer:
         measured = {name: feature[rows] for name, feature in everywhere.items()}
         window = candidates.surroundings(catalog, rows, self._allowed)
         nearby, has_terms = features.words_around(self._matches, self._term_weights, window, len(catalog))
-        is_reply = catalog.role[rows] >= Role.ASSISTANT
         measured["words_nearby"] = np.maximum(nearby - measured["words"], 0) * (catalog.role[rows] == Role.OTHER)
-        measured["question"] = np.where(is_reply & (window[1] != NONE), match[window[1]], np.float32(0))
         measured |= {name: feature[catalog.sitting[rows]] for name, feature in of_sittings.items()}
+        measured["meaning_in_errand"] = measured["meaning"] * catalog.in_errand[rows]
         if self._query.codes and ranking.words:
             measured["code"] = self._codes(rows, measured["words"])
         if ranking.decay:
@@ -138,8 +137,8 @@ class Scorer:
             "words": word_scores(self._matches, self._term_weights, len(catalog)),
             "named": features.named(catalog, query.speakers),
             "date": features.date(catalog, periods),
-            **features.roles(catalog, query, slice(None)),
-            **features.salience(catalog, slice(None)),
+            **features.roles(catalog, query),
+            **features.salience(catalog),
         }
 
     def _cosines(self, first: Floats, pool_size: int) -> Floats:

@@ -10,7 +10,7 @@ from amem.indexes import layout
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Catalog, Role
 from amem.indexes.sittings import NONE
-from amem.ports import Floats, Mask, Positions
+from amem.ports import Mask, Positions
 from amem.retrieval import passages, tuning
 from amem.retrieval.candidate import Candidate, Piece
 from amem.retrieval.matching import Meaning
@@ -74,7 +74,7 @@ def candidates_of(
     split = set() if budget is None else set(rows[_is_split(catalog, rows, budget)].tolist())
     vectors = view.vectors(list(split)) if meaning and split else {}
     positions = {row: position for position, row in enumerate(ranked.rows.tolist())}
-    own_weights = _own_term_weights(query, ranked)
+    scorer = passages.PassageScorer(view, query, meaning, ranked)
     found = {}
     for row, note in notes.items():
         position = positions.get(row)
@@ -91,13 +91,13 @@ def candidates_of(
             rank=len(positions) + 1 if position is None else position + 1,
             own_match=why.get("meaning", 0) + why.get("words", 0),
             sitting=catalog.sitting.item(row),
+            in_errand=catalog.in_errand.item(row),
             before=_id(catalog, catalog.before.item(row)),
             after=_id(catalog, catalog.after.item(row)),
         )
         if row in split:
             parts = layout.layout_of(note)
-            measured = passages.measure(parts, vectors.get(row), meaning, ranked.forms, own_weights)
-            scores = (score + passages.gains(measured)).tolist()
+            scores = [score + gain for gain in scorer.gains(row, parts, vectors.get(row))]
             candidate.is_fields = parts.is_fields
             candidate.pieces = [
                 Piece(passage.text, passages.read(passage.text).tokens, passage_score, passage.joint, passage.parent)
@@ -114,14 +114,6 @@ def _is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
     longest = np.where(role == Role.ASSISTANT, tuning.LONGEST_WHOLE_REPLY, tuning.LONGEST_WHOLE_NOTE)
     is_split: Mask = (role == Role.TOOL) | (catalog.tokens[rows] > np.minimum(longest, budget * 3 // 4))
     return is_split
-
-
-def _own_term_weights(query: Query, ranked: Ranked) -> Floats:
-    """The earlier turns tell the occasion, and the message tells which of its lines."""
-    weights = ranked.term_weights.copy()
-    own = len(query.parts[0].terms)
-    weights[own:] *= tuning.EARLIER_IN_PASSAGES
-    return weights / np.float32(np.linalg.norm(weights) or 1)
 
 
 def _id(catalog: Catalog, row: int) -> str | None:

@@ -12,42 +12,54 @@ class Weight(NamedTuple):
     value: float
 
 
-#: By feature. `features.py` says what each one measures.
+#: By feature. `features.py` and `scoring.py` measure them.
 WEIGHTS = {
-    "meaning": Weight("meaning", 11.2),
-    "words": Weight("words", 3.9),
+    # The note's cosine to the query. Within an errand it says less, as the errand has been found by it already.
+    "meaning": Weight("meaning", 11.5),
+    "meaning_in_errand": Weight("meaning", -7.0),
+    # BM25; a code such as an order number, found whole; query words that only the turns around it have.
+    "words": Weight("words", 4.2),
     "code": Weight("words", 6.0),
-    "words_nearby": Weight("neighbors", 4.7),
-    "question": Weight("neighbors", 0.1),
-    "best_of_sitting": Weight("sitting", 0.4),
-    "sitting_words": Weight("sitting", 0.8),
-    "errand_words": Weight("sitting", 4.3),
-    "errand_tool_words": Weight("sitting", 2.3),
-    "errand_best": Weight("sitting", 1.0),
-    "errand_opening": Weight("sitting", 21.0),
-    "errand_meaning": Weight("sitting", 10.9),
+    "words_nearby": Weight("neighbors", 5.0),
+    # Its sitting's words as one text, and its sitting's best match.
+    "sitting_words": Weight("sitting", 0.7),
+    "best_of_sitting": Weight("sitting", 0.3),
+    # An errand's spoken words, its tools' words, its best match, the cosine of its opening, and its mean cosine.
+    "errand_words": Weight("sitting", 5.5),
+    "errand_tool_words": Weight("sitting", 1.5),
+    "errand_best": Weight("sitting", 0.9),
+    "errand_opening": Weight("sitting", 15.0),
+    "errand_meaning": Weight("sitting", 20.0),
+    # The query names its speaker; asks what the other side said; or is about the user, and this is advice.
     "named": Weight("speaker", 4.3),
-    "asked_for": Weight("speaker", 6.0),
-    "is_user": Weight("speaker", 0.3),
-    "is_result": Weight("speaker", -0.6),
+    "other_side": Weight("speaker", -6.0),
+    "not_about_me": Weight("speaker", -7.0),
     "date": Weight("date", 2.2),
-    "novelty": Weight("salience", 0.5),
-    "first_person": Weight("salience", 1.1),
-    "opens": Weight("salience", 0.3),
-    "prompts": Weight("salience", -0.9),
+    # New words from a person or in a reply; the first person; the first line of a day; a question that only prompts.
+    "novelty": Weight("salience", 0.6),
+    "reply_novelty": Weight("salience", 1.0),
+    "first_person": Weight("salience", 0.8),
+    "opens": Weight("salience", 0.9),
+    "prompts": Weight("salience", -1.0),
     "linked": Weight("links", 0.9),
     "faded": Weight("decay", -2.0),
 }
-#: What a passage scores beyond its note, by feature. `passages.py` says what each one measures.
+#: What a passage scores beyond its note, by feature. `passages.py` measures them.
 PASSAGE_WEIGHTS = {
-    "meaning": 6.0,
-    "words": 9.1,
-    "figure": 4.4,
-    "siblings": -1.5,
-    "field": -0.6,
-    "field_meaning": 12.2,
-    "asked_words": -2.9,
+    "words": 9.0,
+    # Each of many passages is less likely to be the one, and late ones are often a summary or an offer of help.
+    "siblings": -1.4,
+    "lateness": -1.6,
+    "meaning": 6.5,
+    "figure": 2.5,
+    "list_item": 1.5,
+    # Most fields of a JSON result are never asked for. Those that are resemble the question, or hold a figure.
+    "field": -9.0,
+    "field_meaning": 24.0,
+    "field_figure": 5.3,
 }
+#: An embedder whose unrelated texts are closer than this has all of them point one way, which subtracting would remove.
+MOST_CHANCE_TO_SUBTRACT = 0.4
 
 # The query
 
@@ -138,6 +150,8 @@ SHARE_OF_ONE_NOTE = 0.45
 LONGEST_COMPANION = 70
 WITH_COMPANIONS = 5
 LONGEST_OCCASION = 50
+#: In an errand, a piece waits if the pieces shown of that errand have this share of its terms.
+RESTATED_TERMS = 0.8
 #: Standing rules, and the tokens that they may have of a small budget.
 SHARE_OF_RULES = 0.15
 LEAST_FOR_RULES = 80

@@ -49,33 +49,39 @@ def values(value: object) -> Iterator[str]:
         yield inline(value)
 
 
-def split(value: dict[Any, Any] | list[Any]) -> list[Passage]:
+def split(value: dict[Any, Any] | list[Any], known: Mapping[str, Any]) -> list[Passage]:
+    """`known` are fields that the reader has seen already, such as a call's arguments."""
     found: list[Passage] = []
-    _add(found, value, "", None)
+    _add(found, value, "", None, {_field(key, item) for key, item in known.items()})
     return found or [Passage(inline(value))]
 
 
-def _add(found: list[Passage], value: dict[Any, Any] | list[Any], path: str, parent: int | None) -> None:
+def _add(
+    found: list[Passage], value: dict[Any, Any] | list[Any], path: str, parent: int | None, known: set[str]
+) -> None:
     if isinstance(value, dict):
         entries = [(str(key), item) for key, item in value.items() if item is not None]
-        simple = [(key, _field(key, item)) for key, item in entries if _is_simple(item)]
+        simple = {_field(key, item): (key, item) for key, item in entries if _is_simple(item)}
+        naming = _naming([(key, text) for text, (key, _) in simple.items()])
+        # Zeros and empty values are seldom what is asked for, so they do not thin out the others.
+        filled = [text for text, (_, item) in simple.items() if item and text not in naming and text not in known]
+        empty = [text for text, (_, item) in simple.items() if not item and text not in naming]
     else:
         entries = [(f"{path} #{number}".strip(), item) for number, item in enumerate(value, 1)]
-        simple = [("", _value(item)) for _, item in entries if _is_simple(item)]
-    naming = _naming(simple)
-    runs = [", ".join(naming), *_runs([text for _, text in simple if text not in naming])]
-    for run in filter(None, runs):
-        if run is runs[0]:
-            found.append(Passage(f"{path}: {run}" if path else run, "; ", parent))
-            parent, path = len(found) - 1, ""
-        else:
-            found.append(Passage(run, ", ", parent))
+        naming, empty = [], []
+        filled = [_value(item) for item in value if _is_simple(item)]
+    head = ", ".join(text for text in naming if path or text not in known)
+    if head or (path and filled):
+        found.append(Passage(f"{path}: {head}".strip() if path else head, "; ", parent))
+        parent, path = len(found) - 1, ""
+    for position, run in enumerate([*_runs(filled), *_runs(empty)]):
+        found.append(Passage(run, ", " if head or position else " ", parent))
     for key, item in entries:
         if _is_simple(item):
             continue
         inner = f"{path}.{key}" if path and isinstance(value, dict) else key
         if isinstance(item, dict | list):
-            _add(found, item, inner, parent)
+            _add(found, item, inner, parent, known)
         else:
             _add_prose(found, inline(item), inner, parent)
 
@@ -99,7 +105,8 @@ def _runs(fields: list[str]) -> Iterator[str]:
             yield run
             run = ""
         run = f"{run}, {field}" if run else field
-    yield run
+    if run:
+        yield run
 
 
 def _is_simple(value: object) -> bool:
