@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from amem.ports import TokenCounter
-from amem.retrieval import passages, rendering, tuning
+from amem.retrieval import rendering, tuning
 from amem.retrieval.candidate import Candidate, Piece, Reason
 from amem.storage.facts import FactRow
 from amem.text.tokens import clip
@@ -36,7 +36,6 @@ class Packer:
         self._tokens_of: dict[Candidate, int] = {}
         self._headings: set[object] = set()
         self._passages: set[object] = set()
-        self._terms_of_errands: dict[object, set[str]] = {}
         self._shown_notes: dict[str, Candidate] = {}
         self._citing: dict[str, list[Candidate]] = {}
 
@@ -53,9 +52,11 @@ class Packer:
         limit = min(self._used + max(int(need * self._budget), tuning.LEAST_ALLOWANCE), self._budget)
         eligible = sorted((each for each in candidates if each.barred is None), key=lambda each: -each.score)
         notes = [each for each in eligible if not each.is_fact]
-        for rank, candidate in enumerate(notes[: tuning.SURE]):
-            self._take_best(candidate, limit, is_first=rank == 0)
-        for candidate in notes[: tuning.SURE]:
+        # An errand's best notes only describe it again. What is asked for is found among its passages.
+        sure = [each for each in notes[: tuning.SURE] if each is notes[0] or not each.in_errand]
+        for candidate in sure:
+            self._take_best(candidate, limit, is_first=candidate is notes[0])
+        for candidate in sure:
             if candidate in self._taken:
                 self._take_companions(candidate, limit)
         pieces = self._by_worth(eligible)
@@ -86,7 +87,7 @@ class Packer:
                 continue
             if patiently and self._tokens_of.get(candidate, 0) > tuning.SHARE_OF_ONE_NOTE * self._budget:
                 continue
-            if patiently and (self._is_stood_in_for(candidate) or self._is_restated(candidate, position)):
+            if patiently and self._is_stood_in_for(candidate):
                 self.packed.reasons.setdefault(candidate, Reason.REPEAT)
                 continue
             is_new = candidate not in self._taken
@@ -174,9 +175,6 @@ class Packer:
         self._tokens_of[candidate] = self._tokens_of.get(candidate, 0) + cost
         self._passages.update(_passage_key(candidate, position) for position in positions)
         self.packed.steps.append((candidate, positions))
-        if candidate.in_errand:
-            shown = self._terms_of_errands.setdefault((candidate.scope, candidate.sitting), set())
-            shown.update(*(passages.read(candidate.pieces[position].text).terms for position in positions))
         if isinstance(candidate.source, FactRow):
             for id in candidate.source.sources:
                 self._citing.setdefault(id, []).append(candidate)
@@ -225,14 +223,6 @@ class Packer:
         names = ["user assistant", *(source.source.speaker or "" for source in sources)]
         said = set(terms(fact.text)) - set(terms(" ".join(names)))
         return len(said.intersection(terms(" ".join(shown)))) >= tuning.REPEATED_TERMS * len(said)
-
-    def _is_restated(self, candidate: Candidate, position: int) -> bool:
-        """An assistant and its customer confirm the same figures several times over."""
-        shown = self._terms_of_errands.get((candidate.scope, candidate.sitting))
-        if not shown:
-            return False
-        said = passages.read(candidate.pieces[position].text).terms
-        return len(said & shown) >= tuning.RESTATED_TERMS * len(said)
 
     def _is_stood_in_for(self, note: Candidate) -> bool:
         facts = (fact for fact in self._citing.get(note.source.id, ()) if fact in self._taken)

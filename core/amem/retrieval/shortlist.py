@@ -50,7 +50,7 @@ def worth_reading(catalog: Catalog, ranked: Ranked, eligible: Mask, budget: int,
     positions = np.flatnonzero(eligible)
     rows = ranked.rows[positions]
     is_split = _is_split(catalog, rows, budget)
-    sizes = np.where(is_split, tuning.LONGEST_WHOLE_REPLY, catalog.tokens[rows]) + tuning.LENGTH_FLOOR // 2
+    sizes = np.where(is_split, tuning.SPLIT_NOTE_TOKENS, catalog.tokens[rows]) + tuning.LENGTH_FLOOR // 2
     worth = ranked.scores[positions] - brevity * tuning.LENGTH_COST * np.log(sizes + tuning.LENGTH_FLOOR)
     worth[: tuning.SURE] = np.inf
     order = np.argsort(-worth, kind="stable")

@@ -18,18 +18,18 @@ WEIGHTS = {
     "meaning": Weight("meaning", 11.5),
     "meaning_in_errand": Weight("meaning", -7.0),
     # BM25; a code such as an order number, found whole; query words that only the turns around it have.
-    "words": Weight("words", 4.2),
+    "words": Weight("words", 5.0),
     "code": Weight("words", 6.0),
-    "words_nearby": Weight("neighbors", 5.0),
+    "words_nearby": Weight("neighbors", 5.5),
     # Its sitting's words as one text, and its sitting's best match.
-    "sitting_words": Weight("sitting", 0.7),
-    "best_of_sitting": Weight("sitting", 0.3),
+    "sitting_words": Weight("sitting", 1.0),
+    "best_of_sitting": Weight("sitting", 0.4),
     # An errand's spoken words, its tools' words, its best match, the cosine of its opening, and its mean cosine.
-    "errand_words": Weight("sitting", 5.5),
+    "errand_words": Weight("sitting", 7.0),
     "errand_tool_words": Weight("sitting", 1.5),
-    "errand_best": Weight("sitting", 0.9),
-    "errand_opening": Weight("sitting", 15.0),
-    "errand_meaning": Weight("sitting", 20.0),
+    "errand_best": Weight("sitting", 1.1),
+    "errand_opening": Weight("sitting", 22.0),
+    "errand_meaning": Weight("sitting", 24.0),
     # The query names its speaker; asks what the other side said; or is about the user, and this is advice.
     "named": Weight("speaker", 4.3),
     "other_side": Weight("speaker", -6.0),
@@ -54,7 +54,7 @@ PASSAGE_WEIGHTS = {
     "figure": 2.5,
     "list_item": 1.5,
     # Most fields of a JSON result are never asked for. Those that are resemble the question, or hold a figure.
-    "field": -9.0,
+    "field": -7.5,
     "field_meaning": 24.0,
     "field_figure": 5.3,
 }
@@ -84,7 +84,9 @@ WHOLE_SITTINGS = 4
 CODE_CANDIDATES = 30
 #: Notes are read from SQL until they would fill the budget this many times.
 SHORTLIST_BUDGETS = 1.6
-MOST_SPLIT_NOTES = 24
+MOST_SPLIT_NOTES = 36
+#: What a note that is shown by its passages is expected to take.
+SPLIT_NOTE_TOKENS = 25
 
 # Features
 
@@ -148,10 +150,8 @@ LONGEST_WHOLE_NOTE = 150
 SHARE_OF_ONE_NOTE = 0.45
 #: The most tokens of the question or answer that comes with one of the best notes, and how many these are.
 LONGEST_COMPANION = 70
-WITH_COMPANIONS = 5
+WITH_COMPANIONS = 3
 LONGEST_OCCASION = 50
-#: In an errand, a piece waits if the pieces shown of that errand have this share of its terms.
-RESTATED_TERMS = 0.8
 #: Standing rules, and the tokens that they may have of a small budget.
 SHARE_OF_RULES = 0.15
 LEAST_FOR_RULES = 80
