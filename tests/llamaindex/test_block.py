@@ -120,7 +120,7 @@ async def test_core_blocks_are_shown_and_never_cut(ada, store):
         await AMemBlock.open(store, scope="ada", budget=5).aget()
 
 
-async def test_an_agents_reads_embed_the_users_question_only_once(folder, llm):
+async def test_an_agents_reads_embed_only_the_users_question_and_only_once(folder, llm):
     options = {"scope": "ada", "embedder": (embedding := Embedding()), "worker": False}
     block = AMemBlock.open(folder, **options)
     block.memory.scope("ada").add(BEST)
@@ -128,7 +128,7 @@ async def test_an_agents_reads_embed_the_users_question_only_once(folder, llm):
     memory = Memory.from_defaults(memory_blocks=[block])
     await say("function-run", llm, memory, QUESTION[0].content, memory_tools(folder, **options))
     assert [BEST in text_of(call) for call in llm.calls] == [True, True]
-    assert embedding.queries.count(QUESTION[0].content) == 1 and len(set(embedding.queries)) == len(embedding.queries)
+    assert embedding.queries == [QUESTION[0].content]
     assert contents(block.memory.scope("ada")) == [BEST]
 
 

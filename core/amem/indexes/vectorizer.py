@@ -95,8 +95,11 @@ class Vectorizer:
     def chance(self) -> calibration.Chance:
         """Call this outside a transaction: unless the store has recorded it, it takes the model."""
         if self._chance is None:
-            questions = np.stack([self._query(question) for question in calibration.QUESTIONS])
-            self._chance = calibration.measure(self.embed(calibration.STATEMENTS), questions)
+            vectors = self.embed([*calibration.STATEMENTS, *calibration.QUESTIONS])
+            statements, questions = np.split(vectors, [len(calibration.STATEMENTS)])
+            if self.source:  # another embedder may be a service, which is spared a request for each
+                questions = np.stack([self._query(question) for question in calibration.QUESTIONS])
+            self._chance = calibration.measure(statements, questions)
         return self._chance
 
     def check_name(self, stored: Identity | None) -> None:

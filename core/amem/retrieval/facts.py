@@ -16,6 +16,7 @@ from amem.retrieval.scoring import Ranked
 from amem.settings import Ranking
 from amem.storage.facts import FactRow
 from amem.text.tokens import count_tokens
+from amem.text.words import fold
 
 _TYPICAL_OF_BEST = 10
 
@@ -101,6 +102,7 @@ class FactReader:
                 candidate.barred = Reason.FLOOR
             related = [*fact.contradicts, fact.superseded_by]
             waiting += [index.positions[id] for id in related if id in index.positions]
+        _lift_related(found)
         return _related(found)
 
     def _borrowed(self, position: int, ranked: Ranked | None, sources: list[int]) -> dict[str, float]:
@@ -148,6 +150,25 @@ class FactReader:
             return Reason.FILTER
         is_in_window = bool(sources) and fact.kind != "rule" and fact.author == "model" and self._shown[sources].all()
         return Reason.WINDOW if is_in_window or fact.id in self._request.except_ids else None
+
+
+def _lift_related(found: dict[str, Candidate]) -> None:
+    """A broad question needs the facts around its best matches, which share few of its words."""
+    scores = {id: each.score for id, each in found.items() if each.barred is None}
+    best_of_topic: dict[str, float] = {}
+    for id, score in scores.items():
+        topic = fold(found[id].source.topic)
+        best_of_topic[topic] = max(score, best_of_topic.get(topic, score))
+    best_of_topic.pop("", None)
+    for candidate in found.values():
+        fact, score = candidate.source, candidate.score
+        linked = max((scores[id] for id in fact.links if id in scores), default=score)
+        by_topic = tuning.TOWARD_TOPIC * (best_of_topic.get(fold(fact.topic), score) - score)
+        lift = max(by_topic, tuning.TOWARD_LINK * (linked - score))
+        if lift > 0:
+            candidate.why["links"] = lift
+            candidate.score += lift
+            candidate.pieces = [replace(candidate.pieces[0], score=candidate.score)]
 
 
 def _related(found: dict[str, Candidate]) -> list[Candidate]:

@@ -36,7 +36,7 @@ class Gatherer:
             return results.gather(view, query, allowed, self.ranking, self.budget)
         matches = None
         if view.facts.positions:
-            wanted = min(max(self.budget // _TOKENS_PER_FACT, _LEAST_FACTS), _MOST_CANDIDATES)
+            wanted = min(max(int(tuning.FACT_POOL * self.budget) // _TOKENS_PER_FACT, _LEAST_FACTS), _MOST_CANDIDATES)
             matches = facts.match(view, query, self.meaning, self.ranking, wanted)
         gathered = Gathered(
             by_words_alone=self.meaning is None, is_vague=len(query.terms) <= tuning.MOST_TERMS_WHEN_VAGUE

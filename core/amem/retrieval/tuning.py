@@ -132,7 +132,7 @@ LEAST_PERSONAL_COSINE = 0.12
 LEAST_ALLOWANCE = 80
 #: The evidence from which a match earns more than that, and from which it earns the whole budget.
 EVIDENCE_IF_PERSONAL = (0.04, 0.2)
-EVIDENCE_IF_GENERAL = (0.2, 0.55)
+EVIDENCE_IF_GENERAL = (0.3, 0.65)
 #: The evidence of a message that stands alone is taken from this many of the best notes.
 WITNESSES = 20
 
@@ -179,6 +179,10 @@ RESULT_SEQUEL = 1
 #: A fact scores as a note with its text would, and this far toward its best source.
 TOWARD_SOURCE = 0.5
 FACT_LEAD = 1.0
+#: A fact rises this far toward the best one of its topic, and toward the best one that the model linked it to.
+TOWARD_TOPIC = 0.3
+TOWARD_LINK = 0.3
+FACT_POOL = 2.0
 #: When rules do not all fit, each factor e in a rule's place by age costs this much of its score.
 RULE_AGE_COST = 1.0
 #: A fact repeats its sources if they have this share of its terms.

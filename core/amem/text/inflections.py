@@ -11,45 +11,18 @@ from functools import lru_cache
 import regex
 import Stemmer
 
+from amem.text.tokens import count_tokens
 from amem.text.words import STOP_WORDS, UNSPACED, fold
 
 _WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]{{3,40}}", regex.VERSION1)
 _ASCII_WORD = regex.compile(r"[a-z]{3,40}")
-_ANY_WORD = regex.compile(r"\w+")
+_ANY_WORD = regex.compile(r"\p{L}+")
 _LANGUAGES = [name for name in Stemmer.algorithms() if name not in ("english", "porter", "dutch_porter")]
 # Stop words that are also common in other languages, and so prove nothing.
-_AMBIGUOUS = frozenset(
-    [
-        "a",
-        "also",
-        "am",
-        "an",
-        "as",
-        "d",
-        "do",
-        "her",
-        "in",
-        "is",
-        "ll",
-        "m",
-        "me",
-        "no",
-        "of",
-        "on",
-        "or",
-        "over",
-        "re",
-        "s",
-        "so",
-        "t",
-        "to",
-        "ve",
-        "was",
-        "we",
-        "will",
-    ]
-)
+_AMBIGUOUS = regex.compile(r"\w\w?|also|her|over|was|will")
 _ENGLISH_SHARE = 0.2
+_ONE_TOKEN_SHARE = 0.7
+_WORDS_SAMPLED = 40
 # A shorter stem would join unrelated words. Languages with short roots, such as Russian, need three letters.
 _SHORTEST_STEM = 3
 _SHORTEST_ASCII_STEM = 4
@@ -87,9 +60,13 @@ def spelled_words(text: str) -> list[str]:
 
 
 def is_english(text: str) -> bool:
-    words = _ANY_WORD.findall(text.lower())
-    telling = sum(word in STOP_WORDS and word not in _AMBIGUOUS for word in words)
-    return telling >= _ENGLISH_SHARE * len(words)
+    """It has many English stop words; or some, among words that the tokenizer knows whole, as it does English ones."""
+    words = _ANY_WORD.findall(text.lower())[:_WORDS_SAMPLED]
+    stop_words = [word for word in words if word in STOP_WORDS]
+    if sum(not _AMBIGUOUS.fullmatch(word) for word in stop_words) >= _ENGLISH_SHARE * len(words):
+        return True
+    known = sum(word.isascii() and count_tokens(f" {word}") == 1 for word in words)
+    return bool(stop_words) and known >= _ONE_TOKEN_SHARE * len(words)
 
 
 def _file(words: Iterable[str], by_start: dict[str, list[str]]) -> dict[str, list[str]]:
