@@ -2,61 +2,72 @@
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from amem import AgenticMemory, Message, Scope
 from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
-from benchmarks import peers
-from benchmarks.workload import Workload, against, embed, embedding_ms, median_ms, resident_megabytes, seconds
-
-Results = Iterator[tuple[str, str]]
-
-
-def _copy_of(store: Path, scratch: Path) -> Path:
-    return Path(shutil.copytree(store, scratch / "memory"))
-
-
-def _recall_ms(scope: Scope, load: Workload) -> float:
-    median_ms(scope.recall, load.queries(0, 20))
-    return median_ms(scope.recall, load.queries(20, 220))
+from benchmarks import million, peers, turns
+from benchmarks.workload import (
+    Results,
+    Workload,
+    against,
+    embed,
+    embedding_ms,
+    median_ms,
+    resident_megabytes,
+    save_indexes,
+    seconds,
+    steady_ms,
+)
 
 
 def recall(load: Workload, scratch: Path) -> Results:
-    scope = AgenticMemory(_copy_of(load.store(10_000), scratch)).scope("bench")
-    baseline, steady = embedding_ms(load.queries(20, 220)), _recall_ms(scope, load)
+    store = load.copy_of_store(10_000, scratch)
+    baseline = embedding_ms(load.queries(20, 220))
+    scope = AgenticMemory(store).scope("bench")
+    first = median_ms(scope.recall, load.queries(0, 1))
+    steady = steady_ms(scope.recall, load)
+    yield "first recall of a process at 10,000 notes, against a steady one", against(first, steady)
     yield "recall at 10,000 notes, against embedding the query", against(steady, baseline)
-    firsts = []
-    for item, query in zip(load.items(100, seed=1), load.queries(320, 420), strict=True):
-        scope.add(item["text"], speaker=item["speaker"])
-        firsts.append(1000 * seconds(lambda query=query: scope.recall(query)))
-    yield "first recall after an add, against a steady one", against(statistics.median(firsts), steady)
-    scope.flush()
-    items = load.items(200, seed=2)
+    for seed, (label, flushes) in enumerate({"an add": False, "an add and a flush": True}.items(), 1):
+        firsts = []
+        for item, query in zip(load.items(60, seed), load.queries(200 + 60 * seed, 260 + 60 * seed), strict=True):
+            scope.add(item["text"], speaker=item["speaker"])
+            if flushes:
+                scope.flush()
+            firsts.append(median_ms(scope.recall, [query]))
+        yield f"first recall after {label}, against a steady one", against(statistics.median(firsts), steady)
+    items = load.items(100, seed=3)
     baseline = embedding_ms([item["text"] for item in items])
     yield "add, against embedding its text", against(median_ms(lambda item: scope.add(**item), items), baseline)
 
 
 def large(load: Workload, scratch: Path) -> Results:
-    store = load.store(100_000)
-    baseline, before = embedding_ms(load.queries(20, 220)), resident_megabytes()
-    with AgenticMemory(store) as memory:
+    baseline, before = embedding_ms(load.queries(20, 120)), resident_megabytes()
+    with AgenticMemory(load.store(100_000)) as memory:
         scope = memory.scope("bench")
-        yield "first recall of a process at 100,000 notes", f"{seconds(lambda: scope.recall('first')):.1f} s"
-        yield "recall at 100,000 notes, exact index", against(_recall_ms(scope, load), baseline)
+        first = median_ms(scope.recall, load.queries(0, 1))
+        steady = steady_ms(scope.recall, load, 100)
+        yield "first recall of a process at 100,000 notes, against a steady one", against(first, steady)
+        yield "recall at 100,000 notes, exact index", against(steady, baseline)
         yield "memory for 100,000 notes, above the model", f"{resident_megabytes() - before:.0f} MB"
-        exact = [{note.id for note in scope.recall(query).notes} for query in load.queries(0, 100)]
+
+
+def chroma(load: Workload, scratch: Path) -> Results:
+    store, baseline = load.store(100_000), embedding_ms(load.queries(20, 120))
+    with AgenticMemory(store) as memory:
+        exact = [{note.id for note in memory.scope("bench").recall(query).notes} for query in load.queries(0, 100)]
     with AgenticMemory(store, index="chroma", worker=False) as memory:
         scope = memory.scope("bench")
         scope.recall("shows that Chroma is behind")
         scope.flush()
-        yield "recall at 100,000 notes, embedded Chroma", against(_recall_ms(scope, load), baseline)
+        yield "recall at 100,000 notes, embedded Chroma", against(steady_ms(scope.recall, load, 100), baseline)
         approximate = [{note.id for note in scope.recall(query).notes} for query in load.queries(0, 100)]
         shared = sum(len(a & b) for a, b in zip(exact, approximate, strict=True)) / sum(map(len, exact))
         yield "share of the exact index's notes that Chroma's recall has", f"{shared:.2f}"
@@ -172,7 +183,7 @@ def cold(load: Workload, scratch: Path) -> Results:
         "cold `amem recall` with the onnx extra, against PyTorch",
         against(cold_seconds("onnx"), cold_seconds("torch"), "s"),
     )
-    copy = _copy_of(store, scratch)
+    copy = load.copy_of_store(1000, scratch)
 
     def request(query: str) -> None:
         with AgenticMemory(copy, worker=False) as memory:
@@ -236,32 +247,37 @@ def limits(load: Workload, scratch: Path) -> Results:
         yield f"{label.format(10 * size)}, against a tenth", growth
 
 
-BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for benchmark in (recall, bulk, cost, conversation, forget, cold, scopes, limits, peers.peers, large)
-}
+_USUAL = (recall, turns.turn, bulk, cost, conversation, forget, cold, scopes, limits, peers.peers, large, chroma)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_USUAL, million.million)}
+_STORE_OF = {"cold": 1000, "recall": 10_000, "turn": 10_000, "large": 100_000, "chroma": 100_000}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all but million")
     parser.add_argument("--data", type=Path, help="a LoCoMo file to take the text from")
     parser.add_argument("--work", type=Path, default=Path(".benchmarks"), help="where large stores are kept")
     parser.add_argument("--runtime", choices=["torch", "onnx"], default="torch")
+    parser.add_argument("--here", action="store_true", help="run in this process, with the stores as they are")
     options = parser.parse_args()
+    names = options.names or [benchmark.__name__ for benchmark in _USUAL]
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark called {unknown[0]}")
     os.environ["AMEM_RUNTIME"] = options.runtime
-    if len(options.names) == 1:
-        with tempfile.TemporaryDirectory() as scratch:
-            for label, result in BENCHMARKS[options.names[0]](Workload(options.data, options.work), Path(scratch)):
-                print(f"| {label} | {result} |", flush=True)
+    load = Workload(options.data, options.work)
+    if options.here:
+        for name in names:
+            with tempfile.TemporaryDirectory() as scratch:
+                for label, result in BENCHMARKS[name](load, Path(scratch)):
+                    print(f"| {label} | {result} |", flush=True)
         return
+    # Stores are made ready first, so that this is in no benchmark's memory figure or first recall.
+    for notes in sorted({_STORE_OF[name] for name in names if name in _STORE_OF}):
+        save_indexes(load.store(notes))
     flags = ["--work", options.work, "--runtime", options.runtime, *(["--data", options.data] if options.data else [])]
-    # Stores are built first, so that building them is in no benchmark's memory figure.
-    for notes in (1000, 10_000, *([100_000] if "large" in (options.names or BENCHMARKS) else [])):
-        Workload(options.data, options.work).store(notes)
     print("| Measurement | Result |\n|---|---|", flush=True)
-    for name in options.names or BENCHMARKS:
-        subprocess.run([sys.executable, "-m", "benchmarks.speed", name, *flags], check=True)
+    for name in names:
+        subprocess.run([sys.executable, "-m", "benchmarks.speed", name, "--here", *flags], check=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Real text at any scale, and the timing that every benchmark uses."""
 
 import json
+import multiprocessing
 import random
 import resource
+import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -15,12 +18,14 @@ from typing import Any
 
 import numpy as np
 
-from amem import AgenticMemory
+from amem import AgenticMemory, Ranking, Settings
 from amem.facts import records
 from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
 from amem.storage.scoped import in_pages
 from amem.text.chunks import sentences
 from amem.transfer import locomo
+
+Results = Iterator[tuple[str, str]]
 
 NOTES_PER_SITTING = 22
 NOTES_PER_LONG_REPLY = 10
@@ -94,9 +99,13 @@ class Workload:
         """All differ, so that no cache of query vectors flatters a result."""
         return self._source[2][start:stop]
 
+    def kept(self, name: str) -> Path:
+        """Where something that is built from this text is kept."""
+        return self.work / f"{self.data.stem if self.data else 'manual'}-{name}"
+
     def store(self, notes: int) -> Path:
         """A folder whose scope "bench" has this many of `agents_items`, linked, and facts that cite them."""
-        folder = self.work / f"{self.data.stem if self.data else 'manual'}-agent-{notes}"
+        folder = self.kept(f"agent-{notes}")
         if not folder.exists():
             with AgenticMemory(partial := folder.with_suffix(".partial"), embedder=self.filler, worker=False) as memory:
                 memory.scope("bench").erase()
@@ -106,13 +115,23 @@ class Workload:
             partial.rename(folder)
         return folder
 
+    def copy_of_store(self, notes: int, scratch: Path) -> Path:
+        return Path(shutil.copytree(self.store(notes), scratch / "memory"))
+
     @cached_property
     def filler(self) -> "Filler":
-        file = self.work / f"{self.data.stem if self.data else 'manual'}-sentences.npy"
+        file = self.kept("sentences.npy")
         if not file.exists():
             self.work.mkdir(exist_ok=True)
             np.save(file, embed(self._source[0]))
         return Filler(dict(zip(self._source[0], np.load(file), strict=True)))
+
+
+def save_indexes(store: Path) -> None:
+    """As any process that has searched the scope does. What an earlier version of the code saved is of no use."""
+    with AgenticMemory(store, worker=False, settings=Settings(ranking=Ranking(meaning=0))) as memory:
+        memory.scope("bench").recall("anything")
+        memory.flush()
 
 
 def add_facts(memory: AgenticMemory, sources: list[str]) -> None:
@@ -150,6 +169,11 @@ def embed(texts: list[str]) -> Any:
     return local_embedder(DEFAULT_MODEL).embed(texts)
 
 
+def in_a_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def seconds(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
@@ -164,6 +188,11 @@ def embedding_ms(texts: list[str]) -> float:
     """The baseline, in a stretch of its own: interleaved with other work, the model's threads run slower."""
     embed(texts[:8])
     return median_ms(lambda text: embed([text]), texts)
+
+
+def steady_ms(recall: Callable[[str], object], load: Workload, queries: int = 200) -> float:
+    median_ms(recall, load.queries(1, 20))
+    return median_ms(recall, load.queries(20, 20 + queries))
 
 
 def resident_megabytes() -> float:

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amem.indexes import layout, sittings
+from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
 from amem.indexes.sittings import NONE
 from amem.indexes.words import WordIndex
 from amem.ports import Mask, Positions
+from amem.precedence import give_way
 from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text import speech
@@ -198,13 +200,12 @@ class Catalog:
         if self.version:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-            changed = iter(sorted(data.notes.scan(version__above=self.version), key=lambda note: note.seq))
-        else:
-            changed = data.notes.scan("seq")
+        changed = changed_since(data.notes, self.version)
         after_withdrawal = bool(self.version) and self.epoch != data.scope.epoch
         references = [(self._put(note, after_withdrawal), note.links, note.superseded_by) for note in changed]
         self.expose()
         for row, links, replacement in references:  # only now has every note its row
+            give_way()
             self._refer(row, links, replacement)
         if self._disturbed_runs:
             self._chain()
@@ -303,7 +304,7 @@ class Catalog:
         columns["tokens"][row] = count_tokens(text)
         columns["length"][row] = len(terms)
         columns["first_person"][row] = from_person and bool(FIRST_PERSON.search(text))
-        columns["personal"][row] = from_person and speech.is_about_oneself(text)
+        columns["personal"][row] = columns["first_person"][row] and speech.is_about_oneself(text)
         columns["asks"][row] = speech.asks(text)
         columns["filler"][row] = speech.is_filler(text)
 

@@ -1,5 +1,6 @@
 """All of a scope's vectors in memory, compared one by one."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 from amem.indexes.catalog import Catalog
 from amem.indexes.sittings import NONE
 from amem.ports import Floats, Positions
+from amem.precedence import give_way
 from amem.storage.scoped import ScopeData, in_pages
 
-# BLAS is faster for many queries, but wakes threads that then fight the embedding model's. einsum stays on this one.
+# A product is faster for many queries, but wakes threads that fight the embedding model's. vecdot stays on this one.
 _MOST_QUERIES_WITHOUT_BLAS = 16
+# Linking compares a block of the matrix at a time, and can give way to a recall between two.
+_CHUNKS_PER_BLOCK = 1024
 
 
 class ExactIndex:
@@ -20,11 +24,19 @@ class ExactIndex:
     def __init__(self) -> None:
         self._version = 0
         self._matrix: Floats = np.zeros((0, 0), np.float32)
-        self._used = 0
-        self._starts: Positions = np.zeros(0, np.intp)
+        #: Where each segment starts, and where the last one ends.
+        self._bounds = array("q", [0])
         #: By catalog row: its segment, and the note's revision when that was last confirmed.
         self._segment: Positions = np.zeros(0, np.intp)
         self._revision = np.zeros(0, np.int32)
+
+    @property
+    def _used(self) -> int:
+        return self._bounds[-1]
+
+    @property
+    def _starts(self) -> Positions:
+        return np.array(self._bounds, np.intp)[:-1]
 
     @property
     def bytes(self) -> int:
@@ -34,8 +46,7 @@ class ExactIndex:
         self._catch_up(data, catalog)
         if not self._used:
             return np.full(len(catalog), np.nan, np.float32)
-        of_chunks = np.einsum("ij,j->i", self._matrix[: self._used], query)
-        best = of_chunks if len(self._starts) == self._used else np.maximum.reduceat(of_chunks, self._starts)
+        best = self._best_of_segments(np.vecdot(self._matrix[: self._used], query))
         cosines: Floats = best[self._segment]
         cosines[(self._segment == NONE) | ~catalog.alive] = np.nan
         return cosines
@@ -54,11 +65,10 @@ class ExactIndex:
         if not asking:
             return list(found.values())
         first_chunks = self._starts[self._segment]
-        queries, matrix = self._matrix[first_chunks[asking]], self._matrix[: self._used]
-        many = len(asking) > _MOST_QUERIES_WITHOUT_BLAS
-        cosines = queries @ matrix.T if many else np.einsum("qj,ij->qi", queries, matrix)
-        for row, of_chunks in zip(asking, cosines, strict=True):
-            of_rows = np.where(absent[:row], -np.inf, of_chunks[first_chunks[:row]])
+        cosines = self._to_first_chunks(self._matrix[first_chunks[asking]], first_chunks[: max(asking)])
+        for row, to_rows in zip(asking, cosines, strict=True):
+            give_way()
+            of_rows = np.where(absent[:row], -np.inf, to_rows[:row])
             for _ in range(min(k, row)):
                 best = int(of_rows.argmax())
                 if of_rows[best] > -np.inf:
@@ -66,11 +76,28 @@ class ExactIndex:
                     of_rows[best] = -np.inf
         return list(found.values())
 
+    def _best_of_segments(self, of_chunks: Floats) -> Floats:
+        starts = self._starts
+        best = of_chunks[starts]
+        # Most notes have one chunk, and a reduction costs as much for each of those as for a long one.
+        is_later = np.ones(len(of_chunks), np.bool_)
+        is_later[starts] = False
+        later = np.flatnonzero(is_later)
+        np.maximum.at(best, later - np.arange(1, len(later) + 1), of_chunks[later])
+        return best
+
+    def _to_first_chunks(self, queries: Floats, first_chunks: Positions) -> Floats:
+        cosines = np.empty((len(queries), len(first_chunks)), np.float32)
+        many = len(queries) > _MOST_QUERIES_WITHOUT_BLAS
+        for start in range(0, len(first_chunks), _CHUNKS_PER_BLOCK):
+            give_way()
+            block = self._matrix[first_chunks[start : start + _CHUNKS_PER_BLOCK]]
+            cosines[:, start : start + len(block)] = queries @ block.T if many else np.vecdot(queries[:, None], block)
+        return cosines
+
     def _span(self, row: int) -> slice:
-        segment = self._segment[row]
-        return slice(
-            self._starts[segment], self._starts[segment + 1] if segment + 1 < len(self._starts) else self._used
-        )
+        segment = self._segment.item(row)
+        return slice(self._bounds[segment], self._bounds[segment + 1])
 
     def _catch_up(self, data: ScopeData, catalog: Catalog) -> None:
         if self._version == data.scope.version:
@@ -84,7 +111,7 @@ class ExactIndex:
         for id in ids - {id for (id,) in data.vectors.values("id", id__in=ids)}:
             self._segment[catalog.rows[id]] = NONE
         since: dict[str, Any] = {"version__above": self._version} if self._version else {}
-        for page in in_pages(data.vectors.values("id", "dimensions", "data", **since)):
+        for page in in_pages(data.vectors.values("id", "dimensions", "data", order="version", **since)):
             self._put(page, catalog)
         self._revision = catalog.revision.copy()
         self._version = data.scope.version
@@ -111,6 +138,5 @@ class ExactIndex:
                 larger[: self._used] = self._matrix[: self._used]
             self._matrix = larger
         self._matrix[self._used : needed] = vectors
-        self._segment[rows] = len(self._starts) + np.arange(len(rows))
-        self._starts = np.concatenate([self._starts, self._used + np.cumsum(sizes) - sizes])
-        self._used = needed
+        self._segment[rows] = len(self._bounds) - 1 + np.arange(len(rows))
+        self._bounds.extend((self._used + np.cumsum(sizes)).tolist())

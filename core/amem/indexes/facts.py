@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
+from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
 from amem.indexes.postings import Packed, Postings
 from amem.indexes.words import WordIndex
@@ -115,11 +116,7 @@ class FactIndex:
         if self.positions:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-        if self.version:
-            changed = iter(sorted(data.facts.scan(version__above=self.version), key=lambda fact: fact.seq))
-        else:
-            changed = data.facts.scan("seq")
-        for fact in changed:
+        for fact in changed_since(data.facts, self.version):
             if fact.supported:
                 self._put(fact)
             else:
@@ -145,8 +142,8 @@ class FactIndex:
         """By position. NaN for a fact that is gone or not embedded yet."""
         if not self._vectors.size:
             return np.full(len(self), np.nan, np.float32)
-        # einsum stays on this thread; BLAS would wake threads that fight the embedding model's.
-        cosines: Floats = np.einsum("ij,j->i", self._vectors[: len(self)], query)
+        # vecdot stays on this thread; a product would wake threads that fight the embedding model's.
+        cosines: Floats = np.vecdot(self._vectors[: len(self)], query)
         return cosines
 
     def _remove(self, id: str) -> None:

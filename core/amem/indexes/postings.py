@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from amem.indexes.parts import Parts, to_json
 from amem.ports import Mask
+from amem.precedence import give_way
 
 PAIR_BYTES = 8
 _BYTES_PER_SAVED_KEY = 70
@@ -83,7 +84,10 @@ class Postings:
     def packed(self) -> Packed:
         if self._added:
             keys = sorted({*self._packed.keys, *self._added})
-            lists = [self.of(key) for key in keys]
+            lists = []
+            for key in keys:
+                give_way()
+                lists.append(self.of(key))
             bounds = np.cumsum([0, *map(len, lists)], dtype=np.int64) // PAIR_BYTES
             self._packed = Packed(keys, bounds, np.frombuffer(b"".join(lists), np.intc).reshape(-1, 2))
             self._added = {}

@@ -4,6 +4,7 @@ Short texts do not tell their language reliably. So the index holds English stem
 also asks for each known word that shares a stem with one of its own in some language.
 """
 
+import re
 import threading
 from collections.abc import Iterable
 from functools import lru_cache
@@ -15,7 +16,7 @@ from amem.text.tokens import count_tokens
 from amem.text.words import STOP_WORDS, UNSPACED, fold
 
 _WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]{{3,40}}", regex.VERSION1)
-_ASCII_WORD = regex.compile(r"[a-z]{3,40}")
+_ASCII_WORD = re.compile(r"[a-z]{3,40}")
 _ANY_WORD = regex.compile(r"\p{L}+")
 _LANGUAGES = [name for name in Stemmer.algorithms() if name not in ("english", "porter", "dutch_porter")]
 # Stop words that are also common in other languages, and so prove nothing.
@@ -55,7 +56,9 @@ class Vocabulary:
 def spelled_words(text: str) -> list[str]:
     """In lower case, with the accents that stemmers need."""
     lowered = text.replace("İ", "i").lower()
-    found: list[str] = (_ASCII_WORD if lowered.isascii() else _WORD).findall(lowered)
+    if lowered.isascii():
+        return _ASCII_WORD.findall(lowered)
+    found: list[str] = _WORD.findall(lowered)
     return found
 
 

@@ -1,5 +1,6 @@
 """Words as the index sees them: folded, stemmed, and in character pairs where a script has no spaces."""
 
+import re
 import threading
 import unicodedata
 from functools import lru_cache
@@ -9,7 +10,7 @@ import Stemmer
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _RUNS = regex.compile(rf"([{UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+)", regex.VERSION1)
-_ASCII_WORDS = regex.compile(r"[a-z0-9]+")
+_ASCII_WORDS = re.compile(r"[a-z0-9]+")
 _ACCENTS = regex.compile(r"[\u0300-\u036f]")
 _UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
