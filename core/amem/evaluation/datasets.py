@@ -11,6 +11,7 @@ from amem.errors import InvalidInputError
 from amem.evaluation import runs
 from amem.evaluation.cases import Conversation, Question, checked_quotes
 from amem.facts import given
+from amem.messages import ROLE_SYNONYMS
 from amem.transfer import locomo
 
 _NOTE_FIELDS = {"keywords", "tags", "context"}
@@ -163,5 +164,15 @@ def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:
         "text": validation.text(turn.get("text"), "text"),
         "key": validation.name(str(key) if isinstance(key, int) else key, "key"),
         "at": validation.moment(turn.get("at"), "at"),
-        **{name: validation.optional_name(turn.get(name) or None, name) for name in ("speaker", "role", "thread")},
+        "speaker": validation.optional_name(turn.get("speaker") or None, "speaker"),
+        "role": _role(turn.get("role")),
+        "thread": validation.optional_name(turn.get("thread") or None, "thread"),
     }
+
+
+def _role(written: object) -> str | None:
+    """As a message's role is read, so that "Human" and "user" are ranked and counted as one."""
+    if not written:
+        return None
+    role = validation.name(written, "role").strip().lower()
+    return ROLE_SYNONYMS.get(role, role)

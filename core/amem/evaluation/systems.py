@@ -59,7 +59,8 @@ def chosen(groups: Collection[str], *, has_llm: bool, llm_analyzes: bool, given_
     """`llm_analyzes` is False without an LLM, and also when every note comes with all its fields."""
     ablations = _ablations(llm_analyzes)
     if llm_analyzes or given_facts:
-        ablations.append(System("without facts", "ablation", Recipe(facts=False)))
+        remark = "still has the rules that amem recognizes by itself, and they count toward coverage"
+        ablations.append(System("without facts", "ablation", Recipe(facts=False), remark=remark))
     systems = [*_baselines(has_llm, llm_analyzes), *ablations, *_signals(), _control(llm_analyzes)]
     return [DEFAULT, *(system for system in systems if system.group in groups or "all" in groups)]
 
