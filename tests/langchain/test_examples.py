@@ -37,6 +37,8 @@ def test_a_later_step_sees_a_note_only_when_an_earlier_step_evolved_it(tmp_path)
 def test_the_demo_recalls_the_evidence_in_a_new_process(tmp_path):
     output = printed("demo.py", tmp_path)
     assert len(set(re.findall(r"Process (\d+)", output))) == 2
-    shown = re.split(r"\d+ tokens, \d+% of the transcript's", output)[:-1]
-    evidence = ["allergic to cashews", "signed the lease", "meniscus", "Monday noon"]
-    assert [fact for fact, notes in zip(evidence, shown, strict=True) if fact not in notes] == []
+    rule, follow_up, news, detail = re.findall(r"<memory>.*?</memory>", " ".join(output.split()))
+    assert "- Marta: From now on, give all amounts in grams." in rule
+    assert "the city won't allow a flue" in follow_up
+    assert "ticket R-2046" in news.partition("(the last conversation)")[2]
+    assert "warranty_months: 36" in detail
