@@ -51,9 +51,31 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text(encoding="utf-8")
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_a_heading(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
+
+
+def test_the_prompt_in_the_manual_is_the_one_that_amem_makes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, names = ROOT / "docs" / "conversations.md", {}
+    for block in code_blocks(page)[:2]:
+        exec(block, names)
+    assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in amem.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+    classes = (amem.AgenticMemory, amem.Scope, amem.Thread, amem.Values)
+    members = {name for each in classes for name in vars(each) if not name.startswith("_")}
+    names = {*amem.__all__, *members} - {f"a{name}" for name in members}
+    assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
 
 
 def test_the_paging_policy_example_keeps_the_turn_with_a_figure():
