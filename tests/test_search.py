@@ -207,7 +207,10 @@ def test_a_warm_cache_ranks_like_a_cold_one(open_memory):
     cold = open_memory().scope("ada")
 
     def signals(scope):
-        hits = scope.search("fox in the garden", k=100)
-        return {(h.note.id, name): h.why.get(name, 0) for h in hits for name in ("words", "meaning", "neighbors")}
+        return {
+            (hit.note.id, name): share
+            for hit in scope.search("fox in the garden", k=100)
+            for name, share in hit.why.items()
+        }
 
     assert signals(warm) == pytest.approx(signals(cold), abs=1e-4)

@@ -16,7 +16,7 @@ from amem.retrieval.scoring import Ranked
 from amem.settings import Ranking
 from amem.storage.facts import FactRow
 from amem.text.tokens import count_tokens
-from amem.text.words import fold
+from amem.text.words import fold, terms
 
 _TYPICAL_OF_BEST = 10
 
@@ -78,6 +78,8 @@ class FactReader:
                 rule.barred = Reason.OTHERS_RULE
             elif rule.source.superseded_by:
                 rule.barred = Reason.REPLACED_RULE
+            elif any(other.barred is None and _restates(rule.source, other.source) for other in rules[: rank - 1]):
+                rule.barred = Reason.REPEAT
         return rules
 
     def facts(self, ranked: Ranked | None, relevant: Mask | None, *, has_floor: bool) -> list[Candidate]:
@@ -150,6 +152,14 @@ class FactReader:
             return Reason.FILTER
         is_in_window = bool(sources) and fact.kind != "rule" and fact.author == "model" and self._shown[sources].all()
         return Reason.WINDOW if is_in_window or fact.id in self._request.except_ids else None
+
+
+def _restates(rule: FactRow, other: FactRow) -> bool:
+    """One request, once in the user's words and once in a model's or the caller's."""
+    if rule.author == other.author or set(rule.sources).isdisjoint(other.sources):
+        return False
+    shorter, longer = sorted((set(terms(rule.text)), set(terms(other.text))), key=len)
+    return len(shorter & longer) >= tuning.REPEATED_TERMS * len(shorter)
 
 
 def _lift_related(found: dict[str, Candidate]) -> None:

@@ -87,7 +87,7 @@ class Packer:
                 continue
             if patiently and self._tokens_of.get(candidate, 0) > tuning.SHARE_OF_ONE_NOTE * self._budget:
                 continue
-            if patiently and self._is_stood_in_for(candidate):
+            if patiently and len(candidate.pieces) == 1 and self._is_stood_in_for(candidate):
                 self.packed.reasons.setdefault(candidate, Reason.REPEAT)
                 continue
             is_new = candidate not in self._taken
@@ -99,14 +99,17 @@ class Packer:
         is_persons = getattr(candidate.source, "role", None) not in ("assistant", "tool")
         if is_first and is_persons and self._take(candidate, positions, limit, Reason.MATCH):
             return
-        best = max(positions, key=lambda position: candidate.pieces[position].score)
-        self._take(candidate, [best], limit, Reason.MATCH)
+        self._take(candidate, [_best(candidate)], limit, Reason.MATCH)
 
     def _take_companions(self, candidate: Candidate, limit: int) -> None:
         for other, reason in candidate.companions:
-            if other in self._taken:
+            if other in self._taken or self._is_stood_in_for(other):
                 continue
-            is_taken = self._take_start(other, min(self._used + tuning.LONGEST_COMPANION, limit), reason)
+            most = min(self._used + tuning.LONGEST_COMPANION, limit)
+            # A long reply opens with courtesies, so it comes by its best passage.
+            is_taken = self._take(other, range(len(other.pieces)), most, reason) or self._take(
+                other, [_best(other)], most, reason
+            )
             if is_taken and reason is Reason.NEWER:
                 self._take_companions(other, limit)
 
@@ -122,7 +125,7 @@ class Packer:
 
     def _take_excerpt(self, candidate: Candidate, limit: int) -> None:
         """For a budget that not even one passage fits."""
-        best = max(candidate.pieces, key=lambda piece: piece.score)
+        best = candidate.pieces[_best(candidate)]
         room = (
             limit
             - self._used
@@ -226,7 +229,11 @@ class Packer:
 
     def _is_stood_in_for(self, note: Candidate) -> bool:
         facts = (fact for fact in self._citing.get(note.source.id, ()) if fact in self._taken)
-        return len(note.pieces) == 1 and any(fact.own_match > note.own_match - tuning.STAND_IN_MARGIN for fact in facts)
+        return any(fact.own_match > note.own_match - tuning.STAND_IN_MARGIN for fact in facts)
+
+
+def _best(candidate: Candidate) -> int:
+    return max(range(len(candidate.pieces)), key=lambda position: candidate.pieces[position].score)
 
 
 def _with_parents(candidate: Candidate, positions: Iterable[int]) -> set[int]:

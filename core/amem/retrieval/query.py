@@ -105,7 +105,7 @@ class Query:
         is_topic = len(text.split()) <= _MOST_WORDS_OF_A_TOPIC and not _ANYBODY.search(text)
         goes_on = self.leans and len(self.parts) > 1
         is_english = inflections.is_english(text)  # of other languages, nothing more is known
-        return is_topic or goes_on or not is_english or FIRST_PERSON.search(_ANYBODY.sub("", text)) is not None
+        return is_topic or goes_on or not is_english or _speaks_of_self(text)
 
     @property
     def is_dangling(self) -> bool:
@@ -141,11 +141,12 @@ def checked_request(text: str, budget: int, filters: Filters) -> Request:
 def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
     known_speakers = list(known_speakers)
     spoken, speakers = _in_first_person(request.text, known_speakers)
-    if not speakers and request.asker in known_speakers and FIRST_PERSON.search(request.text):
+    if not speakers and request.asker in known_speakers and _speaks_of_self(request.text):
         speakers = [request.asker or ""]
     message = Part(1.0, spoken, _terms(spoken)[:_MOST_TERMS])
     leans = len(message.terms) <= _MOST_TERMS_OF_A_FRAGMENT or _POINTS_BACK.search(request.text) is not None
-    weight = min(tuning.EARLIER_PER_TERM * (1 + leans) / max(len(message.terms), 1), tuning.EARLIER_WHEN_LEANING)
+    as_terms = tuning.EARLIER_TERMS_WHEN_LEANING if leans else tuning.EARLIER_TERMS
+    weight = min(as_terms / max(len(message.terms), 1), 1.0)
     parts = [message]
     for position, (text, share) in enumerate(zip(request.earlier, tuning.EARLIER_TURNS, strict=False)):
         if text.strip():
@@ -163,6 +164,10 @@ def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
         asks_for=_whose_words(request.text),
         leans=leans,
     )
+
+
+def _speaks_of_self(text: str) -> bool:
+    return FIRST_PERSON.search(_ANYBODY.sub("", text)) is not None
 
 
 def _terms(text: str) -> list[str]:

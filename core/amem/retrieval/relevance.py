@@ -33,7 +33,8 @@ def judge(catalog: Catalog, ranked: Ranked, found: Floats, readable: float, floo
     if relevant.any():
         borrowed = ranked.shares["neighbors"] + ranked.shares["links"] + ranked.shares["superseded"]
         relevant |= borrowed > tuning.LEAST_BORROWED
-    if found.max() > tuning.CLEAR_EVIDENCE or dated.any():
+    is_about_someone = found.max() > 0 and ranked.features["named"].any()
+    if found.max() > tuning.CLEAR_EVIDENCE or dated.any() or is_about_someone:
         relevant |= ranked.scores > ranked.scores[0] - tuning.SCORE_RANGE
     nearness = np.where(catalog.personal[ranked.rows], readable * np.nan_to_num(ranked.cosines), 0)
     nearest = np.argsort(-nearness)[: tuning.MOST_PERSONAL]

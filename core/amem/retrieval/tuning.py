@@ -63,9 +63,9 @@ MOST_CHANCE_TO_SUBTRACT = 0.4
 
 # The query
 
-#: How much the turns before a message count against it: fully if it points back, and less the more it says itself.
-EARLIER_WHEN_LEANING = 1.0
-EARLIER_PER_TERM = 1.5
+#: How much the turns before a message count against it: as much as this many of its terms, and at most as all.
+EARLIER_TERMS = 0.75
+EARLIER_TERMS_WHEN_LEANING = 3.0
 #: Among those turns: the last question, the reply to it, and the question before.
 EARLIER_TURNS = (1.0, 0.6, 0.4)
 EARLIER_IN_PASSAGES = 0.3
@@ -178,9 +178,9 @@ RESULT_SEQUEL = 1
 
 #: A fact scores as a note with its text would, and this far toward its best source.
 TOWARD_SOURCE = 0.5
-FACT_LEAD = 1.0
+FACT_LEAD = 4.0
 #: A fact rises this far toward the best one of its topic, and toward the best one that the model linked it to.
-TOWARD_TOPIC = 0.3
+TOWARD_TOPIC = 0.4
 TOWARD_LINK = 0.3
 FACT_POOL = 2.0
 #: When rules do not all fit, each factor e in a rule's place by age costs this much of its score.
@@ -188,9 +188,9 @@ RULE_AGE_COST = 1.0
 #: A fact repeats its sources if they have this share of its terms.
 REPEATED_TERMS = 0.7
 #: A fact stands in for its source unless that matches the query better by this much.
-STAND_IN_MARGIN = 1.5
+STAND_IN_MARGIN = 3.0
 #: Exact words have this much of the budget before any fact.
-SHARE_OF_EXACT_WORDS = 0.3
+SHARE_OF_EXACT_WORDS = 0.25
 
 #: The best notes of an agent that a query names are recalled however weakly they match.
 MOST_OF_NAMED_AGENT = 3

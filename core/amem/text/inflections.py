@@ -69,7 +69,7 @@ def is_english(text: str) -> bool:
     if sum(not _AMBIGUOUS.fullmatch(word) for word in stop_words) >= _ENGLISH_SHARE * len(words):
         return True
     known = sum(word.isascii() and count_tokens(f" {word}") == 1 for word in words)
-    return bool(stop_words) and known >= _ONE_TOKEN_SHARE * len(words)
+    return len(stop_words) > 1 and known >= _ONE_TOKEN_SHARE * len(words)
 
 
 def _file(words: Iterable[str], by_start: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -7,77 +7,16 @@ from amem.text.words import FIRST_PERSON, STOP_WORDS, words
 _THINKING = re.compile(r"(?is)\A(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+\s*|\A(?:(?!<think>).)*?</think>\n\s*")
 _REQUEST = re.compile(r"(?i)(?:please )?\w+ me\b")  # as in "Tell me about", which says nothing of the speaker
 _ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps followed by a bracketed attachment
-_COURTESIES = frozenset(
-    [
-        "ah",
-        "alright",
-        "anything",
-        "anytime",
-        "appreciate",
-        "awesome",
-        "bye",
-        "cheers",
-        "cool",
-        "course",
-        "day",
-        "else",
-        "evening",
-        "fine",
-        "get",
-        "glad",
-        "good",
-        "goodbye",
-        "got",
-        "great",
-        "happy",
-        "hello",
-        "help",
-        "helped",
-        "helpful",
-        "helps",
-        "hey",
-        "hi",
-        "know",
-        "let",
-        "lot",
-        "lovely",
-        "makes",
-        "morning",
-        "much",
-        "need",
-        "nice",
-        "night",
-        "noted",
-        "oh",
-        "ok",
-        "okay",
-        "perfect",
-        "please",
-        "pleasure",
-        "problem",
-        "questions",
-        "really",
-        "see",
-        "sense",
-        "sounds",
-        "sure",
-        "talk",
-        "thank",
-        "thanks",
-        "thx",
-        "today",
-        "understood",
-        "welcome",
-        "well",
-        "worries",
-        "谢谢",
-        "好的",
-        "你好",
-        "再见",
-        "不客",
-        "客气",
-    ]
+_COURTESY = re.compile(
+    r"""(?ix)\b(?:alright|appreciate|awesome|bye|cheers|cool|glad|goodbye|got[ ]it|great|hello|hey|hi|noted|ok|okay|perfect
+    |sure|thanks?|thx|understood|welcome|anything[ ]else|good[ ](?:morning|evening|night)|makes[ ]sense|no[ ](?:problem|worries)
+    |sounds[ ]good)\b|谢谢|好的|你好|再见|不客气"""
 )
+# What may come with a courtesy and still say nothing.
+_PLEASANTRIES = frozenset(
+    words("ah anytime day good happy help helped helpful helps lot much nice oh please really today well")
+)
+_QUESTION_WORD = re.compile(r"(?i)\b(?:what|when|where|which|who|why|how (?!can i help|are you))\b")
 _LONGEST_COURTESY = 120
 
 
@@ -97,7 +36,7 @@ def is_about_oneself(text: str) -> bool:
 
 def is_filler(text: str) -> bool:
     """Greetings, thanks and the like, with nothing else."""
-    if len(text) > _LONGEST_COURTESY:
+    if len(text) > _LONGEST_COURTESY or _QUESTION_WORD.search(text):
         return False
-    said = set(words(text))
-    return not said.isdisjoint(_COURTESIES) and said - STOP_WORDS <= _COURTESIES
+    rest, courtesies = _COURTESY.subn(" ", text)
+    return courtesies > 0 and set(words(rest)) - STOP_WORDS <= _PLEASANTRIES
