@@ -7,6 +7,7 @@ from amem.ports import TokenCounter
 from amem.retrieval import rendering, tuning
 from amem.retrieval.candidate import Candidate, Gathered, Reason
 from amem.retrieval.packing import Packer
+from amem.settings import Ranking
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.text.words import statement
@@ -27,19 +28,21 @@ class Recalled:
     by_words_alone: bool = False
 
 
-def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: TokenCounter, brevity: float) -> Recalled:
+def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: TokenCounter, ranking: Ranking) -> Recalled:
     """The first of `gathered` is the scope's own."""
     own = gathered[0]
     rules = _fitting_rules(own.rules, budget, count)
-    rules_text = rendering.rules(rule.source for rule in rules if isinstance(rule.source, FactRow))
+    rules_text = rendering.rules(rule.fact for rule in rules)
     as_rules = _said_as_rules(rules, own.notes)
     candidates = [each for scope in gathered for each in (*scope.notes, *scope.facts) if each not in as_rules]
     last_time = [note for note in own.last_time if note not in as_rules]
 
-    packer = Packer(budget - count(rules_text) - bool(rules), count, brevity, scope)
+    packer = Packer(budget - count(rules_text) - bool(rules), count, ranking, scope)
     if last_time:
         packer.add_last_time(last_time, is_vague=own.is_vague)
-    packer.add_matches(candidates, max(each.need for each in gathered))
+    allowance = max(int(max(each.need for each in gathered) * budget), tuning.LEAST_ALLOWANCE)
+    lacking = Reason.WEAK_REQUEST if allowance < packer.room else Reason.BUDGET
+    packer.add_matches(candidates, allowance)
     steps = packer.packed.steps
     # The plan adds up the parts, and the budget holds for the whole. What was taken last goes first.
     while True:
@@ -55,13 +58,13 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
         steps.pop()
 
     shown = [*rules, *(note for note in as_rules if note.barred is None), *pieces]
-    reasons = {candidate: candidate.barred or Reason.BUDGET for candidate in candidates}
+    reasons = {candidate: candidate.barred or lacking for candidate in candidates}
     reasons |= {rule: rule.barred or Reason.RULES_FULL for rule in own.rules}
     reasons |= dict.fromkeys([*rules, *as_rules], Reason.RULE)
     for candidate, reason in packer.packed.reasons.items():
         if reason is Reason.MATCH and 0 < len(pieces.get(candidate, ())) < len(candidate.pieces):
             reasons[candidate] = Reason.PASSAGES
-        elif candidate in pieces or reason is Reason.REPEAT:
+        elif candidate in pieces or reason in (Reason.REPEAT, Reason.FLOOR):
             reasons[candidate] = reason
     explanations = {candidate.source.id: _explanation(candidate, reason) for candidate, reason in reasons.items()}
     in_part = [each for each in pieces if len(pieces[each]) < len(each.pieces) or reasons[each] is Reason.PASSAGES]
@@ -86,8 +89,8 @@ def _fitting_rules(rules: Sequence[Candidate], budget: int, count: TokenCounter)
     room = share - count(rendering.RULES_HEADING) if rules else 0
     fitting = []
     for rule in rules:
-        if rule.barred is None and isinstance(rule.source, FactRow):
-            cost = count(rendering.rule_line(rule.source)) + 1
+        if rule.barred is None:
+            cost = count(rendering.rule_line(rule.fact)) + 1
             if cost <= room:
                 fitting.append(rule)
                 room -= cost

@@ -19,6 +19,7 @@ class Reason(Enum):
     FLOOR = "left out by the floor: it matches too weakly"
     FILLER = "left out as filler: it holds only greetings or thanks"
     BUDGET = "left out by the budget: better matches took the room"
+    WEAK_REQUEST = "left out by the floor: nothing matches well enough to earn more of the budget"
     REPEAT = "left out as a repeat: the text says this already"
     FILTER = "left out by a filter"
     WINDOW = "left out: it stands in the window already"
@@ -78,6 +79,11 @@ class Candidate:
     @property
     def tokens(self) -> int:
         return sum(piece.tokens for piece in self.pieces)
+
+    @property
+    def fact(self) -> FactRow:
+        assert isinstance(self.source, FactRow)
+        return self.source
 
     @property
     def is_fact(self) -> bool:

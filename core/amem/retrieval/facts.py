@@ -78,7 +78,7 @@ class FactReader:
                 rule.barred = Reason.OTHERS_RULE
             elif rule.source.superseded_by:
                 rule.barred = Reason.REPLACED_RULE
-            elif any(other.barred is None and _restates(rule.source, other.source) for other in rules[: rank - 1]):
+            elif any(other.barred is None and _restates(rule.fact, other.fact) for other in rules[: rank - 1]):
                 rule.barred = Reason.REPEAT
         return rules
 
@@ -167,11 +167,11 @@ def _lift_related(found: dict[str, Candidate]) -> None:
     scores = {id: each.score for id, each in found.items() if each.barred is None}
     best_of_topic: dict[str, float] = {}
     for id, score in scores.items():
-        topic = fold(found[id].source.topic)
+        topic = fold(found[id].fact.topic)
         best_of_topic[topic] = max(score, best_of_topic.get(topic, score))
     best_of_topic.pop("", None)
     for candidate in found.values():
-        fact, score = candidate.source, candidate.score
+        fact, score = candidate.fact, candidate.score
         linked = max((scores[id] for id in fact.links if id in scores), default=score)
         by_topic = tuning.TOWARD_TOPIC * (best_of_topic.get(fold(fact.topic), score) - score)
         lift = max(by_topic, tuning.TOWARD_LINK * (linked - score))
@@ -183,11 +183,10 @@ def _lift_related(found: dict[str, Candidate]) -> None:
 
 def _related(found: dict[str, Candidate]) -> list[Candidate]:
     for candidate in found.values():
-        assert isinstance(candidate.source, FactRow)
-        newer = found.get(candidate.source.superseded_by or "")
+        newer = found.get(candidate.fact.superseded_by or "")
         if newer and newer.barred in (None, Reason.FLOOR):
             candidate.replacement = newer
-        others = (found[id] for id in candidate.source.contradicts if id in found)
+        others = (found[id] for id in candidate.fact.contradicts if id in found)
         candidate.companions = [(other, Reason.COMPANION) for other in others if other.barred in (None, Reason.FLOOR)]
     best_first = sorted(found.values(), key=lambda candidate: (-candidate.score, -candidate.source.seq))
     for rank, candidate in enumerate(best_first, 1):

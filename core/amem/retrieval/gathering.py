@@ -146,7 +146,7 @@ class Gatherer:
             Candidate(
                 source=note,
                 scope=scope,
-                score=0,
+                score=0.0,
                 why={},
                 pieces=[],
                 text="",

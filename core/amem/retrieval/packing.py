@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from amem.ports import TokenCounter
 from amem.retrieval import rendering, tuning
 from amem.retrieval.candidate import Candidate, Piece, Reason
+from amem.settings import Ranking
 from amem.storage.facts import FactRow
 from amem.text.tokens import clip
 from amem.text.words import terms
@@ -25,12 +26,12 @@ class Packed:
 
 
 class Packer:
-    def __init__(self, budget: int, count: TokenCounter, brevity: float, own_scope: str) -> None:
+    def __init__(self, budget: int, count: TokenCounter, ranking: Ranking, own_scope: str) -> None:
         self.packed = Packed()
         self._budget = budget
         self._used = 0
         self._count = count
-        self._brevity = brevity
+        self._ranking = ranking
         self._own_scope = own_scope
         self._taken: dict[Candidate, set[int]] = {}
         self._tokens_of: dict[Candidate, int] = {}
@@ -39,17 +40,23 @@ class Packer:
         self._shown_notes: dict[str, Candidate] = {}
         self._citing: dict[str, list[Candidate]] = {}
 
+    @property
+    def room(self) -> int:
+        return self._budget - self._used
+
     def add_last_time(self, notes: Sequence[Candidate], *, is_vague: bool) -> None:
         share = tuning.SHARE_OF_LAST_TIME_WHEN_VAGUE if is_vague else tuning.SHARE_OF_LAST_TIME
-        limit = int(share * self._budget)
+        limit = max(int(share * self._budget), min(tuning.LEAST_FOR_LAST_TIME, self._budget // 2))
         opening, *closing = notes
-        self._take_start(opening, limit // 3 if closing else limit, Reason.LAST_TIME)
+        most = limit // 2 if closing else limit
+        if not self._take_start(opening, most, Reason.LAST_TIME):
+            self._take_excerpt(opening, 0, most, Reason.LAST_TIME)
         for candidate in closing:
             self._take_start(candidate, limit, Reason.LAST_TIME)
 
-    def add_matches(self, candidates: Sequence[Candidate], need: float) -> None:
+    def add_matches(self, candidates: Sequence[Candidate], allowance: int) -> None:
         """The best few, then the rest by score less a cost for length. Exact words come before any fact."""
-        limit = min(self._used + max(int(need * self._budget), tuning.LEAST_ALLOWANCE), self._budget)
+        limit = min(self._used + allowance, self._budget)
         eligible = sorted((each for each in candidates if each.barred is None), key=lambda each: -each.score)
         notes = [each for each in eligible if not each.is_fact]
         # An errand's best notes only describe it again. What is asked for is found among its passages.
@@ -66,17 +73,23 @@ class Packer:
         self._fill(pieces, limit, patiently=True)
         self._fill(pieces, limit, patiently=False)
         if eligible and not any(each in self._taken for each in eligible):
-            self._take_excerpt(eligible[0], limit)
+            self._take_excerpt(eligible[0], _best(eligible[0]), limit, Reason.PASSAGES)
 
-    def _by_worth(self, candidates: Iterable[Candidate]) -> list[tuple[Candidate, int]]:
-        cost = self._brevity * tuning.LENGTH_COST
+    def _by_worth(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, int]]:
+        cost = self._ranking.brevity * tuning.LENGTH_COST
         worth = {
             (candidate, position): piece.score - cost * math.log(piece.tokens + tuning.LENGTH_FLOOR)
             for candidate in candidates
-            if not candidate.is_brief
             for position, piece in enumerate(candidate.pieces)
+            if not candidate.is_brief or position == _best(candidate)
         }
-        return sorted(worth, key=worth.__getitem__, reverse=True)
+        best_first = sorted(worth, key=worth.__getitem__, reverse=True)
+        least = worth[best_first[0]] - tuning.WORTH_RANGE if best_first and self._ranking.floor else -math.inf
+        # An errand's lines pass the floor together, so most of them are no match.
+        strong = [piece for piece in best_first if not piece[0].in_errand or worth[piece] >= least]
+        for candidate in set(candidates) - {candidate for candidate, _ in strong}:
+            self.packed.reasons.setdefault(candidate, Reason.FLOOR)
+        return strong
 
     def _fill(self, pieces: Iterable[tuple[Candidate, int]], limit: int, *, patiently: bool) -> None:
         """`patiently` leaves for later what a fact stands in for, and more of a note that has had its share."""
@@ -123,9 +136,9 @@ class Packer:
                 break
         return candidate in self._taken
 
-    def _take_excerpt(self, candidate: Candidate, limit: int) -> None:
+    def _take_excerpt(self, candidate: Candidate, position: int, limit: int, reason: Reason) -> None:
         """For a budget that not even one passage fits."""
-        best = candidate.pieces[_best(candidate)]
+        best = candidate.pieces[position]
         room = (
             limit
             - self._used
@@ -136,7 +149,8 @@ class Packer:
         if room >= _SMALLEST_EXCERPT and text:
             marked = text if text.endswith("…") else f"{text} …"
             excerpt = replace(candidate, pieces=[Piece(marked, 0, best.score)], text=marked, is_fields=False)
-            self._take(excerpt, [0], limit, Reason.PASSAGES)
+            if self._take(excerpt, [0], limit, reason):
+                self._taken[candidate] = set(range(len(candidate.pieces)))  # so that it does not stand twice
 
     def _take(self, candidate: Candidate, positions: Iterable[int], limit: int, reason: Reason) -> bool:
         """These pieces with those that they depend on, or nothing."""

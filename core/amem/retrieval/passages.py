@@ -80,11 +80,11 @@ class PassageScorer:
         # Vectors that are about to be replaced may follow other chunks.
         if self._meaning and detail.vector is not None and vectors is not None and len(vectors) == len(layout.chunks):
             cosines = (self._meaning.readable * self._meaning.of(vectors, detail.vector))[layout.chunk_of]
-        measured = {
+        measured: dict[str, Floats] = {
             # An errand's notes owe their scores mostly to the errand. Another note has scored for its best words.
             "words": words if catalog.in_errand[row] else words - words.max(),
             "siblings": np.full(size, math.log(size), np.float32),
-            "lateness": np.arange(size, dtype=np.float32) / size,
+            "lateness": np.linspace(0, 1, size, endpoint=False, dtype=np.float32),
         }
         if layout.is_fields:
             return measured | {"field": np.ones(size, np.float32), "field_meaning": cosines, "field_figure": figures}

@@ -109,9 +109,11 @@ class Query:
 
     @property
     def is_dangling(self) -> bool:
-        """It points back, as "how much was it?" does, and there is no turn to point to."""
-        is_fragment = len(self.terms) <= _MOST_TERMS_OF_A_FRAGMENT and len(self.parts) == 1
-        return is_fragment and not self.speakers and _POINTS_BACK.search(self.request.text) is not None
+        """It has no subject, as "how much was it?" or an opening "any news?", and no turn before it gives one."""
+        text = self.request.text
+        if len(self.terms) > _MOST_TERMS_OF_A_FRAGMENT or len(self.parts) > 1 or self.speakers:
+            return False
+        return _POINTS_BACK.search(text) is not None or (self.request.last_time and not _speaks_of_self(text))
 
     def readable_share(self, *, latin_only: bool) -> float:
         """How much of the query an embedding model can make sense of. Codes and dates have features of their own."""

@@ -92,7 +92,7 @@ class Retriever:
         return gathered
 
     def assemble(self, scope: str, gathered: Sequence[Gathered], budget: int) -> Recalled:
-        return assemble(scope, gathered, budget, self.count, self.ranking.brevity)
+        return assemble(scope, gathered, budget, self.count, self.ranking)
 
     @contextmanager
     def _opened(self, scope: str, request: Request) -> Iterator[tuple[ScopeView, Query, Meaning | None]]:

@@ -143,6 +143,8 @@ SURE = 3
 LENGTH_COST = 1.5
 #: Added to each length, since a few words alone are seldom understood.
 LENGTH_FLOOR = 10
+#: A piece of an errand that is worth this much less than the best piece is not worth its tokens.
+WORTH_RANGE = 12.0
 #: Longer notes are shown by their passages. A person's words are better left whole.
 LONGEST_WHOLE_REPLY = 50
 LONGEST_WHOLE_NOTE = 150
@@ -159,6 +161,7 @@ LEAST_FOR_RULES = 80
 SHARE_OF_LAST_TIME = 0.14
 SHARE_OF_LAST_TIME_WHEN_VAGUE = 0.35
 MOST_TERMS_WHEN_VAGUE = 4
+LEAST_FOR_LAST_TIME = 120
 CLOSING_NOTES = 3
 
 # What a tool's result brings

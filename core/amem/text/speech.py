@@ -8,9 +8,9 @@ _THINKING = re.compile(r"(?is)\A(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+\s*|\A(
 _REQUEST = re.compile(r"(?i)(?:please )?\w+ me\b")  # as in "Tell me about", which says nothing of the speaker
 _ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps followed by a bracketed attachment
 _COURTESY = re.compile(
-    r"""(?ix)\b(?:alright|appreciate|awesome|bye|cheers|cool|glad|goodbye|got[ ]it|great|hello|hey|hi|noted|ok|okay|perfect
-    |sure|thanks?|thx|understood|welcome|anything[ ]else|good[ ](?:morning|evening|night)|makes[ ]sense|no[ ](?:problem|worries)
-    |sounds[ ]good)\b|谢谢|好的|你好|再见|不客气"""
+    r"""(?ix)\b(?:alright|appreciate|awesome|bye|cheers|cool|glad|goodbye|got[ ]it|great|hello|hey|hi|noted|ok|okay
+    |perfect|sure|thanks?|thx|understood|welcome|anything[ ]else|good[ ](?:morning|evening|night)|makes[ ]sense
+    |no[ ](?:problem|worries)|sounds[ ]good)\b|谢谢|好的|你好|再见|不客气"""
 )
 # What may come with a courtesy and still say nothing.
 _PLEASANTRIES = frozenset(
