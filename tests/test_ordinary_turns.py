@@ -245,7 +245,8 @@ def test_thinking_is_not_recalled(open_memory, reply):
 def test_a_long_reply_is_shown_by_whole_items_and_lines_under_their_heading(ada):
     steps = "\n".join(f"- Step {n}: {text}. Then wait a little, and go on." for n, text in enumerate(SMALL_TALK * 3))
     code = "\n".join(f"backup_{n} = snapshot(volume, keep_days={n}, compress=True)" for n in range(60))
-    reply = f"### Daily chores\n{steps}\n\n### Fire safety\n- Test the smoke alarm. Do it monthly.\n\n```python\n{code}\n```"
+    safety = "### Fire safety\n- Test the smoke alarm. Do it monthly."
+    reply = f"### Daily chores\n{steps}\n\n{safety}\n\n```python\n{code}\n```"
     talk(ada, "t", 200, user("Plan my household routine"), assistant(reply))
     text = ada.recall("what did you say about the smoke alarm and about snapshot backups?", budget=400).text
     assert "### Fire safety" in text and "- Test the smoke alarm. Do it monthly." in text

@@ -16,28 +16,28 @@ class Weight(NamedTuple):
 WEIGHTS = {
     # The note's cosine to the query. Within an errand it says less, as the errand has been found by it already.
     "meaning": Weight("meaning", 11.5),
-    "meaning_in_errand": Weight("meaning", -7.0),
+    "meaning_in_errand": Weight("meaning", -8.0),
     # BM25; a code such as an order number, found whole; query words that only the turns around it have.
-    "words": Weight("words", 5.0),
+    "words": Weight("words", 4.4),
     "code": Weight("words", 6.0),
-    "words_nearby": Weight("neighbors", 5.5),
+    "words_nearby": Weight("neighbors", 5.2),
     # Its sitting's words as one text, and its sitting's best match.
     "sitting_words": Weight("sitting", 1.0),
     "best_of_sitting": Weight("sitting", 0.4),
     # An errand's spoken words, its tools' words, its best match, the cosine of its opening, and its mean cosine.
-    "errand_words": Weight("sitting", 7.0),
+    "errand_words": Weight("sitting", 6.0),
     "errand_tool_words": Weight("sitting", 1.5),
-    "errand_best": Weight("sitting", 1.1),
-    "errand_opening": Weight("sitting", 22.0),
-    "errand_meaning": Weight("sitting", 24.0),
+    "errand_best": Weight("sitting", 1.0),
+    "errand_opening": Weight("sitting", 24.0),
+    "errand_meaning": Weight("sitting", 20.0),
     # The query names its speaker; asks what the other side said; or is about the user, and this is advice.
-    "named": Weight("speaker", 4.3),
-    "other_side": Weight("speaker", -6.0),
-    "not_about_me": Weight("speaker", -7.0),
+    "named": Weight("speaker", 4.4),
+    "other_side": Weight("speaker", -6.5),
+    "not_about_me": Weight("speaker", -8.0),
     "date": Weight("date", 2.2),
     # New words from a person or in a reply; the first person; the first line of a day; a question that only prompts.
-    "novelty": Weight("salience", 0.6),
-    "reply_novelty": Weight("salience", 1.0),
+    "novelty": Weight("salience", 0.5),
+    "reply_novelty": Weight("salience", 1.2),
     "first_person": Weight("salience", 0.8),
     "opens": Weight("salience", 0.9),
     "prompts": Weight("salience", -1.0),
@@ -48,15 +48,15 @@ WEIGHTS = {
 PASSAGE_WEIGHTS = {
     "words": 9.0,
     # Each of many passages is less likely to be the one, and late ones are often a summary or an offer of help.
-    "siblings": -1.4,
-    "lateness": -1.6,
-    "meaning": 6.5,
+    "siblings": -1.5,
+    "lateness": -1.8,
+    "meaning": 8.0,
     "figure": 2.5,
-    "list_item": 1.5,
+    "list_item": 1.7,
     # Most fields of a JSON result are never asked for. Those that are resemble the question, or hold a figure.
-    "field": -7.5,
+    "field": -8.0,
     "field_meaning": 24.0,
-    "field_figure": 5.3,
+    "field_figure": 8.0,
 }
 #: An embedder whose unrelated texts are closer than this has all of them point one way, which subtracting would remove.
 MOST_CHANCE_TO_SUBTRACT = 0.4
