@@ -3,15 +3,16 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
 from amem import validation
 from amem.awaitable import awaitable
+from amem.contents import Contents
 from amem.conversation import blocks, overflow, sections
 from amem.conversation.calls import with_origin
-from amem.conversation.tool_specs import tool_specs
+from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES, tool_specs
 from amem.errors import InvalidInputError, NotFoundError
 from amem.filters import Filters
 from amem.forgetting.forget import forget
@@ -29,9 +30,6 @@ from amem.text.tokens import clip, largest_fitting
 from amem.text.words import fold, stem, words
 from amem.types import Fact, Note
 
-if TYPE_CHECKING:
-    from amem.scope import Scope
-
 DEFAULT_RESULT_TOKENS = 800
 _LEAST_RESULT_TOKENS = 100
 _HEADER_TOKENS = 30
@@ -45,13 +43,14 @@ class Toolbox:
 
     def __init__(
         self,
-        scope: "Scope",
+        scope: Contents,
         engine: Engine,
         thread: str | None,
         *,
         forget: bool,
         result_tokens: int,
         budget: int | None = None,
+        read_only: bool = False,
     ) -> None:
         self.specs = tool_specs(forget=forget)
         self._scope = scope
@@ -59,11 +58,15 @@ class Toolbox:
         self._engine = engine
         self._thread = thread
         self._budget = budget
+        self._read_only = read_only
         self._result_tokens = validation.whole_number(result_tokens, "result_tokens", _LEAST_RESULT_TOKENS)
         self._room = self._result_tokens - _HEADER_TOKENS
 
     def run(self, name: str, arguments: Mapping[str, Any] | str) -> str:
         """The tool's result. A wrong call gives a message that the model can act on; a storage failure raises."""
+        # The tools that write stay listed, so that the model can tell the user why nothing is saved.
+        if self._read_only and name in TOOL_NAMES - READING_TOOLS:
+            return "Error: this is a temporary chat, which can read the memory and cannot change it."
         spec = next((spec for spec in self.specs if spec.name == name), None)
         if spec is None:
             return f"Error: there is no such tool. The tools are {', '.join(spec.name for spec in self.specs)}."
@@ -122,7 +125,7 @@ class Toolbox:
         wanted = {stem(word) for word in words(validation.text(query, "query", validation.MAX_QUERY, blank=True))}
 
         def matches(row: MessageRow) -> bool:
-            if row.place in transcripts.HIDDEN or row.role == "system" or not filters.admits_time(row.at.timestamp()):
+            if row.state in transcripts.HIDDEN or row.role == "system" or not filters.admits_time(row.at.timestamp()):
                 return False
             text = row.as_message().text
             if not text:

@@ -34,6 +34,12 @@ class Shares:
             raise InvalidInputError("the shares of summary and recall add up to more than 1")
 
 
+def checked_shares(shares: Shares | None) -> Shares:
+    if shares is not None and not isinstance(shares, Shares):
+        raise InvalidInputError("shares must be an amem.Shares")
+    return shares or Shares()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """A prompt. `messages` is all of it; the other fields are its parts, for callers who place them themselves."""

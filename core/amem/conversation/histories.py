@@ -28,7 +28,7 @@ def stored(data: ScopeData, thread: str, meter: Meter) -> tuple[list[Message], l
     system = [row.as_message() for row in rows if row.role == "system"]
     items = [Item(_as_shown(row.as_message()), row.seq, meter) for row in rows if row.role != "system"]
     last = data.messages.first("-seq", thread=thread)
-    if last and last.place == "forgotten" and last.role == "tool":
+    if last and last.state == "forgotten" and last.role == "tool":
         items.append(Item(Message(role="user", content=sections.TURN_FORGOTTEN, transient=True), None, meter))
     return system, items
 
@@ -69,7 +69,7 @@ def just_before(data: ScopeData, thread: str, items: Sequence[Item]) -> list[Mes
         return []
     recent = data.messages.find("-seq", _MESSAGES_LOOKED_BACK, thread=thread, seq__below=items[0].seq)
     since = (items[0].message.at or datetime.now(UTC)) - timedelta(seconds=LONGEST_PAUSE)
-    return [row.as_message() for row in reversed(recent) if row.place not in transcripts.HIDDEN and row.at > since]
+    return [row.as_message() for row in reversed(recent) if row.state not in transcripts.HIDDEN and row.at > since]
 
 
 def meanwhile(data: ScopeData, items: Sequence[Item]) -> list[int]:
@@ -116,7 +116,7 @@ def without_thinking(snapshot: Snapshot, *, except_turn: bool = False) -> Snapsh
 def keep_only(data: ScopeData, thread: str, entries: Sequence[Entry | None], count: TokenCounter) -> None:
     """Make these messages the whole conversation."""
     kept = {entry.seq: entry.state for entry in entries if entry}
-    states = data.messages.values("seq", "place", thread=thread)
+    states = transcripts.states(data, thread).items()
     dropped = {seq: state for seq, state in states if seq not in kept and state not in transcripts.HIDDEN}
     transcripts.clear(data, dropped)
     transcripts.restore(data, [seq for seq, state in kept.items() if state in ("cleared", "replaced")])

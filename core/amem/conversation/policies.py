@@ -91,3 +91,9 @@ class RelevancePolicy(FifoPolicy):
             return queue[position].pinned, relevance + position / len(queue)
 
         return [queue[position] for position in sorted(range(len(shared)), key=claim_to_stay)]
+
+
+def checked_policy(policy: PagingPolicy | None) -> PagingPolicy:
+    if policy is not None and (not callable(policy) or isinstance(policy, type)):
+        raise InvalidInputError("policy must be a function or an object such as FifoPolicy()")
+    return policy or FifoPolicy()

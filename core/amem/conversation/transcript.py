@@ -142,14 +142,14 @@ class _Recorder:
             stored_at=self._now,
         )
         if answered and answered.state == "forgotten":
-            row.place = "forgotten"  # a late reply to a forgotten message would repeat it
+            row.state = "forgotten"  # a late reply to a forgotten message would repeat it
         else:
             row.body, row.versions = _body(message), [version]
             self._result.new_messages += 1
             dated = message.model_copy(update={"at": row.at})
             self._drafts += self._draft(dated, self._calls.follow(message), seq, row.turn)
         self._rows.append(row)
-        return Entry(seq, row.role, row.place, row.turn, row.versions)
+        return Entry(seq, row.role, row.state, row.turn, row.versions)
 
     def _draft(self, message: Message, call: Call | None, seq: int, turn: int) -> list[NoteRow]:
         note = note_of(message, call, thread=self._thread, tool_notes=self._tool_notes)

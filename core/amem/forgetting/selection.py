@@ -147,7 +147,7 @@ def with_their_turns(data: ScopeData, notes: Collection[NoteRow], seqs: Iterable
     for note in data.notes.scan(turn__in=turns):
         if note.message is None or note.message in messages:
             by_id[note.id] = note
-    living = [row for row in messages.values() if row.place != "forgotten"]
+    living = [row for row in messages.values() if row.state != "forgotten"]
     return Doomed(sorted(by_id.values(), key=lambda note: note.seq), living, turns)
 
 

@@ -18,7 +18,7 @@ from amem.notes.graph import MODEL_LINK_BONUS, Graph
 from amem.notes.writing import wants_model
 from amem.providers.failures import TEXT_REFUSED
 from amem.settings import Settings, asks_for_facts
-from amem.storage import queue
+from amem.storage import queue, transcripts
 from amem.storage.database import Database
 from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, NoteRow, Source
@@ -55,7 +55,7 @@ def queue_unanalyzed(db: Database, scope: str, settings: Settings) -> int:
             if wants_model(note) and (not note.analyzed or (wants_facts and not note.read_for_facts))
         ]
         pages = data.pages.find("document number", by_model=False)
-        threads = list({thread for (thread,) in data.messages.values("thread", place="evicted")})
+        threads = transcripts.threads_awaiting_summary(data)
         queue.enqueue(data, "analyze", notes, needs_llm=True)
         queue.enqueue(data, "summarize", threads, needs_llm=True)
         gists.queue_for(data, pages, needs_llm=True)

@@ -85,6 +85,14 @@ class Graph:
         return note is not None
 
 
+def supersede(data: ScopeData, id: str, by: str | None) -> NoteRow:
+    """The caller's own verdict on what replaces a note."""
+    graph, note = Graph(data), require(data, id)
+    graph.set_replacement(note, None if by is None else require(data, by))
+    graph.save()
+    return note
+
+
 def _said_order(note: NoteRow) -> tuple[float, int]:
     return note.at.timestamp(), note.seq
 

@@ -1,4 +1,4 @@
-"""Reading a scope's notes or facts in the order of storing, a page at a time."""
+"""Reading a scope's notes, facts or threads, a page at a time."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -44,6 +44,14 @@ def facts(db: Database, scope: str, kind: FactKind | None, limit: int | None, af
             seq = page[-1].seq
 
     return islice(pages(first), limit)
+
+
+def threads(db: Database, scope: str) -> Iterator[str]:
+    page = [""]
+    while page:
+        with db.read(scope) as data:
+            page = data.thread_names(after=page[-1])
+        yield from page
 
 
 def _page_size(limit: int | None) -> int:

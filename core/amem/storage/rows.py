@@ -181,7 +181,7 @@ class MessageRow:
     seq: int
     thread: str
     role: str
-    #: Its state.
+    #: The stored name of `state`.
     place: State = "window"
     id_digest: str | None = None
     turn: int
@@ -191,6 +191,14 @@ class MessageRow:
     #: Fingerprints of each version seen; the last is the one in `body`.
     versions: list[str] = field(default_factory=list)
     summary_step: int = 0
+
+    @property
+    def state(self) -> State:
+        return self.place
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self.place = state
 
     def as_message(self) -> Message:
         return Message.model_construct(**{**self.body, "role": self.role, "at": self.at})

@@ -3,7 +3,7 @@
 A `thread` here is the digest of its name.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from amem.storage.rows import MessageRow, State
@@ -59,6 +59,20 @@ def current_turn(data: ScopeData, thread: str) -> int | None:
         if last.role == "user" or last.turn != last.seq:
             return last.turn
     return None
+
+
+def shown(data: ScopeData, thread: str) -> Iterator[MessageRow]:
+    """The whole conversation, oldest first."""
+    return (row for row in data.messages.scan("seq", thread=thread) if row.state not in HIDDEN)
+
+
+def states(data: ScopeData, thread: str) -> dict[int, State]:
+    """The state of each message, by its `seq`."""
+    return dict(data.messages.values("seq", "place", thread=thread))
+
+
+def threads_awaiting_summary(data: ScopeData) -> list[str]:
+    return list({thread for (thread,) in data.messages.values("thread", place="evicted")})
 
 
 def in_state(data: ScopeData, thread: str, state: State, limit: int | None = None) -> list[MessageRow]:

@@ -169,12 +169,12 @@ class _Restorer:
         row.id_digest = self._data.message_digest(name, message.id) if message.id else None
         if known := self._old_messages.get(row.id_digest or (row.thread, row.stored_at, row.role)):
             self._seqs[row.seq] = known.popleft()
-        elif row.place != "forgotten" or row.thread in self._new_threads:
+        elif row.state != "forgotten" or row.thread in self._new_threads:
             self._seqs[row.seq] = self._data.next_seq()
             row.seq, row.turn = self._seqs[row.seq], self._seqs.get(row.turn, self._seqs[row.seq])
-            if row.place == "summarized" and row.thread not in self._new_threads:
-                row.place = "evicted"  # the summary that stays is this scope's own, which has not seen it
-            self.messages += row.place != "forgotten"
+            if row.state == "summarized" and row.thread not in self._new_threads:
+                row.state = "evicted"  # the summary that stays is this scope's own, which has not seen it
+            self.messages += row.state != "forgotten"
             self._insert("messages", row)
 
     def block(self, row: rows.BlockRow) -> None:

@@ -24,7 +24,7 @@ def withdraw(data: ScopeData, withdrawal: Withdrawal) -> list[str]:
             for excerpt in thread.excerpts
             if not withdrawal.reaches(excerpt["text"], Sources(messages=[excerpt["seq"]]))
         ]
-        edited = [row for row in own if row.place == "evicted"]
+        edited = [row for row in own if row.state == "evicted"]
         if edited or (excerpts, summaries) != (thread.excerpts, thread.summaries):
             thread.excerpts = excerpts
             overflow.extend_extract(data, thread, edited, withdrawal.count)

@@ -87,7 +87,7 @@ def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) ->
     for note in part.notes:
         if note.message_id in allowed and note.message_id and part.thread and note.key:
             row = data.messages.first(id_digest=data.message_digest(part.thread, note.message_id))
-            if row and row.place != "forgotten" and not data.buried([data.key_tombstone(note.key)]):
+            if row and row.state != "forgotten" and not data.buried([data.key_tombstone(note.key)]):
                 note.turn = row.turn
                 kept.append(note)
     return kept
