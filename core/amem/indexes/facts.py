@@ -15,7 +15,7 @@ from amem.storage.scoped import ScopeData, column_names, in_pages
 from amem.text.words import index_terms
 
 _BYTES_PER_FACT = 600
-_MOST_DECODED = 2000
+_MOST_DECODED = 5000
 _FIELDS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
 _TIMES = ("at", "stored_at")
 
@@ -29,14 +29,15 @@ class _Facts:
         self._decoded: dict[int, FactRow] = {}
 
     def __getitem__(self, position: int) -> FactRow | None:
-        if position not in self._decoded and self.records[position]:
+        fact = self._decoded.get(position)
+        if fact is None and self.records[position]:
             if len(self._decoded) == _MOST_DECODED:
                 self._decoded.clear()
             values = dict(zip(_FIELDS, json.loads(self.records[position]), strict=True))
             for name in _TIMES:
                 values[name] = datetime.fromisoformat(values[name])
-            self._decoded[position] = FactRow(**values)
-        return self._decoded.get(position)
+            fact = self._decoded[position] = FactRow(**values)
+        return fact
 
     def __setitem__(self, position: int, fact: FactRow | None) -> None:
         self._decoded.pop(position, None)

@@ -22,7 +22,7 @@ _LONGEST_CACHED = 20_000
 _WORD_JOINT = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     passages: list[Passage]
     #: The texts to embed, and for each passage the position of the one that holds it.
@@ -85,7 +85,7 @@ def _layout(text: str, is_result: bool, call: str) -> Layout:
     return Layout(found, *_grouped(found), is_fields=True)
 
 
-_cached_layout = lru_cache(maxsize=512)(_layout)
+_cached_layout = lru_cache(maxsize=1024)(_layout)
 
 
 def _grouped(found: list[Passage]) -> tuple[list[str], list[int]]:

@@ -33,7 +33,7 @@ class Reason(Enum):
         return self.value.startswith("shown")
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Piece:
     """The whole text, or one passage of it."""
 

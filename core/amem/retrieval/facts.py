@@ -52,15 +52,16 @@ def match(view: ScopeView, query: Query, meaning: Meaning | None, ranking: Ranki
 
 def source_rows(view: ScopeView, matches: FactMatches) -> list[int]:
     """The notes that the best facts cite. They are scored too, and pass on what their surroundings earn."""
-    facts = filter(None, (view.facts.facts[position] for position in matches.best))
-    return [view.catalog.rows[id] for fact in facts for id in fact.sources if id in view.catalog.rows]
+    index, rows = view.facts, view.catalog.rows
+    facts = filter(None, (index.facts[position] for position in matches.best))
+    return [rows[id] for fact in facts for id in fact.sources if id in rows]
 
 
 class FactReader:
     def __init__(self, view: ScopeView, query: Query, matches: FactMatches, admitted: Mask, shown: Mask) -> None:
         """`admitted` and `shown` say of each note whether the filters admit it and whether the prompt has it."""
         self._view = view
-        self._query = query
+        self._index = view.facts
         self._request = query.request
         self._matches = matches
         self._admitted = admitted
@@ -68,7 +69,7 @@ class FactReader:
 
     def rules(self) -> list[Candidate]:
         """The newest and most relevant first."""
-        found = [self._candidate(position, {}) for position in self._view.facts.rules]
+        found = [self._candidate(position, {}) for position in self._index.rules]
         by_age = sorted(found, key=lambda rule: (rule.source.at, rule.source.seq), reverse=True)
         claims = {rule: rule.score - tuning.RULE_AGE_COST * np.log1p(age) for age, rule in enumerate(by_age)}
         rules = sorted(found, key=claims.__getitem__, reverse=True)
@@ -84,7 +85,7 @@ class FactReader:
 
     def facts(self, ranked: Ranked | None, relevant: Mask | None, *, has_floor: bool) -> list[Candidate]:
         """Best first. `relevant` tells which of the `ranked` notes passed the floor."""
-        index, catalog = self._view.facts, self._view.catalog
+        index, catalog = self._index, self._view.catalog
         notes = {} if ranked is None else {catalog.ids[row]: n for n, row in enumerate(ranked.rows.tolist())}
         positions = set(self._matches.best)
         for id in list(notes)[: len(positions)]:
@@ -99,7 +100,9 @@ class FactReader:
                 continue
             sources = [notes[id] for id in fact.sources if id in notes]
             candidate = found[fact.id] = self._candidate(position, self._borrowed(position, ranked, sources))
-            passes = self._matches.evidence[position] > 0 or (relevant is not None and relevant[sources].any())
+            passes = self._matches.evidence.item(position) > 0 or (
+                relevant is not None and any(map(relevant.item, sources))
+            )
             if candidate.barred is None and has_floor and not passes:
                 candidate.barred = Reason.FLOOR
             related = [*fact.contradicts, fact.superseded_by]
@@ -120,9 +123,7 @@ class FactReader:
         return {"sources": ranked.scores.item(best) - note_match + toward + tuning.FACT_LEAD}
 
     def _candidate(self, position: int, borrowed: dict[str, float]) -> Candidate:
-        fact = self._view.facts.facts[position]
-        assert fact is not None
-        fact = self._as_of(fact, self._request.filters)
+        fact = self._as_of(self._index.fact(position), self._request.filters)
         why = {name: share.item(position) for name, share in self._matches.shares.items()} | borrowed
         score = sum(why.values())
         return Candidate(
@@ -138,7 +139,7 @@ class FactReader:
 
     def _as_of(self, fact: FactRow, filters: Filters) -> FactRow:
         """A fact is current if what replaces it came after `as_of`, or may not be shown."""
-        index = self._view.facts
+        index = self._index
         newer = index.facts[index.positions[fact.superseded_by]] if fact.superseded_by in index.positions else None
         if fact.superseded_by and (newer is None or (filters.as_of and newer.at > filters.as_of)):
             return replace(fact, superseded_by=None)
@@ -147,10 +148,11 @@ class FactReader:
     def _barred(self, fact: FactRow) -> Reason | None:
         filters, rows = self._request.filters, self._view.catalog.rows
         sources = [rows[id] for id in fact.sources if id in rows]
-        by_sources = bool(sources) and self._admitted[sources].all()
+        by_sources = bool(sources) and all(map(self._admitted.item, sources))
         if not (by_sources or filters.admits(fact.at, None, fact.tags, fact.metadata)):
             return Reason.FILTER
-        is_in_window = bool(sources) and fact.kind != "rule" and fact.author == "model" and self._shown[sources].all()
+        is_shown = bool(sources) and all(map(self._shown.item, sources))
+        is_in_window = is_shown and fact.kind != "rule" and fact.author == "model"
         return Reason.WINDOW if is_in_window or fact.id in self._request.except_ids else None
 
 

@@ -110,7 +110,7 @@ def words_around(matches: WordMatches, weights: Floats, window: Positions, notes
     table = np.zeros((len(present) + 1, len(weights)), np.float32)
     table[slot[matches.rows], matches.terms] = matches.strengths * weights[matches.terms]
     table[0] = 0
-    around = table[slot[window]]
+    around = table.take(slot[window], axis=0)
     return (around * _WORD_REACH[:, None, None]).max(axis=0).sum(axis=1), around[0] > 0
 
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -38,6 +39,34 @@ def read(text: str) -> Reading:
     return Reading(terms, count_tokens(text), _FIGURE.search(text) is not None, is_list_item(text))
 
 
+class NoteReading(NamedTuple):
+    """What no query changes about a note's passages."""
+
+    passages: list[Reading]
+    features: dict[str, Floats]
+
+
+_note_readings: WeakKeyDictionary[Layout, NoteReading] = WeakKeyDictionary()
+
+
+def read_note(layout: Layout) -> NoteReading:
+    """It is kept for as long as the layout is."""
+    if known := _note_readings.get(layout):
+        return known
+    readings, size = [read(passage.text) for passage in layout.passages], len(layout.passages)
+    figures = np.array([reading.has_figure for reading in readings], np.float32)
+    features: dict[str, Floats] = {
+        "siblings": np.full(size, math.log(size), np.float32),
+        "lateness": np.arange(size, dtype=np.float32) / np.float32(size),
+    }
+    if layout.is_fields:
+        features |= {"field": np.ones(size, np.float32), "field_figure": figures}
+    else:
+        features |= {"figure": figures, "list_item": np.array([each.is_list_item for each in readings], np.float32)}
+    _note_readings[layout] = NoteReading(readings, features)
+    return _note_readings[layout]
+
+
 @dataclass(frozen=True, repr=False)
 class _Detail:
     """What a message asks of one sitting, beyond telling which sitting it means.
@@ -60,6 +89,9 @@ class PassageScorer:
         weights[len(query.parts[0].terms) :] *= tuning.EARLIER_IN_PASSAGES
         self._weights = weights / np.float32(np.linalg.norm(weights) or 1)
         self._details: dict[int, _Detail] = {}
+        spoken = view.catalog.role[ranked.rows] != Role.TOOL
+        self._sittings = view.catalog.sitting[ranked.rows[spoken]]
+        self._has_terms = ranked.has_terms[spoken]
 
     def gains(self, row: int, layout: Layout, vectors: Floats | None) -> list[float]:
         """What each passage scores beyond its note."""
@@ -72,31 +104,24 @@ class PassageScorer:
     def measure(self, row: int, layout: Layout, vectors: Floats | None) -> dict[str, Floats]:
         catalog, size = self._view.catalog, len(layout.passages)
         detail = self._detail(catalog.sitting.item(row))
-        readings = [read(passage.text) for passage in layout.passages]
-        held = (reading.terms.intersection(detail.terms) for reading in readings)
-        words = np.array([math.fsum(detail.terms[term] for term in terms) for terms in held], np.float32)
-        figures = np.array([reading.has_figure for reading in readings], np.float32)
+        note = read_note(layout)
+        held = [reading.terms.intersection(detail.terms) for reading in note.passages]
+        words = np.array([math.fsum(map(detail.terms.__getitem__, terms)) for terms in held], np.float32)
         cosines = np.zeros(size, np.float32)
         # Vectors that are about to be replaced may follow other chunks.
         if self._meaning and detail.vector is not None and vectors is not None and len(vectors) == len(layout.chunks):
             cosines = (self._meaning.readable * self._meaning.of(vectors, detail.vector))[layout.chunk_of]
-        measured: dict[str, Floats] = {
-            # An errand's notes owe their scores mostly to the errand. Another note has scored for its best words.
-            "words": words if catalog.in_errand[row] else words - words.max(),
-            "siblings": np.full(size, math.log(size), np.float32),
-            "lateness": np.linspace(0, 1, size, endpoint=False, dtype=np.float32),
-        }
+        # An errand's notes owe their scores mostly to the errand. Another note has scored for its best words.
+        measured = note.features | {"words": words if catalog.in_errand[row] else words - words.max()}
         if layout.is_fields:
-            return measured | {"field": np.ones(size, np.float32), "field_meaning": cosines, "field_figure": figures}
-        items = np.array([reading.is_list_item for reading in readings], np.float32)
-        return measured | {"meaning": cosines - cosines.max(), "figure": figures, "list_item": items}
+            return measured | {"field_meaning": cosines}
+        return measured | {"meaning": cosines - cosines.max()}
 
     def _detail(self, sitting: int) -> _Detail:
         if sitting not in self._details:
-            catalog, ranked = self._view.catalog, self._ranked
-            spoken = (catalog.sitting[ranked.rows] == sitting) & (catalog.role[ranked.rows] != Role.TOOL)
-            weights = (self._weights / np.sqrt(1 + ranked.has_terms[spoken].sum(axis=0))).tolist()
-            terms = {form: weight for forms, weight in zip(ranked.forms, weights, strict=True) for form in forms}
+            holders = self._has_terms[self._sittings == sitting].sum(axis=0)
+            weights = (self._weights / np.sqrt(1 + holders)).tolist()
+            terms = {form: weight for forms, weight in zip(self._ranked.forms, weights, strict=True) for form in forms}
             self._details[sitting] = _Detail(terms, self._beyond_opening(sitting))
         return self._details[sitting]
 

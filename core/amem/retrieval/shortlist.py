@@ -99,9 +99,10 @@ def candidates_of(
             parts = layout.layout_of(note)
             scores = [score + gain for gain in scorer.gains(row, parts, vectors.get(row))]
             candidate.is_fields = parts.is_fields
+            readings = passages.read_note(parts).passages
             candidate.pieces = [
-                Piece(passage.text, passages.read(passage.text).tokens, passage_score, passage.joint, passage.parent)
-                for passage, passage_score in zip(parts.passages, scores, strict=True)
+                Piece(passage.text, reading.tokens, passage_score, passage.joint, passage.parent)
+                for passage, reading, passage_score in zip(parts.passages, readings, scores, strict=True)
             ] or candidate.pieces
     for older, newer in ranked.replacements.items():
         if older in found:

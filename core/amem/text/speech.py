@@ -22,7 +22,7 @@ _LONGEST_COURTESY = 120
 
 def without_thinking(reply: str) -> str:
     """Reasoning models open a reply with their thoughts. Some chat templates leave out the opening tag."""
-    return _THINKING.sub("", reply, count=1) if "think" in reply else reply
+    return _THINKING.sub("", reply, count=1) if "<" in reply and "think" in reply else reply
 
 
 def asks(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Counting tokens offline, and cutting text to a count."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
@@ -13,11 +14,34 @@ _SLICE = 20_000
 _LAST_WORD = regex.compile(r"(?r)[\p{Latin}\p{Cyrillic}\p{Greek}\d]*\Z")
 _LAST_SENTENCE_END = regex.compile(r"(?r)[.!?](?=\s)|[。！？\n]")
 _MOST_CHARACTERS_PER_TOKEN = 32
+# No token reaches from a visible character into the space after it, so a text's count is the sum of its words'.
+_SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
+_MOST_KNOWN_WORDS = 50_000
+_LONGEST_KNOWN_WORD = 40
 
 
 @cache
 def _encoding() -> tiktoken.Encoding:
     return tiktoken.get_encoding("cl100k_base_offline")
+
+
+class _WordCounts(dict[str, int]):
+    """The tokens of each word with what stands before it. Looking one up is several times faster than encoding it."""
+
+    def __init__(self, before: str) -> None:
+        self._before = before
+
+    def __missing__(self, word: str) -> int:
+        count = len(_encoding().encode_ordinary(self._before + word))
+        if len(self) >= _MOST_KNOWN_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_KNOWN_WORD:
+            self[word] = count
+        return count
+
+
+_first_words = _WordCounts("")
+_later_words = _WordCounts(" ")
 
 
 def load_tokenizer() -> None:
@@ -27,10 +51,10 @@ def load_tokenizer() -> None:
 
 def count_tokens(text: str) -> int:
     """The number of cl100k tokens in `text`."""
-    encode = _encoding().encode_ordinary
-    if len(text) <= _SLICE:
-        return len(encode(text))
-    return sum(len(encode(text[start : start + _SLICE])) for start in range(0, len(text), _SLICE))
+    if len(text) > _SLICE:
+        return sum(count_tokens(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE))
+    first, *others = _SPACE_AFTER_WORD.split(text)
+    return _first_words[first] + sum(map(_later_words.__getitem__, others))
 
 
 def largest_fitting(limit: int, fits: Callable[[int], bool]) -> int | None:
