@@ -79,7 +79,11 @@ class Vectorizer:
     def embed_notes(self, notes: Sequence[NoteRow]) -> list[Floats]:
         """For each note, one vector per chunk of its content, each taken together with the note's fields."""
         texts = [[f"{chunk} {searchable_fields(note)}".strip() or "." for chunk in chunks_of(note)] for note in notes]
-        vectors = self.embed([text for of_note in texts for text in of_note])
+        every_text = [text for of_note in texts for text in of_note]
+        if len(every_text) == 1 and self.source == DEFAULT_MODEL:
+            # A message that is stored is the next query, and this model embeds both alike.
+            return [self.query(every_text[0])[None, :]]
+        vectors = self.embed(every_text)
         return np.split(vectors, np.cumsum([len(of_note) for of_note in texts])[:-1])
 
     def identity(self) -> Identity:
