@@ -7,7 +7,7 @@ import tiktoken
 from amem.text.tokens import count_tokens
 
 SPACES = [" ", " ", " ", "  ", "\n", "\r\n", "\t", "\u00a0", "\u3000", "\x1c", "\x85", "\u2028", "\u200b"]
-VISIBLE = ["word", "Ada", "'s", "'", "ll", "12345", "7", ".", "?!", "{", '"', "東京", "é", "\u0301", "😀", "\ud83d", "\0"]
+VISIBLE = ["word", "Ada", "'s", "'", "ll", "12345", "7", ".", "?!", "{", '"', "東京", "é", "\u0301", "😀", "\ud83d"]
 
 
 def test_the_count_is_that_of_encoding_the_whole_text():

@@ -1,5 +1,6 @@
 """Facts and standing rules as candidates."""
 
+import statistics
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -91,6 +92,7 @@ class FactReader:
         for id in list(notes)[: len(positions)]:
             positions.update(index.citing(id))
         positions.update(index.positions[id] for id in self._request.explaining if id in index.positions)
+        typical = 0.0 if ranked is None else _typical_surroundings(ranked)
         found: dict[str, Candidate] = {}
         waiting = sorted(positions)
         while waiting:
@@ -99,10 +101,9 @@ class FactReader:
             if fact is None or fact.id in found or (fact.kind == "rule" and self._request.rules):
                 continue
             sources = [notes[id] for id in fact.sources if id in notes]
-            candidate = found[fact.id] = self._candidate(position, self._borrowed(position, ranked, sources))
-            passes = self._matches.evidence.item(position) > 0 or (
-                relevant is not None and any(map(relevant.item, sources))
-            )
+            candidate = found[fact.id] = self._candidate(position, self._borrowed(position, ranked, sources, typical))
+            has_relevant_source = relevant is not None and any(map(relevant.item, sources))
+            passes = self._matches.evidence.item(position) > 0 or has_relevant_source
             if candidate.barred is None and has_floor and not passes:
                 candidate.barred = Reason.FLOOR
             related = [*fact.contradicts, fact.superseded_by]
@@ -110,13 +111,12 @@ class FactReader:
         _lift_related(found)
         return _related(found)
 
-    def _borrowed(self, position: int, ranked: Ranked | None, sources: list[int]) -> dict[str, float]:
+    def _borrowed(self, position: int, ranked: Ranked | None, sources: list[int], typical: float) -> dict[str, float]:
         """What its best source earns beyond the fact's own match. With none, what the best notes typically do."""
         if ranked is None:
             return {}
         if not sources:
-            surroundings = ranked.scores - ranked.shares["meaning"] - ranked.shares["words"]
-            return {"sources": float(np.median(surroundings[:_TYPICAL_OF_BEST])) + tuning.FACT_LEAD}
+            return {"sources": typical + tuning.FACT_LEAD}
         best = min(sources)
         note_match = ranked.shares["meaning"].item(best) + ranked.shares["words"].item(best)
         toward = tuning.TOWARD_SOURCE * (note_match - self._matches.scores.item(position))
@@ -164,6 +164,11 @@ def _restates(rule: FactRow, other: FactRow) -> bool:
     return len(shorter & longer) >= tuning.REPEATED_TERMS * len(shorter)
 
 
+def _typical_surroundings(ranked: Ranked) -> float:
+    surroundings = ranked.scores - ranked.shares["meaning"] - ranked.shares["words"]
+    return statistics.median(surroundings[:_TYPICAL_OF_BEST].tolist() or [0.0])
+
+
 def _lift_related(found: dict[str, Candidate]) -> None:
     """A broad question needs the facts around its best matches, which share few of its words."""
     scores = {id: each.score for id, each in found.items() if each.barred is None}
@@ -180,7 +185,7 @@ def _lift_related(found: dict[str, Candidate]) -> None:
         if lift > 0:
             candidate.why["links"] = lift
             candidate.score += lift
-            candidate.pieces = [replace(candidate.pieces[0], score=candidate.score)]
+            candidate.pieces[0].score = candidate.score
 
 
 def _related(found: dict[str, Candidate]) -> list[Candidate]:
