@@ -1,25 +1,33 @@
 """`amem view`, seen as its users see it: in a browser."""
 
-import io
-import math
 import os
-import shutil
 import stat
 import sys
 from datetime import datetime, timedelta
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from typer.testing import CliRunner
+from playwright.sync_api import expect
 
-from amem import InvalidInputError, MissingExtraError, Settings, StorageError
-from amem.cli import app
-from amem.testing import AnalysisPrompt, ScriptedLLM
+from amem import AgenticMemory, InvalidInputError, MissingExtraError, Settings, StorageError
+from amem.cli import main
+from amem.testing import HashingEmbedder
 from amem.viewer import write_page
+from browsing import (
+    BERLIN,
+    CAT,
+    LISBON,
+    VET,
+    analyze,
+    ask_about_a_parcel,
+    choose,
+    launched,
+    open_tab,
+    run_view,
+    tell_of_home_and_cat,
+)
+from support import SMALL_TALK, assistant, exported, user
 
-PLOTS = ("graph", "content", "fields", "timeline")
-LISBON, BERLIN = "I live in Lisbon", "I moved to Berlin and live there now"
-CAT, VET = "My cat is called Miso", "The vet says that the cat is diabetic"
+QUERY, BUDGET = "Is my cat diabetic?", 250
 MARKUP = [
     "</script><script>window.ran = 1</script>",
     "<!--<script>",
@@ -32,12 +40,49 @@ MARKUP = [
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the viewer's tests need chromium on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+def shared_browser(tmp_path_factory):
+    with launched(tmp_path_factory.mktemp("pages")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(shared_browser):
+    yield shared_browser
+    shared_browser.check()
+
+
+def fill_in(scope):
+    tell_of_home_and_cat(scope)
+    ask_about_a_parcel(scope)
+    scope.blocks.set("human", "Ada is a student")
+    scope.blocks.set("human", "Ada is a nurse")
+    scope.add_document("Bleed the radiators every autumn.", key="manual-3", title="Boiler handbook", at="2023-02-01")
+    scope.add("The spare is under the pot", key="door-code", at="2023-11-20")
+    scope.add_many({"text": text, "at": "2023-01-05"} for text in SMALL_TALK)
+    scope.flush()
+
+
+@pytest.fixture(scope="module")
+def ada(tmp_path_factory):
+    """No test changes it."""
+    with AgenticMemory(tmp_path_factory.mktemp("ada"), analyze, embedder=HashingEmbedder(), worker=False) as memory:
+        scope = memory.scope("ada")
+        fill_in(scope)
+        yield scope
+
+
+@pytest.fixture(scope="module")
+def plain(ada, tmp_path_factory):
+    path = tmp_path_factory.mktemp("plain") / "ada.html"
+    write_page(ada, path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def asked(ada, tmp_path_factory):
+    path = tmp_path_factory.mktemp("asked") / "ada.html"
+    write_page(ada, path, query=QUERY, budget=BUDGET)
+    return path
 
 
 @pytest.fixture
@@ -45,113 +90,80 @@ def output(tmp_path):
     return tmp_path / "memory.html"
 
 
-@pytest.fixture
-def visit(browser, output):
-    """Opens the page. Any error, breach of its policy or request for something else fails the test."""
-    page = browser.new_page(viewport={"width": 1500, "height": 900})
-    problems = []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: request.url != output.as_uri() and problems.append(request.url))
-
-    def visit_():
-        page.goto(output.as_uri())
-        settle(page)
-        page.problems = problems
-        return page
-
-    yield visit_
-    page.close()
-    assert problems == []
+def assert_shows_what_is_known(page):
+    expect(page.locator("#rules .text")).to_have_text(["Always answer in one sentence."])
+    expect(page.locator("#blocks .text")).to_have_text(["Ada is a nurse"])
+    expect(page.locator(".topic h3")).to_have_text(["pets 1", "home 1"])
+    expect(page.locator(".topic .text")).to_have_text(["Ada's cat is called Miso", "Ada lives in Berlin"])
+    expect(page.locator(".topic .quote")).to_have_text([CAT, BERLIN])
+    expect(page.locator("#past .text")).to_have_text(["Ada lives in Lisbon"])
 
 
-@pytest.fixture
-def view(visit, output):
-    def view_(scope, **options):
-        write_page(scope, output, **options)
-        return visit()
-
-    return view_
-
-
-def analyze(prompt):
-    shown = AnalysisPrompt.read(prompt)
-    findings = {
-        LISBON: {"tags": ["home"]},
-        CAT: {"tags": ["pets"], "keywords": ["cat", "Miso"], "context": "Ada has a healthy cat"},
-        BERLIN: {"tags": ["home"], "replaces": shown.number(LISBON)},
-        VET: {"tags": ["pets"], "links": [shown.number(CAT)]},
-    }
-    evolution = {"tags": ["pets", "health"], "keywords": ["cat", "insulin"], "context": "Ada has a diabetic cat"}
-    return shown.reply({1: findings[shown.new[1]]}, {shown.number(CAT): evolution} if shown.new[1] == VET else None)
-
-
-@pytest.fixture
-def ada(open_memory):
-    scope = open_memory(llm=ScriptedLLM(analyze)).scope("ada")
-    for month, text in enumerate([LISBON, CAT, BERLIN, VET], 1):
-        scope.add(text, speaker="Ada", at=datetime(2024, month, 1))
-        scope.flush()
-    return scope
-
-
-def settle(page):
-    page.wait_for_selector("#figures[aria-busy=true]", state="detached")
-
-
-def plotted(page, plot):
-    """The position of each note in a plot, by its content."""
-    settle(page)
-    positions = page.evaluate(
-        """(id) => document.getElementById(id).data.flatMap(({ customdata = [], x, y }) =>
-            customdata.map((place, index) => [notes[place].content, [x[index], y[index]]]))""",
-        plot,
+def assert_reads_in_order(page):
+    open_tab(page, "Conversations").click("#threads .row")
+    expect(page.locator("#conversation .said")).to_have_text(
+        [
+            "Where is my parcel?",
+            'calls track({"order": 9007199254740993})',
+            '{"depot": "Łódź"}',
+            "It waits at the depot.",
+            "Ada asked where her parcel is.",
+            "Always answer in one sentence.",
+            "I will.",
+        ]
     )
-    return dict(positions)
+    expect(page.locator("[data-role=tool] strong")).to_have_text("Result of track")
 
 
-def point_at(page, plot, content):
-    x, y = page.evaluate(
-        """([id, x, y]) => {
-            const plot = document.getElementById(id), { left, top } = plot.getBoundingClientRect();
-            const { xaxis, yaxis } = plot._fullLayout;
-            return [left + xaxis._offset + xaxis.d2p(x), top + yaxis._offset + yaxis.d2p(y)];
-        }""",
-        [plot, *plotted(page, plot)[content]],
-    )
-    page.mouse.move(x, y)
-    expect(page.locator("#tooltip p")).to_have_text(content)
-    return x, y
-
-
-def choose(page, content):
-    page.locator("#notes .row", has_text=content).click()
-
-
-def test_a_note_is_chosen_in_any_plot_and_leads_to_its_links(view, ada):
-    page = view(ada)
-    expect(page.locator("#counts")).to_have_text("4 notes · 1 link · 1 evolved · 1 superseded")
-    expect(page.locator("#notice")).to_be_hidden()
-    for plot, content in zip(PLOTS, [LISBON, CAT, BERLIN, VET], strict=True):
-        page.mouse.click(*point_at(page, plot, content))
-        expect(page.locator("#detail .content")).to_have_text(content)
-    expect(page.locator("#links .text")).to_have_text([CAT])
-    page.click("#links .row")
-    expect(page.locator("#detail .content")).to_have_text(CAT)
-    expect(page.locator("#notes [aria-current=true] .text")).to_have_text(CAT)
-
-
-def test_supersession_is_shown_from_both_sides(view, ada):
-    page = view(ada)
-    expect(page.locator("#notes .superseded .text")).to_have_text([LISBON])
-    choose(page, LISBON)
+def test_it_opens_on_what_is_known_with_sources_and_history(browser, plain):
+    page = browser.visit(plain)
+    assert_shows_what_is_known(page)
+    choose(page, "Ada lives in Berlin")
+    expect(page.locator("#sources .text")).to_have_text([BERLIN])
+    page.click("#predecessors .row")
+    expect(page.locator("#sources .text")).to_have_text([LISBON])
+    expect(page.locator("#successor .text")).to_have_text(["Ada lives in Berlin"])
+    expect(page.locator("#history")).to_contain_text("Replaced")
+    page.click("#sources .row")
+    expect(page.locator("#cited-by .text")).to_have_text(["Ada lives in Lisbon"])
     expect(page.locator("#successor .text")).to_have_text([BERLIN])
-    page.click("#successor .row")
-    expect(page.locator("#predecessors .text")).to_have_text([LISBON])
+    choose(page, "Ada is a nurse")
+    expect(page.locator(".change :is(del, ins)")).to_have_text(["student", "nurse"])
+    page.click("#documents .row")
+    expect(page.locator("#notes .text")).to_have_text(["Bleed the radiators every autumn."])
 
 
-def test_each_revision_is_a_difference(view, ada):
-    page = view(ada)
+def test_a_conversation_reads_in_order_with_its_tool_work_and_summary(browser, plain):
+    page = browser.visit(plain)
+    assert_reads_in_order(page)
+    choose(open_tab(page, "Notes"), "It waits at the depot")
+    page.click("#in-conversation")
+    expect(page.locator(".entry.sought .said")).to_have_text("It waits at the depot.")
+
+
+def test_a_conversation_shows_what_became_of_its_messages(browser, open_memory):
+    scope = open_memory().scope("ada")
+    chat = scope.thread("chat")
+    chat.append([user("My PIN is zanzibar", id="pin"), assistant("Noted")])
+    chat.append([user("The boiler makes a noise"), assistant("Bleed the radiators")])
+    chat.evict()
+    chat.append(user([{"type": "text", "text": "Look"}, {"type": "image_url", "image_url": {"url": "data:,secret"}}]))
+    scope.forget(thread="chat", message_id="pin")
+    scope.add("Called the plumber", thread="chat")
+    scope.add("Only a note", thread="diary", at="2020-01-01")
+    page = open_tab(browser.view(scope), "Conversations")
+    expect(page.locator("#threads strong")).to_have_text(["chat", "diary"])
+    page.click("#threads .row")
+    expect(page.locator(".entry")).to_contain_text(
+        ["forgotten", "forgotten", "boiler", "Bleed", "image_url", "plumber"]
+    )
+    expect(page.locator("#summary")).to_contain_text("The extract")
+    assert "zanzibar" not in page.text_content("#data")
+    assert "secret" not in page.text_content("#data")
+
+
+def test_each_revision_is_a_difference(browser, plain):
+    page = open_tab(browser.visit(plain), "Notes")
     choose(page, CAT)
     expect(page.locator(".change > p")).to_contain_text(["Evolved", "Analyzed"])
     evolution = page.locator(".change").first
@@ -159,66 +171,222 @@ def test_each_revision_is_a_difference(view, ada):
     expect(evolution.locator("ins")).to_have_text(["diabetic", "insulin", "health"])
 
 
-def test_corrections_are_shown_and_dropped_revisions_are_owned_up_to(view, open_memory):
+def test_corrections_are_shown_and_dropped_revisions_are_owned_up_to(browser, open_memory):
     scope = open_memory(settings=Settings(max_revisions=3)).scope("ada")
     for floor in range(5):
         scope.add(f"I live on floor {floor}", key="floor")
-    page = view(scope)
+    page = browser.view(scope)
     choose(page, "floor 4")
     expect(page.locator(".change del")).to_have_text(["3", "0"])
     expect(page.locator(".change ins")).to_have_text(["4", "3"])
     expect(page.locator(".change").last).to_contain_text("2 earlier revisions no longer kept")
 
 
-def test_the_filter_and_the_legend_narrow_the_list_and_every_plot(view, ada):
-    page = view(ada)
-    before = {plot: plotted(page, plot) for plot in PLOTS}
-    page.fill("#filter", "INSULIN míso")
-    expect(page.locator("#notes .text")).to_have_text([CAT])
-    expect(page.locator("#matches")).to_have_text("1 of 4 match")
-    assert [plotted(page, plot) for plot in PLOTS] == [{CAT: before[plot][CAT]} for plot in PLOTS]
-    page.fill("#filter", ".*")
-    expect(page.locator("#matches")).to_have_text("0 of 4 match")
-    page.fill("#filter", "")
-    page.locator("#legend button", has_text="home").click()
-    expect(page.locator("#notes .text")).to_have_text([BERLIN, LISBON])
-    assert plotted(page, "graph").keys() == {BERLIN, LISBON}
+def test_the_prompt_text_is_what_a_new_conversation_is_given(browser, ada, asked):
+    page = browser.visit(asked)
+    text = page.text_content("#prompt-text")
+    context = ada.thread("new", budget=None, recall_budget=BUDGET, store=False).context([user(QUERY)])
+    given = "\n\n".join(message.text for message in context.messages)
+    blocks, recalled = text.split("\n\n<memory>")
+    assert blocks == ada.blocks.render()
+    assert blocks in given
+    assert f"<memory>{recalled}" in given
+    assert VET in recalled
+    expect(page.locator("#prompt")).to_contain_text(f"the text has {ada.memory.count_tokens(text)}.")
+    expect(page.locator("#prompt .warning")).to_have_count(0)
 
 
-def test_a_query_shows_what_recall_returns_and_why(view, ada):
-    recall = ada.recall("which cat is diabetic?", 300)
-    page = view(ada, query="which cat is diabetic?", budget=300)
-    expect(page.locator("#recall .text")).to_have_text([hit.note.content for hit in recall.hits])
-    assert page.text_content("#recall pre") == recall.text
-    expect(page.locator("#recall")).to_contain_text(f"{recall.tokens} of 300 tokens")
+def test_every_note_and_fact_has_its_reason(browser, ada, asked):
+    page = browser.visit(asked)
+    expect(page.locator("#pane .verdict")).to_have_count(ada.stats().notes + len(list(ada.facts())) + 1)
+    text = page.text_content("#prompt-text")
+    assert all(shown in text for shown in page.locator("#shown .text").all_text_contents() if "…" not in shown)
+    expect(page.locator("#left-out .row", has_text="Sourdough")).to_contain_text("Left out by the floor")
+    choose(open_tab(page, "Notes"), "Sourdough")
+    expect(page.locator("#why h3")).to_have_text("Why it was left out")
+    expect(page.locator("#why .verdict")).to_contain_text("it matches too weakly rank")
+
+    choose(page, VET)
+    expect(page.locator("#why h3")).to_have_text("Why it was shown")
     shares = [row.replace("−", "-").split() for row in page.locator("#why .share").all_inner_texts()]
-    assert {name: float(share) for name, share in shares} == pytest.approx(recall.hits[0].why, abs=0.006)
-    expect(view(ada, query="zeppelin").locator("#recall")).to_contain_text("Nothing was recalled")
+    vet = next(note for note in ada.notes() if note.content == VET)
+    why = ada.explain(QUERY, vet.id, BUDGET).why
+    assert {signal: float(share) for signal, share in shares} == pytest.approx(why, abs=0.006)
 
 
-def test_stored_text_stays_text(view, open_memory):
+def test_speaker_is_explained_truly_where_the_query_names_nobody(browser, open_memory):
+    scope = open_memory().scope("ada")
+    scope.add("My shop is on Linden Square", speaker="Marta", role="user")
+    scope.add("A shop needs a good window", role="assistant")
+    page = browser.view(scope, query="Where is my shop?")
+    choose(page, "good window")
+    signal = page.locator(".signal", has=page.locator(".share", has_text="speaker"))
+    expect(signal.locator(".share")).to_contain_text("−")
+    expect(signal.locator(".muted")).to_be_visible()
+    expect(signal.locator(".muted")).to_contain_text("the query says “I” or “my” and this is the assistant's reply")
+
+
+class BreakableEmbedder:
+    name = "breakable"
+    is_down = False
+
+    def embed(self, texts):
+        if self.is_down:
+            raise ConnectionError
+        return HashingEmbedder().embed(texts)
+
+
+def test_it_says_when_a_note_was_excerpted_or_the_embedder_was_down(browser, open_memory):
+    embedder = BreakableEmbedder()
+    scope = open_memory(embedder=embedder).scope("ada")
+    scope.add(". ".join([*SMALL_TALK, "The zeppelin lands at dawn", *SMALL_TALK[::-1]]), role="assistant")
+    scope.flush()
+    page = browser.view(scope, query="When does the zeppelin land?", budget=90)
+    expect(page.locator("#prompt .warning")).to_have_text(["1 note is excerpted: the model gets only some passages."])
+    expect(page.locator("#shown .badge")).to_have_text(["excerpted"])
+    embedder.is_down = True
+    page = browser.view(scope, query="zeppelin")
+    expect(page.locator("#prompt .warning").first).to_contain_text("The embedder was down")
+    expect(page.locator("#prompt-text")).to_contain_text("The zeppelin lands at dawn")
+    expect(browser.view(scope, query="harpsichord").locator("#prompt")).to_contain_text("Nothing was recalled")
+
+
+@pytest.mark.parametrize("size", [(390, 844), (1024, 768)], ids=str)
+def test_a_small_window_has_text_on_its_first_screen_and_never_scrolls_sideways(browser, asked, size):
+    page = browser.visit(asked, *size)
+    for title, first in [("Prompt", "pre"), ("Knows", ".text"), ("Conversations", ".text"), ("Notes", ".text")]:
+        expect(open_tab(page, title).locator(f"#pane {first}").first).to_be_in_viewport()
+        assert page.evaluate("document.documentElement.scrollWidth") == size[0]
+    choose(page, "Sourdough")
+    expect(page.locator("#item .content")).to_be_in_viewport(ratio=1)
+    page.click("#close")
+    expect(page.locator("#pane .row", has_text="Sourdough")).to_be_in_viewport()
+
+
+def test_the_keyboard_alone_gets_from_a_result_to_its_links_and_back(browser, asked):
+    page = browser.visit(asked)
+    page.keyboard.press("/")
+    page.keyboard.type("vet says")
+    page.keyboard.press("Enter")
+    result = page.locator("#pane .row").first
+    expect(result).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#chosen")).to_be_focused()
+    expect(page.locator("#why .signal .muted").first).to_be_visible()
+    page.keyboard.press("Tab")
+    expect(page.locator("#links .row").first).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#item .content")).to_have_text(CAT)
+    page.keyboard.press("Escape")
+    expect(page.locator("#item .content")).to_have_count(0)
+    expect(result).to_be_focused()
+
+
+def test_back_forward_and_reload_keep_the_place(browser, plain):
+    page = open_tab(browser.visit(plain, 1024, 500), "Notes")
+    page.fill("#filter", "the")
+    expect(page.locator("#notes h2")).to_contain_text("match")
+    choose(page, "printer")
+    scrolled = page.evaluate("scrollY")
+    assert scrolled > 300
+
+    def assert_in_place():
+        expect(page.locator("#item .content")).to_contain_text("printer")
+        expect(page.locator("#pane [aria-current=true]")).to_contain_text("printer")
+        expect(page.locator("#filter")).to_have_value("the")
+        assert page.evaluate("scrollY") == scrolled
+
+    page.reload()
+    assert_in_place()
+    open_tab(page, "Conversations")
+    page.go_back()
+    assert_in_place()
+    page.go_back()
+    expect(page.locator("#pane .row", has_text="printer")).to_be_focused()
+    page.go_back()
+    assert_shows_what_is_known(page)
+    page.go_forward()
+    expect(page.locator("#notes h2")).to_contain_text("match")
+    page.goto(f"{plain.as_uri()}#view=gone&item=gone&rows=x")
+    assert_shows_what_is_known(page)
+
+
+def test_the_filter_finds_dates_threads_keys_titles_and_plain_spellings_and_marks_them(browser, plain):
+    page = open_tab(browser.visit(plain), "Notes")
+    for typed, found, marks in [
+        ("2024-03", [BERLIN], ["2024-03"]),
+        ("november 2023", ["The spare is under the pot"], ["2023", "November", "2023"]),
+        ("support-7 parcel", ["Where is my parcel?"], ["parcel", "support-7"]),
+        ("door-code", ["The spare is under the pot"], ["door-code"]),
+        ("lodz", ['{"depot": "Łódź"}'], ["Łódź"]),
+        ("INSULIN míso", [CAT], ["Miso", "insulin"]),
+        ("handbook", ["Bleed the radiators every autumn."], None),
+        (".*", [], []),
+    ]:
+        page.fill("#filter", typed)
+        page.press("#filter", "Enter")
+        expect(page.locator("#notes .text")).to_have_text(found)
+        if marks is not None:
+            expect(page.locator("#notes mark")).to_have_text(marks)
+    page.fill("#filter", "lodz")
+    expect(page.locator("#tabs mark")).to_have_text(["0", "1", "1"])
+    open_tab(page, "Conversations").click("#threads .row")
+    expect(page.locator("#conversation mark")).to_have_text(["Łódź"])
+
+
+def test_a_note_counts_under_each_of_its_tags(browser, open_memory):
+    scope = open_memory().scope("ada")
+    tagged = {"Night shift": ["work", "health"], "Standing desk": ["work", "health"], "Flu jab": ["health"], "Hi": []}
+    scope.add_many({"text": text, "tags": tags} for text, tags in tagged.items())
+    page = open_tab(browser.view(scope), "Notes")
+    expect(page.locator("#legend a")).to_have_text(["health 3", "work 2", "other 1"])
+    page.click("#legend a")
+    expect(page.locator("#notes .text")).to_have_text(["Flu jab", "Standing desk", "Night shift"])
+
+
+def test_arabic_runs_from_the_right(browser, open_memory):
+    scope = open_memory().scope("ada")
+    for city in ("القاهرة", "بيروت"):
+        scope.add(f"أسكن في {city}", key="home", context=f"تسكن Ada في {city}.")
+    page = browser.view(scope)
+    choose(page, "بيروت")
+    places = ["#pane .text", "#item .content", "#fields-of-item dd p", ".change dd p"]
+    for place in places:
+        expect(page.locator(place).first).to_have_css("direction", "rtl")
+
+
+def test_stored_text_stays_text(browser, open_memory):
     scope = open_memory().scope(MARKUP[0])
     for day, text in enumerate(MARKUP, 1):
         fields = {"speaker": text, "thread": text, "tags": [text], "keywords": [text], "context": text}
         for version in ("draft", text):
-            scope.add(version, key=text, at=datetime(2024, 1, day), metadata={text: text}, **fields)
+            note = scope.add(version, key=text, at=datetime(2024, 1, day), metadata={text: text}, **fields)
+        scope.add_fact(text, sources=[note.id], topic=text)
+        scope.thread(text).append(assistant(tool_calls=[{"id": "c", "name": text, "args": text}]))
+    scope.blocks.set("human", "\n".join(MARKUP))
     scope.add("half an emoji: \ud83d \x00", tags=["\udc00"])
-    page = view(scope, query=MARKUP[2])
+    page = browser.view(scope, query=MARKUP[2])
+    foreign = page.locator("body :is(img, b, a:not([href^='#']))")
     assert page.text_content("#scope") == MARKUP[0]
     assert page.text_content("#query") == MARKUP[2]
+    assert foreign.count() == 0
+    assert set(open_tab(page, "Knows").locator(".topic h3 bdi").all_text_contents()) == set(MARKUP)
+    assert set(open_tab(page, "Conversations").locator("#threads strong").all_text_contents()) == set(MARKUP)
+    expect(open_tab(page, "Notes").locator("#notes")).to_contain_text("half an emoji")
     for text in MARKUP:
-        page.mouse.click(*point_at(page, "timeline", text))
-        expect(page.locator("#detail .content")).to_have_text(text)
+        choose(page, text)
         expect(page.locator(".change ins").first).to_have_text(text)
-        assert page.locator("body :is(img, b, a[href])").count() == 0
-    lanes = page.locator("#timeline .ytick").all_text_contents()
+        page.click("#in-conversation")
+        expect(page.locator(".call")).to_have_text(f"calls {text}({text})")
+        assert foreign.count() == 0
+        open_tab(page, "Notes")
+    lanes = open_tab(page, "Graph").locator("#timeline .ytick").all_text_contents()
     assert {"<b>bold</b> &amp;", '<a href="x.html">'} <= set(lanes)
-    expect(page.locator("#notes")).to_contain_text("half an emoji")
     assert page.evaluate("window.ran") is None
 
 
-def test_the_policy_stops_requests_and_foreign_scripts(view, ada):
-    page = view(ada)
+def test_the_policy_stops_requests_and_foreign_scripts(browser, plain):
+    page = browser.visit(plain)
     page.evaluate("""() => {
         window.refused = [];
         document.addEventListener("securitypolicyviolation", (event) => refused.push(event.effectiveDirective));
@@ -230,81 +398,154 @@ def test_the_policy_stops_requests_and_foreign_scripts(view, ada):
     assert set(page.evaluate("refused")) == {"connect-src", "img-src", "script-src-elem"}
     assert page.evaluate("window.ran") is None
     page.goto("about:blank")
-    page.problems.clear()
+    browser.problems.clear()
 
 
-def test_a_part_is_announced_and_always_holds_the_recalled_notes(view, open_memory):
+def test_a_part_is_announced_and_always_holds_the_recalled_notes(browser, open_memory):
     scope = open_memory().scope("ada")
     start = datetime(2024, 1, 1)
-    scope.add_many({"text": f"Ran {n} laps of track {n % 7}", "at": start + timedelta(days=n)} for n in range(1, 500))
-    scope.add(CAT, at=start)
-    scope.flush()
-    page = view(scope, limit=450)
-    expect(page.locator("#notice")).to_contain_text("Showing 450 of 500 notes")
-    assert plotted(page, "graph").keys() == {f"Ran {n} laps of track {n % 7}" for n in range(50, 500)}
+    laps = [user(f"Ran {n} laps of track {n % 7}", at=start + timedelta(days=n)) for n in range(1, 130)]
+    scope.thread("runs", budget=None).append([user(CAT, at=start), *laps])
+    page = open_tab(browser.view(scope, limit=110), "Notes")
+    expect(page.locator("#notice")).to_contain_text("Showing 110 of 130 notes")
     page.click("#more")
-    expect(page.locator("#notes .row")).to_have_count(200)
-    for query, limit in [("Miso the cat", 20), ("laps of the track", 1)]:
-        recalled = {note.content for note in scope.recall(query, 100).notes}
-        shown = plotted(view(scope, query=query, budget=100, limit=limit), "fields").keys()
-        assert recalled and recalled <= shown
-        assert len(shown) == max(limit, len(recalled))
+    expect(page.locator("#notes .row").nth(100)).to_be_focused()
+    page.reload()
+    expect(page.locator("#notes .row")).to_have_count(110)
+    open_tab(page, "Conversations").click("#threads .row")
+    expect(page.locator("#pane .warning")).to_contain_text("20 messages")
+    assert CAT not in page.text_content("#data")
+    page = browser.view(scope, query="Miso the cat", budget=100, limit=1)
+    expect(page.locator("#shown")).to_contain_text(CAT)
 
 
-@pytest.mark.parametrize("texts", [[CAT], [CAT, VET], [f"note {n}" for n in range(5)], [CAT] * 12], ids=len)
-def test_few_or_identical_notes_each_get_a_place(view, open_memory, texts):
-    scope = open_memory().scope("ada")
-    scope.add_many({"text": text, "tags": ["pets"]} for text in texts)
-    page = view(scope)
-    for plot in PLOTS:
-        points = page.locator(f"#{plot} .point").evaluate_all("(all) => all.map((p) => p.getAttribute('transform'))")
-        assert len(set(points)) == len(texts)
-
-
-def test_an_empty_scope_says_so(view, ada):
-    page = view(ada.memory.scope("bob"), query="cat")
-    expect(page.locator("#notice")).to_have_text("This scope has no notes.")
+def test_an_empty_scope_says_so(browser, ada):
+    page = browser.view(ada.memory.scope("bob"), query="cat")
+    expect(page.locator("#notice")).to_have_text("This scope holds nothing.")
     assert "Miso" not in page.text_content("#data")
 
 
-def test_notes_without_tags_are_colored_by_keyword(view, open_memory):
-    scope = open_memory().scope("ada")
-    scope.add_many([CAT, VET, LISBON])
-    page = view(scope)
-    expect(page.locator("#legend")).to_contain_text("Colored by keyword: these notes have no tags")
-    expect(page.locator("#legend bdi")).to_have_text(["cat", "other"])
-    expect(page.locator("#fields-caption")).to_contain_text("the same")
+def test_the_command_refuses_a_mistyped_scope(open_memory, folder, output, capsys):
+    open_memory().scope("ada").add(CAT)
+    with pytest.raises(SystemExit, match="1"):
+        main(["view", "--memory", str(folder), "--scope", "adda", "--output", str(output)])
+    assert capsys.readouterr().err == "amem: the store has no scope 'adda'; did you mean 'ada'?\n"
+    assert not output.exists()
 
 
-def test_one_map_follows_the_content_and_the_other_the_added_fields(view, open_memory):
-    scope = open_memory().scope("ada")
-    contexts = {"red": "alpha beta gamma delta epsilon", "blue": "north south east west center"}
-    words = [("two", "red"), ("six", "red"), ("ten", "blue"), ("nine", "blue")]
-    texts = [(f"{thing} {word}", tag) for word, tag in words for thing in ("ripe green apple", "old iron gate")]
-    scope.add_many({"text": text, "tags": [tag], "keywords": [tag], "context": contexts[tag]} for text, tag in texts)
-    page = view(scope)
-    for plot, kind in [("content", lambda text: text[:3]), ("fields", dict(texts).get)]:
-        places = plotted(page, plot)
-        for text, place in places.items():
-            nearest = sorted(places, key=lambda other, place=place: math.dist(place, places[other]))[:3]
-            assert {kind(other) for other in nearest} == {kind(text)}
+def test_on_postgresql(browser, open_memory, postgres_url, output):
+    scope = open_memory(postgres_url, llm=analyze).scope("ada")
+    fill_in(scope)
+    run_view(postgres_url, output)
+    page = browser.visit(output)
+    assert_shows_what_is_known(page)
+    assert_reads_in_order(page)
+    expect(browser.view(scope, query=QUERY).locator("#shown")).to_contain_text(VET)
+
+
+def test_the_command_on_the_real_embedder(browser, open_memory, folder, output):
+    open_memory(embedder=None).scope("ada").add_many([CAT, LISBON, BERLIN])
+    assert "2 of the scope's 3 notes" in run_view(folder, output, "--limit", "2")
+    run_view(folder, output, "--query", "pet", "--budget", "50")
+    page = browser.visit(output)
+    expect(page.locator("#shown .text").first).to_have_text(CAT)
+    expect(page.locator("#prompt")).to_contain_text("of 50 tokens")
+
+
+class SmallModel:
+    """It cannot keep to JSON, so it is given the punctuation of a reply and writes the strings."""
+
+    NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    OPENINGS = (
+        '{"facts": [{"text": "',
+        ', "kind": "fact", "sources": [1], "topic": "',
+        '}], "1": {"keywords": ["',
+        '], "context": "',
+        ', "tags": ["',
+    )
+    MOST_TOKENS = 16
+
+    def __init__(self):
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        self._tokenizer = AutoTokenizer.from_pretrained(self.NAME)
+        self._model = AutoModelForCausalLM.from_pretrained(self.NAME, dtype="float32").requires_grad_(False)
+
+    def __call__(self, prompt):
+        chat = [{"role": "user", "content": prompt}]
+        unread = self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        reply, cache = "", None
+        for opening in self.OPENINGS:
+            string, cache = self._string_after(unread + opening, cache)
+            reply += f'{opening}{string}"'
+            unread = '"'
+        return reply + "]}}"
+
+    def _string_after(self, unread, cache):
+        string = ""
+        tokens = self._tokenizer(unread, return_tensors="pt").input_ids
+        for _ in range(self.MOST_TOKENS):
+            step = self._model(tokens, cache=cache, logits_to_keep=1)
+            cache, tokens = step.cache, step.logits.argmax(-1)
+            piece, quote, _ = self._tokenizer.decode(tokens[0]).partition('"')
+            string += piece
+            if quote:
+                break
+        return string, cache
+
+
+def test_a_store_that_a_real_model_analyzed(browser, open_memory):
+    scope = open_memory(llm=SmallModel(), settings=Settings(batch_size=1)).scope("ada")
+    for text in (VET, "I work as a nurse in Berlin"):
+        scope.add(text, role="user")
+        scope.flush()
+    analyzed = [note for note in scope.notes() if note.context]
+    assert analyzed
+    page = browser.view(scope)
+    # So small a model also writes facts that are set aside, and the page has both kinds.
+    assert sorted(page.locator(".topic .text").all_text_contents()) == sorted(fact.text for fact in scope.facts())
+    rows = page.locator(":is(#facts, #past) .row").all()
+    assert rows
+    for row in rows:
+        row.click()
+        expect(row).to_have_attribute("aria-current", "true")
+        expect(page.locator("#item")).to_contain_text("Written by the model")
+        assert page.text_content("#sources .text") in {note.content for note in scope.notes()}
+    open_tab(page, "Notes")
+    for note in analyzed:
+        choose(page, note.content)
+        expect(page.locator("#fields-of-item dd").first).to_have_text(note.context)
+        expect(page.locator("#history")).to_contain_text("Analyzed by the model")
 
 
 def test_viewing_is_private_repeatable_and_changes_nothing(ada, output):
-    def exported():
-        ada.export(text := io.StringIO())
-        return text.getvalue()
-
-    ada.add_many(f"Ran {n} laps" for n in range(12))
-    before = exported(), ada.flush(timeout=0)
-    assert write_page(ada, output, query="cat") == 16
+    before = exported(ada), ada.stats()
+    assert write_page(ada, output) == ada.stats().notes
     assert stat.S_IMODE(output.stat().st_mode) == 0o600
     first = output.read_bytes()
     output.chmod(0o644)
-    write_page(ada, output, query="cat")
+    write_page(ada, output, query=QUERY)
     assert stat.S_IMODE(output.stat().st_mode) == 0o600
+    write_page(ada, output)
     assert output.read_bytes() == first
-    assert (exported(), ada.flush(timeout=0)) == before
+    assert (exported(ada), ada.stats()) == before
+
+
+def test_neither_the_store_nor_an_earlier_page_is_ever_damaged(open_memory, folder, output, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    scope = open_memory().scope("ada")
+    scope.add(CAT)
+    with pytest.raises(InvalidInputError, match="part of an amem store"):
+        run_view(folder, folder / "amem.db")
+    assert [note.content for note in open_memory().scope("ada").notes()] == [CAT]
+    output.write_text("the earlier page")
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(StorageError, match="No space left"):
+        write_page(scope, output)
+    assert output.read_text() == "the earlier page"
+    assert set(output.parent.iterdir()) == {folder, output}
 
 
 def test_wrong_calls_name_their_cause_and_write_nothing(ada, output, monkeypatch):
@@ -318,25 +559,3 @@ def test_wrong_calls_name_their_cause_and_write_nothing(ada, output, monkeypatch
     with pytest.raises(MissingExtraError, match="viz"):
         write_page(ada, output)
     assert not output.exists()
-
-
-def run_command(folder, output, *options):
-    arguments = ["view", "--memory", str(folder), "--scope", "ada", "--output", str(output), *options]
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).stderr
-
-
-def test_the_command_on_the_real_embedder(open_memory, folder, output, visit):
-    open_memory(embedder=None).scope("ada").add_many({"text": text, "tags": ["life"]} for text in [CAT, LISBON, BERLIN])
-    assert "2 of the scope's 3 notes" in run_command(folder, output, "--query", "pet", "--budget", "25", "--limit", "2")
-    page = visit()
-    expect(page.locator("#recall .text").first).to_have_text(CAT)
-    expect(page.locator("#recall")).to_contain_text("of 25 tokens")
-    assert plotted(page, "content").keys() in ({CAT, BERLIN}, {CAT, LISBON})
-
-
-def test_without_the_applications_embedder_the_command_shows_what_is_stored(ada, folder, output, visit):
-    run_command(folder, output)
-    page = visit()
-    expect(page.locator("#notice")).to_contain_text("The maps have only the stored vectors")
-    expect(page.locator("#content")).to_have_text("This map needs the store's embedder.")
-    assert len(plotted(page, "fields")) == 4

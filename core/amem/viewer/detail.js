@@ -1,75 +1,87 @@
-// The panel for the chosen note.
+// The panel for the chosen item.
 
-const CAUSES = { analyzed: "Analyzed by the model", evolved: "Evolved", corrected: "Corrected" };
-const FATES = { kept: "span", added: "ins", removed: "del" };
+const CAUSES = { analyzed: "Analyzed by the model", evolved: "Evolved by the model" };
+const AUTHORS = {
+  caller: "Given by the application.",
+  model: "Written by the model.",
+  recognizer: "Recognized in the user's own words.",
+};
+const PART_TAGS = { kept: "span", added: "ins", removed: "del" };
 
-const section = (id, title, ...children) => element("section", { id }, element("h3", {}, title), ...children);
-const rowsOf = (places) => places.map((place) => noteRow(notes[place]));
-const label = (text, tag = "span") => element(tag, { class: "label", dir: "auto" }, text);
+const section = (id, title, ...children) => element("section", { id }, element("h3", {}, title), children);
+const chip = (text, tag = "span") => element(tag, { class: "chip", dir: "auto" }, marked(text));
 
+/** `fields` are pairs of a name and the elements of its value. */
 function fieldList(fields) {
-  const filled = Object.entries(fields).filter(([, value]) => value.length !== 0);
-  const entry = ([name, value]) => [element("dt", {}, name), element("dd", {}, Array.isArray(value) ? value : `${value}`)];
-  return element("dl", {}, filled.flatMap(entry));
+  return element("dl", {}, fields.map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
 }
 
-function summarySection(note) {
-  const labels = (texts) => texts.map((text) => label(text));
+function detailsSection({ details, at }) {
+  const valueOf = (value) => (Array.isArray(value) ? value.map((text) => chip(text)) : storedText("p", "", value));
+  const fields = Object.entries({ ...details, time: at }).map(([name, value]) => [name, valueOf(value)]);
+  return element("section", { id: "fields-of-item" }, fieldList(fields));
+}
+
+function textSection(item) {
+  const href = addressOfView("conversations", { thread: item.thread, at: item.id });
+  const inConversation = element("a", { id: "in-conversation", href }, "Read it in its conversation");
   return element(
     "section",
     {},
-    byline(note),
-    element("p", { class: "content", dir: "auto" }, note.content),
-    fieldList({ context: note.context, keywords: labels(note.keywords), tags: labels(note.tags) }),
+    element("h2", { id: "chosen", tabindex: -1 }, KINDS[item.kind]),
+    storedText("p", "content", item.text),
+    element("p", {}, byline(item)),
+    item.author && muted(AUTHORS[item.author], "p"),
+    threadsById.has(item.thread) && inConversation,
   );
 }
 
-function whySection({ rank, score, why }) {
-  const shares = Object.entries(why).sort(([, a], [, b]) => b - a);
+function whySection(item) {
+  const shares = Object.entries(item.fate.why).sort(([, first], [, second]) => second - first);
   const widest = Math.max(...shares.map(([, share]) => Math.abs(share)));
-  const rows = shares.map(([name, share]) =>
-    element(
-      "div",
-      { class: "share", title: signalMeaning(name) },
-      element("span", {}, name),
-      shareBar(name, share, (100 * Math.abs(share)) / widest),
-      element("span", {}, `${share < 0 ? "−" : "+"}${Math.abs(share).toFixed(2)}`),
-    ),
-  );
-  return section("why", ["Why it was recalled ", muted(`rank ${rank}, score ${score.toFixed(2)}`)], rows);
+  const rows = shares.map(([signal, share]) => {
+    const bar = element("i", { class: share < 0 ? "bar negative" : "bar", style: `width: ${(100 * Math.abs(share)) / widest}%` });
+    const figures = element("p", { class: "share" }, element("span", {}, signal), bar, element("span", {}, signed(share)));
+    return element("div", { class: "signal" }, figures, muted(SIGNALS.get(signal), "p"));
+  });
+  const title = item.fate.shown ? "Why it was shown" : "Why it was left out";
+  const query = muted(["For “", element("bdi", {}, shortened(asked.query, 120)), "”"], "p");
+  return section("why", title, query, element("p", {}, verdict(item)), rows);
 }
 
 function changeEntry({ number, dropped, cause, at, fields }) {
   const differences = Object.entries(fields).map(([name, parts]) => {
-    const isList = name === "keywords" || name === "tags";
-    return [name, parts.map(([fate, text]) => (isList ? label(text, FATES[fate]) : element(FATES[fate], {}, text)))];
+    if (name === "keywords" || name === "tags") return [name, parts.map(([fate, text]) => chip(text, PART_TAGS[fate]))];
+    return [name, element("p", { dir: "auto" }, parts.map(([fate, text]) => element(PART_TAGS[fate], {}, text)))];
   });
   return element(
     "div",
     { class: "change" },
-    element("p", {}, `${CAUSES[cause] ?? cause} `, muted(`revision ${number} · ${at.slice(0, 10)}`)),
+    element("p", {}, CAUSES[cause] ?? capitalized(cause), " ", muted(`revision ${number} · ${dayOf(at)}`)),
     dropped && muted(`Includes ${counted(dropped, "earlier revision")} no longer kept.`, "p"),
-    fieldList(Object.fromEntries(differences)),
+    fieldList(differences),
   );
 }
 
-function showDetail(note) {
-  const successor = note.successor === null ? muted("A note that is not on this page.", "p") : rowsOf([note.successor]);
-  const changes = note.changes.map(changeEntry).reverse();
-  const sections = [
-    summarySection(note),
-    note.superseded && section("successor", "Superseded by", successor),
-    note.predecessors.length && section("predecessors", "Supersedes", rowsOf(note.predecessors)),
-    note.hit && whySection(note.hit),
+function related(id, title, ids = []) {
+  if (!ids.length) return null;
+  const found = itemsOf(ids);
+  const absent = ids.length - found.length;
+  return section(id, title, found.map((item) => row(item)), absent && muted(`${figure(absent)} not on this page: raise --limit.`, "p"));
+}
+
+function detail(item) {
+  const changes = item.changes.map(changeEntry).reverse();
+  return [
+    textSection(item),
+    item.fate && whySection(item),
+    related("sources", "Sources", item.sources),
+    related("successor", "Replaced by", [item.successor].filter(Boolean)),
+    related("predecessors", "Replaces", item.predecessors),
+    related("contradicts", "Disagrees with", item.contradicts),
+    related("cited-by", "Facts that came from it", item.citedBy),
+    detailsSection(item),
     section("history", "History", changes.length ? changes : muted("Unchanged since it was added.", "p")),
-    section(
-      "links",
-      ["Links ", muted(figure(note.links.length + note.linksNotShown))],
-      rowsOf(note.links),
-      note.linksNotShown && muted(`${counted(note.linksNotShown, "linked note")} not on this page.`, "p"),
-    ),
-    element("section", {}, fieldList({ said: note.at, ...note.facts })),
+    related("links", "Links", item.links),
   ];
-  byId("detail").replaceChildren(...sections.filter(Boolean));
-  byId("detail").scrollTop = 0;
 }

@@ -9,17 +9,38 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE, smacof
 from sklearn.metrics import euclidean_distances
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
 from amem.ports import Floats
 
 Points: TypeAlias = NDArray[np.float64]
 
 _SEED = 0
-_FEWEST_FOR_TSNE, _TSNE_DIMENSIONS, _PERPLEXITY = 8, 50, 30
+
+_FEWEST_FOR_TSNE = 8
+# t-SNE is slow, so it lays out a sample of this size, and each other note is put among its nearest in the sample.
+_MOST_FOR_TSNE = 600
+_NEAREST = 3
+# Both are what scikit-learn's manual advises.
+_TSNE_DIMENSIONS = 50
+_PERPLEXITY = 30
+# How far notes with one vector are scattered so that each can be chosen, as a share of the map's width.
+_SCATTER = 0.008
+
 # Both of networkx's layouts take time in the square of the notes, and Kamada-Kawai much more of it.
-_MOST_FOR_KAMADA_KAWAI, _MOST_IN_CLUSTER = 100, 400
-_GRAPH_ASPECT, _CLUSTER_GAP = 2.6, 0.9
+_MOST_FOR_KAMADA_KAWAI = 100
+_MOST_IN_CLUSTER = 400
+# The plot's width over its height.
+_GRAPH_ASPECT = 2.0
+# In lengths of a link.
+_CLUSTER_GAP = 0.9
+
+
+def sample(size: int, most: int) -> list[int]:
+    """At most `most` of the positions below `size`, in order."""
+    return sorted(np.random.default_rng(_SEED).permutation(size)[:most].tolist())
 
 
 def embedding_map(vectors: Sequence[Floats]) -> Points:
@@ -28,29 +49,47 @@ def embedding_map(vectors: Sequence[Floats]) -> Points:
         return np.zeros((0, 2))
     # Notes that repeat each other would crowd out everyone's true neighbors.
     distinct, of_note = np.unique(normalize(np.array(vectors, np.float64)).round(5), axis=0, return_inverse=True)
+    of_note = of_note.ravel()
     if len(distinct) == 1:
         points = np.zeros((1, 2))
     elif len(distinct) < _FEWEST_FOR_TSNE:
         points, _ = smacof(euclidean_distances(distinct), n_init=4, random_state=_SEED)
+    elif len(distinct) <= _MOST_FOR_TSNE:
+        points = _tsne(distinct)
     else:
-        left, strengths, _ = np.linalg.svd(distinct - distinct.mean(axis=0), full_matrices=False)
-        components = (left * strengths)[:, :_TSNE_DIMENSIONS]
-        perplexity = min(_PERPLEXITY, max(len(distinct) / 5, 3))
-        # scikit-learn's own rate is never below 50, which throws the notes of a small memory out of their clusters.
-        rate = len(distinct) / 12 if len(distinct) < 600 else "auto"
-        tsne = TSNE(perplexity=perplexity, learning_rate=rate, max_iter=500, random_state=_SEED)
-        points = tsne.fit_transform(components)
-    placed: Points = (points - points.mean(axis=0))[of_note.ravel()] / (np.ptp(points, axis=0).max() or 1)
-    repeated = np.bincount(of_note.ravel())[of_note.ravel()] > 1
-    placed[repeated] += np.random.default_rng(_SEED).normal(0, 0.008, (repeated.sum(), 2))  # so each can be chosen
+        points = _around_a_sample(distinct)
+    width = np.ptp(points, axis=0).max() or 1
+    placed: Points = (points - points.mean(axis=0))[of_note] / width
+    repeated = np.bincount(of_note)[of_note] > 1
+    placed[repeated] += np.random.default_rng(_SEED).normal(0, _SCATTER, (repeated.sum(), 2))
     return placed
 
 
-def turned_toward(points: Points, other: Points) -> Points:
-    """`points` rotated or mirrored to lie most like `other`. t-SNE's orientation is arbitrary."""
+def _tsne(vectors: Points) -> Points:
+    left, strengths, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    components = (left * strengths)[:, :_TSNE_DIMENSIONS]
+    perplexity = min(_PERPLEXITY, max(len(vectors) / 5, 3))
+    # scikit-learn's own rate is never below 50, which throws the notes of a small memory out of their clusters.
+    tsne = TSNE(perplexity=perplexity, learning_rate=len(vectors) / 12, max_iter=500, random_state=_SEED)
+    # On so few notes its threads mostly wait for each other, and for very long when the cores are busy.
+    with threadpool_limits(1):
+        points: Points = tsne.fit_transform(components)
+    return points
+
+
+def _around_a_sample(vectors: Points) -> Points:
+    chosen = vectors[sample(len(vectors), _MOST_FOR_TSNE)]
+    # Steep weights keep a note by its nearest, and out of the empty space between two clusters.
+    nearest = KNeighborsRegressor(_NEAREST, weights=lambda distances: (distances + 1e-6) ** -16)
+    points: Points = nearest.fit(chosen, _tsne(chosen)).predict(vectors)
+    return points
+
+
+def turn_toward(points: Points, other: Points) -> Points:
+    """The rotation or mirroring that makes `points` lie most like `other`. t-SNE's orientation is arbitrary."""
     left, _, right = np.linalg.svd(points.T @ other)
-    turned: Points = points @ left @ right
-    return turned
+    turn: Points = left @ right
+    return turn
 
 
 def graph(size: int, edges: Iterable[tuple[int, int]]) -> Points:
@@ -58,7 +97,7 @@ def graph(size: int, edges: Iterable[tuple[int, int]]) -> Points:
     whole = nx.empty_graph(size)
     whole.add_edges_from(edges)
     clusters = sorted(_clusters(whole), key=lambda cluster: (-len(cluster), cluster[0]))
-    shapes = [_shape(whole.subgraph(cluster), cluster) for cluster in clusters]
+    shapes = [_shape(whole.subgraph(cluster).copy(), cluster) for cluster in clusters]
     boxes = [np.ptp(shape, axis=0) + _CLUSTER_GAP for shape in shapes]
     row_width = math.sqrt(_GRAPH_ASPECT * sum(box.prod() for box in boxes))
     points = np.zeros((size, 2))
@@ -73,8 +112,9 @@ def graph(size: int, edges: Iterable[tuple[int, int]]) -> Points:
 
 def _clusters(whole: nx.Graph) -> Iterator[list[int]]:
     for component in nx.connected_components(whole):
-        large = len(component) > _MOST_IN_CLUSTER
-        parts = nx.community.louvain_communities(whole.subgraph(component).copy(), seed=_SEED) if large else []
+        parts = []
+        if len(component) > _MOST_IN_CLUSTER:
+            parts = nx.community.louvain_communities(whole.subgraph(component).copy(), seed=_SEED)
         if len(parts) > 1:
             for part in parts:
                 yield from _clusters(whole.subgraph(part).copy())
@@ -84,14 +124,14 @@ def _clusters(whole: nx.Graph) -> Iterator[list[int]]:
 
 def _shape(cluster: nx.Graph, members: list[int]) -> Points:
     if len(members) <= 2:
-        return np.array([[place, 0.0] for place in range(len(members))])
+        return np.array([[position, 0.0] for position in range(len(members))])
     if len(members) <= _MOST_FOR_KAMADA_KAWAI:
-        places = nx.kamada_kawai_layout(cluster)
-        scale = 1 / np.mean([math.dist(places[first], places[second]) for first, second in cluster.edges])
+        located = nx.kamada_kawai_layout(cluster)
+        scale = 1 / np.mean([math.dist(located[first], located[second]) for first, second in cluster.edges])
     else:
-        places = nx.spring_layout(cluster, seed=_SEED)
+        located = nx.spring_layout(cluster, seed=_SEED)
         scale = 0.6 * math.sqrt(len(members))
-    points = np.array([places[member] for member in members])
+    points = np.array([located[member] for member in members])
     points -= points.mean(axis=0)
     lying_flat: Points = points @ np.linalg.svd(points, full_matrices=False).Vh.T
     return lying_flat * float(scale)

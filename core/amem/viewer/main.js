@@ -1,103 +1,138 @@
-// What is chosen and filtered, and the events that change it.
+// Makes the page follow the address, and keeps the reader's place.
 
 const TYPING_PAUSE_MS = 150;
-const state = { chosen: null, group: null, matching: notes, listed: ROWS_AT_A_TIME };
-const drawn = Object.fromEntries(plotNames.map((name) => [name, { chosen: null, matching: notes }]));
-let drawing = true;
+const SCROLLING_PAUSE_MS = 100;
 
-const breathe = () => new Promise((resolve) => setTimeout(resolve));
+const views = new Map([["knows", knowsView]]);
+if (asked) views.set("prompt", promptView);
+views.set("conversations", conversationsView);
+views.set("notes", notesView);
+if (notes.length) views.set("plots", plotsView);
 
-/** Brings the plots up to date one at a time, so that typing and clicking go on while thousands of points are drawn. */
-async function drawPlots() {
-  if (drawing) return;
-  drawing = true;
-  byId("figures").ariaBusy = true;
-  const isStale = (name) => drawn[name].chosen !== state.chosen || drawn[name].matching !== state.matching;
-  while (plotNames.some(isStale)) {
-    await breathe();
-    const name = plotNames.find(isStale);
-    if (!name) break;
-    const [before, { chosen, matching }] = [drawn[name], state];
-    drawn[name] = { chosen, matching };
-    if (before.matching !== matching) await showInPlot(name, matching);
-    if (before.chosen !== chosen) await markInPlot(name, chosen);
+const fill = (id, children) => byId(id).replaceChildren(...element("div", {}, children).childNodes);
+
+function showHeader() {
+  const current = facts.filter(isCurrent);
+  const rules = current.filter((fact) => fact.kind === "rule").length;
+  document.title = `${shortened(memory.scope, 80)} · amem`;
+  byId("scope").textContent = memory.scope;
+  byId("counts").textContent = [
+    counted(rules, "rule"),
+    counted(current.length - rules, "fact"),
+    counted(threads.length, "conversation"),
+    counted(notes.length, "note"),
+  ].join(" · ");
+  if (!items.size && !threads.length) fill("notice", warning("This scope holds nothing."));
+  if (notes.length < memory.total) {
+    const which = asked ? "those recalled, then the newest" : "the newest";
+    fill("notice", warning(`Showing ${figure(notes.length)} of ${figure(memory.total)} notes: ${which}. Raise --limit to see more.`));
   }
-  drawing = false;
-  byId("figures").ariaBusy = false;
 }
 
-function markRows() {
-  for (const row of document.querySelectorAll("nav .row")) row.ariaCurrent = notes[row.dataset.note] === state.chosen;
+function showTabs() {
+  const tabs = [...views].map(([name, view]) => {
+    const found = sought.length && view.count && [" ", element("mark", {}, figure(view.count()))];
+    return element("a", { href: addressOfView(name), "aria-current": name === route.view && "page" }, view.title, found);
+  });
+  fill("tabs", tabs);
 }
 
-function choose(note) {
-  state.chosen = note;
-  showDetail(note);
-  markRows();
-  drawPlots();
+function showPane(view) {
+  const isEmpty = sought.length && view.count?.() === 0;
+  fill("pane", [view.draw(), isEmpty && nothingMatches()]);
+  byId("tooltip").hidden = true;
 }
 
-function list(length) {
-  state.listed = length;
-  showList(state.matching, length);
-  markRows();
+function showChosen(item) {
+  document.body.classList.toggle("has-chosen", Boolean(item));
+  byId("close").href = address({ item: "" });
+  fill("item", item && detail(item));
+  byId("detail").scrollTop = 0;
+  for (const link of document.querySelectorAll("#pane [data-item]")) link.ariaCurrent = link.dataset.item === item?.id;
 }
 
-function filter() {
-  const words = folded(byId("filter").value).split(/\s+/);
-  const inGroup = (note) => state.group === null || note.group === state.group;
-  state.matching = notes.filter((note) => inGroup(note) && words.every((word) => note.searched.includes(word)));
-  const isFiltered = state.matching.length < notes.length;
-  for (const row of byId("recall").querySelectorAll(".row")) {
-    row.hidden = isFiltered && !state.matching.includes(notes[row.dataset.note]);
+/** The address at which the pane was drawn. Choosing an item does not draw it again. */
+let paneAddress = null;
+
+function show() {
+  readRoute();
+  seek(route.filter);
+  if (byId("filter").value !== route.filter) byId("filter").value = route.filter;
+  const view = views.get(route.view);
+  const item = items.get(route.item);
+  if (paneAddress !== address({ item: "" })) {
+    paneAddress = address({ item: "" });
+    showTabs();
+    showPane(view);
   }
-  list(ROWS_AT_A_TIME);
-  drawPlots();
+  showChosen(item);
+  view.choose?.(item);
 }
 
-function toggleGroup(group) {
-  state.group = state.group === group ? null : group;
-  for (const button of byId("legend").querySelectorAll("button")) {
-    button.ariaPressed = Number(button.dataset.group) === state.group;
+/** Where the focus returns when the panel closes, however many links were followed in it. */
+let lastChosenRow = null;
+
+const paneLink = (test) => [...document.querySelectorAll("#pane a")].find(test);
+
+/** After a link, Back, Forward or a reload: scrolls and puts the focus where the reader expects them. */
+function arrive() {
+  const before = route;
+  const place = history.state;
+  show();
+  const isAnotherPage = ["view", "thread", "at", "source"].some((part) => before[part] !== route[part]);
+  if (place) scrollTo(0, place.scroll);
+  else if (isAnotherPage) {
+    scrollTo(0, 0);
+    if (route.thread) (document.querySelector(".sought") ?? document.querySelector(".entry mark"))?.scrollIntoView({ block: "center" });
   }
-  filter();
+
+  if (items.has(route.item)) byId("chosen").focus({ preventScroll: true });
+  else if (before.view) focusInPane(place, before).focus({ preventScroll: true });
+  rememberPlace();
+}
+
+function focusInPane(place, before) {
+  const remembered = place?.focused && paneLink((link) => link.getAttribute("href") === place.focused);
+  if (remembered) return remembered;
+  if (lastChosenRow?.isConnected) return lastChosenRow;
+  const toggled = before.view === route.view && paneLink((link) => link.dataset.label === (route.label || before.label));
+  return toggled || document.querySelector(".sought a") || byId("pane");
 }
 
 function onClick({ target }) {
-  const button = target.closest("button");
-  if (!button) return;
-  if (button.dataset.note) choose(notes[button.dataset.note]);
-  else if (button.dataset.group) toggleGroup(Number(button.dataset.group));
-  else if (button.id === "more") list(state.listed + ROWS_AT_A_TIME);
-  else if (button.closest("figcaption")) {
-    button.textContent = button.closest("figure").classList.toggle("enlarged") ? "Show all" : "Enlarge";
-  }
+  if (target.closest("a")) rememberPlace();
+  lastChosenRow = target.closest("#pane [data-item]") ?? lastChosenRow;
 }
 
-async function start() {
-  showHeader();
-  if (!notes.length) {
-    document.querySelector("main").hidden = byId("filter").hidden = true;
-    return;
-  }
-  byId("figures").ariaBusy = true;
-  showLegend();
-  if (recall) showRecall();
-  list(ROWS_AT_A_TIME);
-  if (hits.length) choose(notes[hits[0].note]);
-  else byId("detail").append(muted("Choose a note, in a plot or in the list, to see its links and history.", "p"));
-  let pause;
-  byId("filter").addEventListener("input", () => {
-    clearTimeout(pause);
-    pause = setTimeout(filter, TYPING_PAUSE_MS);
-  });
-  document.addEventListener("click", onClick);
-  for (const name of plotNames) {
-    await breathe();
-    await createPlot(name, choose);
-  }
-  drawing = false;
-  drawPlots();
+function onKey(event) {
+  const isTyping = event.target === byId("filter");
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "/" && !isTyping) {
+    event.preventDefault();
+    byId("filter").select();
+  } else if (event.key === "Enter" && isTyping) {
+    applyFilter();
+    (document.querySelector("#pane .row") ?? byId("pane")).focus();
+  } else if (event.key === "Escape" && !isTyping && route.item) go({ item: "" });
 }
 
-start();
+function applyFilter() {
+  if (byId("filter").value !== route.filter) amend({ filter: byId("filter").value, rows: "" });
+}
+
+function afterAPause(milliseconds, action) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, milliseconds);
+  };
+}
+
+history.scrollRestoration = "manual";
+addEventListener("hashchange", arrive);
+addEventListener("scroll", afterAPause(SCROLLING_PAUSE_MS, rememberPlace));
+addEventListener("click", onClick);
+addEventListener("keydown", onKey);
+byId("filter").addEventListener("input", afterAPause(TYPING_PAUSE_MS, applyFilter));
+showHeader();
+arrive();

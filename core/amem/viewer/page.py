@@ -4,19 +4,33 @@ import base64
 import hashlib
 import json
 import os
-from importlib.resources import files
+from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 from typing import Any
 
-from amem import validation
+from amem import files, validation
+from amem.administration import Administration
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.errors import MissingExtraError, StorageError
 from amem.scope import Scope
 
 DEFAULT_LIMIT = 5000
-_SCRIPTS = ("model.js", "plots.js", "list.js", "detail.js", "main.js")
+_SCRIPTS = (
+    "model.js",
+    "text.js",
+    "route.js",
+    "rows.js",
+    "knows.js",
+    "prompt.js",
+    "conversations.js",
+    "notes.js",
+    "detail.js",
+    "plots.js",
+    "figures.js",
+    "main.js",
+)
 
 
 def write_page(
@@ -29,24 +43,29 @@ def write_page(
 ) -> int:
     """Write the page, readable by its owner alone, and return the number of notes on it.
 
-    It holds what `query` recalls within `budget` tokens, and then the newest notes, up to `limit` in all.
+    It holds every rule, fact and core block. Of the notes, it holds what `query` recalls within `budget` tokens, and
+    then the newest, up to `limit` in all.
     """
     if not all(map(find_spec, ("plotly", "networkx", "sklearn"))):
         raise MissingExtraError.naming("viz", "the viewer")
-    from amem.viewer import data, snapshot
+    from amem.viewer import conversations, data, plots, prompt, snapshot
 
     validation.whole_number(limit, "limit", minimum=1)
     path = Path(file)
-    # Checked first, because the maps of a large scope take minutes.
     if path.is_dir() or not path.parent.is_dir():
         raise StorageError(f"cannot write {path}: name a file in a folder that exists")
-    recall = None if query is None else scope.recall(query, budget)
-    seen = snapshot.take(scope, [note.id for note in recall.notes] if recall else [], limit)
-    described = data.describe(seen) | {
-        "scope": scope.id,
-        "recall": recall and data.describe_recall(recall, seen) | {"query": query, "budget": budget},
-    }
-    _write_privately(path, _html(described))
+    admin = Administration(scope.memory)
+    recalled = []
+    if query is not None:
+        recalled = [note.id for note in admin.prompt_for(scope.id, query, budget, []).recall.notes]
+    with admin.read(scope.id) as stored:
+        seen = snapshot.take(stored, recalled, limit)
+    described = data.describe(seen)
+    described |= {"scope": scope.id, "threads": conversations.describe(seen), "plots": plots.describe(seen, admin)}
+    if query is not None:
+        described["asked"] = prompt.describe(seen, scope, query, budget)
+    with files.replacing(path) as page:
+        page.write(_html(described).encode())
     return len(seen.notes)
 
 
@@ -65,18 +84,8 @@ def _html(described: dict[str, Any]) -> str:
 
 
 def _asset(name: str) -> str:
-    return files("amem.viewer").joinpath(name).read_text(encoding="utf-8")
+    return resources.files("amem.viewer").joinpath(name).read_text(encoding="utf-8")
 
 
 def _policy_hash(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
-
-
-def _write_privately(path: Path, html: str) -> None:
-    try:
-        path.touch(0o600)
-        if path.is_file():  # one that was there may be open to others; a device such as /dev/stdout is left alone
-            path.chmod(0o600)
-        path.write_text(html, encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}") from None

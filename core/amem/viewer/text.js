@@ -1,0 +1,94 @@
+// How stored text gets into the page, and how the filter finds and marks it.
+
+/** Strings among the children become text nodes. Empty children and false attributes are left out. */
+function element(tag, attributes, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false) made.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) {
+    if (child) made.append(child);
+  }
+  return made;
+}
+
+const muted = (text, tag = "span") => element(tag, { class: "muted" }, text);
+const figure = (number) => number.toLocaleString("en-US");
+const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+const shortened = (text, length) => (text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text);
+
+// Times are shown by the clock of the place where they were said.
+const dayOf = (iso) => iso.slice(0, 10);
+const dayAndTime = (iso) => `${dayOf(iso)} ${iso.slice(11, 16)}`;
+const SPELLED_DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "full", timeZone: "UTC" });
+const spelledDay = (iso) => SPELLED_DAY.format(new Date(dayOf(iso)));
+
+// Unicode does not take these apart into a letter and a mark.
+const PLAIN_LETTERS = { ł: "l", ø: "o", đ: "d", ð: "d", ħ: "h", ı: "i", ß: "ss", æ: "ae", œ: "oe", þ: "th", ς: "σ", "’": "'" };
+const UNPLAIN_LETTER = new RegExp(`[${Object.keys(PLAIN_LETTERS).join("")}]`, "g");
+// Latin, Greek and Cyrillic accents, and the vowel signs that Hebrew and Arabic are mostly written without.
+const OPTIONAL_MARK = /[\u0300-\u036f\u05b0-\u05bc\u064b-\u0652]/g;
+
+function folded(text) {
+  const bare = text.normalize("NFKD").toLowerCase().replace(OPTIONAL_MARK, "");
+  return bare.replace(UNPLAIN_LETTER, (letter) => PLAIN_LETTERS[letter]);
+}
+
+/** The folded words of the filter. */
+let sought = [];
+
+function seek(filter) {
+  sought = folded(filter).split(/\s+/).filter(Boolean);
+}
+
+const holdsAll = (foldedText) => sought.every((word) => foldedText.includes(word));
+const holdsAny = (text) => sought.some((word) => folded(text).includes(word));
+const searchedTime = (iso) => `${dayAndTime(iso)} ${spelledDay(iso)}`;
+
+function matches(item) {
+  if (!sought.length) return true;
+  item.searched ??= folded([item.text, item.speaker, searchedTime(item.at), ...Object.values(item.details)].join("\n"));
+  return holdsAll(item.searched);
+}
+
+/** Where the filter's words stand in the text, as [start, end] in order. Folding changes lengths, hence `origins`. */
+function matchesIn(text) {
+  if (!holdsAny(text)) return [];
+  let plain = "";
+  const origins = [];
+  for (const { 0: letter, index } of text.matchAll(/.\p{M}*/gsu)) {
+    plain += folded(letter);
+    while (origins.length < plain.length) origins.push([index, index + letter.length]);
+  }
+  const spans = [];
+  for (const word of sought) {
+    for (let at = plain.indexOf(word); at !== -1; at = plain.indexOf(word, at + word.length)) {
+      spans.push([origins[at][0], origins[at + word.length - 1][1]]);
+    }
+  }
+  return spans.sort((first, second) => first[0] - second[0]);
+}
+
+/** The text as children of an element, with the filter's words marked. */
+function marked(text) {
+  const parts = [];
+  let done = 0;
+  for (const [start, end] of matchesIn(text)) {
+    if (end <= done) continue;
+    parts.push(text.slice(done, start), element("mark", {}, text.slice(Math.max(start, done), end)));
+    done = end;
+  }
+  return [...parts, text.slice(done)];
+}
+
+/** About `length` characters of the text, which hold the filter's first match. */
+function excerpt(text, length) {
+  const [start, end] = matchesIn(text)[0] ?? [0, 0];
+  if (end <= length) return shortened(text, length);
+  return `…${shortened(text.slice(Math.max(start - length / 4, 0)), length)}`;
+}
+
+/** Stored text in an element of its own, which takes the direction of its script. */
+const storedText = (tag, className, text) => element(tag, { class: className, dir: "auto" }, marked(text));
+const isolated = (text) => element("bdi", {}, marked(text));
