@@ -20,7 +20,7 @@ WEIGHTS = {
     # BM25; a code such as an order number, found whole; query words that only the turns around it have.
     "words": Weight("words", 4.4),
     "code": Weight("words", 6.0),
-    "words_nearby": Weight("neighbors", 5.2),
+    "words_nearby": Weight("neighbors", 4.8),
     # Its sitting's words as one text, and its sitting's best match.
     "sitting_words": Weight("sitting", 1.0),
     "best_of_sitting": Weight("sitting", 0.4),
@@ -36,9 +36,9 @@ WEIGHTS = {
     "not_about_me": Weight("speaker", -8.0),
     "date": Weight("date", 2.2),
     # New words from a person or in a reply; the first person; the first line of a day; a question that only prompts.
-    "novelty": Weight("salience", 0.5),
+    "novelty": Weight("salience", 0.4),
     "reply_novelty": Weight("salience", 1.2),
-    "first_person": Weight("salience", 0.8),
+    "first_person": Weight("salience", 1.1),
     "opens": Weight("salience", 0.9),
     "prompts": Weight("salience", -1.0),
     "linked": Weight("links", 0.9),
