@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import Runtime
 
-from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, in_thread
+from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, to_thread
 from amem_langchain import _anthropic, _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions
 from amem_langchain._engine import Location
@@ -85,15 +85,15 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return self._noted(request, handler(request))
 
     async def abefore_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        await in_thread(self._binding.scope_id(), self._record, state)
+        await to_thread(self._binding.scope_id(), self._record, state)
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        await in_thread(self._binding.scope_id(), self._record, state)
+        await to_thread(self._binding.scope_id(), self._record, state)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        request = await in_thread(self._binding.scope_id(), self._with_memory, request)
+        request = await to_thread(self._binding.scope_id(), self._with_memory, request)
         return self._noted(request, await handler(request))
 
     def _record(self, state: AgentState[Any]) -> None:

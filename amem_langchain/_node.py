@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from typing_extensions import TypedDict
 
-from amem import AgenticMemory, InvalidInputError, Thread, in_thread
+from amem import AgenticMemory, InvalidInputError, Thread, to_thread
 from amem_langchain import _teams
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, current_run, lookup, thread_id
 from amem_langchain._engine import Location
@@ -124,12 +124,13 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         return update
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
-        return await in_thread(self._binding.scope_id(config, input), self.invoke, input, config)
+        return await to_thread(self._binding.scope_id(config, input), self.invoke, input, config)
 
     def _notes(self, state: object, thread: Thread) -> Iterator[dict[str, Any]]:
         for key in self._recorded:
             value = lookup(state, key)
-            for item in value if isinstance(value, list | tuple) else [value]:
+            items = value if isinstance(value, list | tuple) else [value]
+            for item in items:
                 text = "" if item in (None, {}) else as_text(item, f"the state's {key!r}")
                 if text.strip():
                     yield {

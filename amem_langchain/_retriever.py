@@ -8,7 +8,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from pydantic import Field, PrivateAttr, SkipValidation
 
-from amem import AgenticMemory, Hit, InvalidInputError, in_thread
+from amem import AgenticMemory, Hit, InvalidInputError, to_thread
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location
 
@@ -68,7 +68,7 @@ class AMemRetriever(BaseRetriever):
         return self._search(query, **arguments)
 
     async def _aget_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
-        return await in_thread(arguments["_scope"], self._search, query, **arguments)
+        return await to_thread(arguments["_scope"], self._search, query, **arguments)
 
     def _search(
         self, query: str, _scope: str, k: int | None = None, filter: object = None, **others: Any

@@ -19,7 +19,7 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from amem import AgenticMemory, InvalidInputError, Scope, Value, in_thread
+from amem import AgenticMemory, InvalidInputError, Scope, Value, to_thread
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location, check_names
 from amem_langchain._store_matching import WHOLE_VALUE, meets, passes, text_of
@@ -75,7 +75,7 @@ class AMemStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await in_thread(None, self.batch, list(ops))
+        return await to_thread(None, self.batch, list(ops))
 
     def _read(self, op: Op) -> Result:
         if isinstance(op, GetOp):

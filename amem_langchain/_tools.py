@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from amem import AgenticMemory, InvalidInputError, in_thread, tool_specs
+from amem import AgenticMemory, InvalidInputError, to_thread, tool_specs
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location
 
@@ -25,7 +25,7 @@ class MemoryTool(BaseTool):
         return self.binding.thread().tools(forget=self.name == "memory_forget").run(self.name, arguments)
 
     async def _arun(self, /, *text: str, **arguments: Any) -> str:
-        return await in_thread(self.binding.scope_id(), self._run, *text, **arguments)
+        return await to_thread(self.binding.scope_id(), self._run, *text, **arguments)
 
 
 def bound_tools(binding: Binding, *, forget: bool) -> list[BaseTool]:

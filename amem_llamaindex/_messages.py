@@ -124,7 +124,9 @@ def _block(block: ContentBlock) -> dict[str, Any]:
 def _blocks(content: str | list[str | dict[str, Any]]) -> list[ContentBlock]:
     blocks: list[ContentBlock] = []
     reasoning = ""
-    for part in filter(None, [content]) if isinstance(content, str) else content:
+    if isinstance(content, str):
+        content = [content] if content else []
+    for part in content:
         fields = {"type": "text", "text": part} if isinstance(part, str) else part
         kind = fields.get("type", "text")
         if kind == _REASONING:
@@ -157,8 +159,10 @@ def _call(id: str | None, name: str, args: object) -> dict[str, Any]:
 
 def _provider_calls(calls: object) -> list[dict[str, Any]]:
     """The window keeps a call and its results together, so it must know of these calls too."""
+    if not isinstance(calls, list):
+        return []
     neutral = []
-    for call in calls if isinstance(calls, list) else ():
+    for call in calls:
         flat = {**call, **(call.get("function") or {})} if isinstance(call, dict) else {}
         found = {part: next((flat[key] for key in keys if flat.get(key)), None) for part, keys in _CALL_FIELDS.items()}
         if found["name"]:

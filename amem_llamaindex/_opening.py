@@ -49,14 +49,14 @@ def _recipe(location: str | os.PathLike[str], given: dict[str, Any]) -> Callable
     if location == ":memory:":
         return partial(refuse, 'a ":memory:" store')
     folder = Path(location).expanduser()
-    place = folder.resolve() if os.path.isdir(folder) else location  # noqa: PTH112 (a URL can be too long for is_dir)
+    where = folder.resolve() if os.path.isdir(folder) else location  # noqa: PTH112 (a URL can be too long for is_dir)
     # A function may be a method of a client that holds a key, so only a model's name is kept.
     loses_llm = not isinstance(given.get("llm", ""), str)
     kept = {name: value for name, value in given.items() if not (name == "llm" and loses_llm)}
     lost = [name for name, value in kept.items() if not can_pickle(value)]
     if lost:
         return partial(refuse, f"its {' or '.join(lost)}")
-    return partial(_reopen, place, kept, loses_llm)
+    return partial(_reopen, where, kept, loses_llm)
 
 
 def _reopen(location: str | os.PathLike[str], options: dict[str, Any], lost_llm: bool) -> AgenticMemory:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
-from amem import Context, Recall, Scope, in_thread
+from amem import Context, Recall, Scope, to_thread
 
 R = TypeVar("R", Context, Recall)
 
@@ -24,7 +24,7 @@ class AMemRecall(BaseRetriever, Generic[R]):
         return self._result
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await in_thread(self._scope.id, self._retrieve, query_bundle)
+        return await to_thread(self._scope.id, self._retrieve, query_bundle)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         result = self._recall()

@@ -11,7 +11,7 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import Field, InstanceOf
 
-from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread, in_thread
+from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread, to_thread
 from amem_llamaindex import _runs
 from amem_llamaindex._messages import keepable, to_amem, without_signed_thinking
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
@@ -112,7 +112,7 @@ class AMemBlock(BaseMemoryBlock[str]):
             batch = sessions.setdefault(kwargs.pop("session_id", None), [])
             batch.append(message.model_copy(update={"additional_kwargs": kwargs}))
         for session_id, batch in sessions.items():
-            await in_thread(self._scope_of(session_id).id, self._store, session_id, batch)
+            await to_thread(self._scope_of(session_id).id, self._store, session_id, batch)
 
     async def atruncate(self, content: str, tokens_to_truncate: int) -> str | None:
         """Recall again with less room, which drops the weakest notes."""

@@ -23,7 +23,7 @@ from amem import (
     PagingPolicy,
     Shares,
     Thread,
-    in_thread,
+    to_thread,
 )
 from amem_llamaindex import _runs, _steps
 from amem_llamaindex._messages import from_amem, keepable, to_amem
@@ -174,7 +174,7 @@ class AMemMemory(Memory):
         turn = self._turn()
         check_clashes(await _runs.tools())
         turn.speaker = await _runs.team_member()
-        question = to_amem([ChatMessage(content=input) if isinstance(input, str) else input])[0] if input else None
+        question = _question(input)
         # An agent passes its question again after each tool call.
         is_repeated = bool(question and turn.asked and question.text == turn.asked.text)
         if is_repeated:
@@ -213,7 +213,7 @@ class AMemMemory(Memory):
         for message in given:
             if message.role == "user":
                 turn.asked = message
-            elif message.role == "assistant" and not message.tool_calls:
+            elif message.is_final_reply:
                 turn.asked = None
         if turn.asked and turn.asked in given:
             turn.is_incomplete = turn.asked.keepable() is not turn.asked or not await self._shows(turn.asked)
@@ -235,12 +235,12 @@ class AMemMemory(Memory):
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The whole transcript, or with a status the part that is in the window (active) or has left it."""
-        return [from_amem(message) for message in await in_thread(self.scope, self._transcript, status)]
+        return [from_amem(message) for message in await to_thread(self.scope, self._transcript, status)]
 
     async def areset(self, status: MessageStatus | None = None) -> None:
         """Clear the conversation, or the part of it with this status. Notes stay."""
         rest = MessageStatus.ARCHIVED if status == MessageStatus.ACTIVE else MessageStatus.ACTIVE
-        await self._thread().areset(await in_thread(self.scope, self._transcript, rest) if status else ())
+        await self._thread().areset(await to_thread(self.scope, self._transcript, rest) if status else ())
         self._turn().asked = None
 
     def _turn(self) -> _Turn:
@@ -260,9 +260,9 @@ class AMemMemory(Memory):
         if self._agent() is None or (turn.task and _runs.delegation()):
             return
         turn.task, turn.briefing = None, []
-        window = await in_thread(self.scope, self._window)
+        window = await to_thread(self.scope, self._window)
         asked = [message for message in window if message.role == "user"]
-        is_answered = bool(window) and window[-1].role == "assistant" and not window[-1].tool_calls
+        is_answered = bool(window) and window[-1].is_final_reply
         if asked and not asked[-1].delegated and not is_answered:
             turn.task, turn.occasion = uuid.uuid4().hex, asked[-1].text
 
@@ -304,7 +304,7 @@ class AMemMemory(Memory):
         return self._thread().window()
 
     async def _shows(self, message: Message) -> bool:
-        return any(shown.id == message.id for shown in await in_thread(self.scope, self._window))
+        return any(shown.id == message.id for shown in await to_thread(self.scope, self._window))
 
     def _transcript(self, status: MessageStatus | None) -> list[Message]:
         thread = self._thread()
@@ -326,13 +326,19 @@ class AMemMemory(Memory):
         """What `Memory` would make of `memory_blocks`: content for one message, and messages of their own."""
         if not self.memory_blocks:
             return [], []
-        window = [from_amem(message) for message in await in_thread(self.scope, self._window)]
+        window = [from_amem(message) for message in await to_thread(self.scope, self._window)]
         content = await self._get_memory_blocks_content(window, question.text if question else None, **block_kwargs)
         reserved = int(self.token_limit * self.chat_history_token_ratio)
         size = sum(map(self._estimate_token_count, content.values()))
         blocks, messages = await self._format_memory_blocks(await self._truncate_memory_blocks(content, size, reserved))
         rendered = self.memory_blocks_template.format_messages(memory_blocks=blocks)[0].blocks if blocks else []
         return [text_block(each.text) if isinstance(each, TextBlock) else each for each in rendered], messages
+
+
+def _question(input: str | ChatMessage | None) -> Message | None:
+    if not input:
+        return None
+    return to_amem([ChatMessage(content=input) if isinstance(input, str) else input])[0]
 
 
 def _fills_one_scope(block: BaseMemoryBlock[Any]) -> bool:

@@ -7,7 +7,7 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
-from amem import Hit, InvalidInputError, in_thread
+from amem import Hit, InvalidInputError, to_thread
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 
 _FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
@@ -69,7 +69,7 @@ class AMemRetriever(BaseRetriever):
         return [_node(hit, self._scope.id) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await in_thread(self._scope.id, self._retrieve, query_bundle)
+        return await to_thread(self._scope.id, self._retrieve, query_bundle)
 
 
 def _node(hit: Hit, own_scope: str) -> NodeWithScore:

@@ -105,7 +105,8 @@ def open_store(location: str) -> AgenticMemory:
 
 
 def with_secrets(stores: Stores) -> str:
-    with open_store(location := stores.new()) as memory:
+    location = stores.new()
+    with open_store(location) as memory:
         memory.scope("bystander").add_many(INNOCENT)
         for id in DOOMED:
             memory.scope(id).add(f"My safe word is {SECRET}")
@@ -116,7 +117,8 @@ def with_secrets(stores: Stores) -> str:
 
 
 def with_debts(stores: Stores) -> str:
-    with open_store(location := with_secrets(stores)) as memory:
+    location = with_secrets(stores)
+    with open_store(location) as memory:
         for id in DOOMED:
             memory.scope(id).forget(phrase=SECRET, rewrite=False)
     stores.leave_stale_copy(location)

@@ -24,7 +24,12 @@ from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from benchmarks.crashes import crash_run
 from benchmarks.servers import Chroma, Postgres, Server
 
-WRITERS, WORKERS, SCOPES, RESTARTS = 4, 2, 50, 2
+WRITERS = 4
+# Two, so that one can take over the other's jobs.
+WORKERS = 2
+SCOPES = 50
+# Of each server.
+RESTARTS = 2
 MODEL_SECONDS = 0.2
 # Each needs a copy of the store and a search of its files.
 MOST_CRASHES = 20
@@ -57,9 +62,11 @@ def text_of(number: int) -> str:
 
 
 def unreliable_model(prompt: str) -> str:
-    if (luck := random.random()) < 1 / 6:
+    luck = random.random()
+    if luck < 1 / 6:
         raise TimeoutError
-    if luck < 1 / 3 or not (shown := AnalysisPrompt.read(prompt)):
+    shown = AnalysisPrompt.read(prompt)
+    if luck < 1 / 3 or not shown:
         return '{"1": {"keywords": ["cut o'
     others = [*shown.earlier, *shown.new]
     # Copying a shown note's scope into the tags makes any prompt that crossed scopes visible afterward.

@@ -63,12 +63,14 @@ def location(request, folder):
 @pytest.fixture(params=["sqlite", "postgres", "embedded-chroma", "chroma-server"])
 def reopen(request, open_memory, folder):
     """Opens the same store each time, on each backend in turn. The behavior suites use this."""
-    place = request.getfixturevalue("postgres_url") if request.param == "postgres" else folder
+    location = request.getfixturevalue("postgres_url") if request.param == "postgres" else folder
     index = {"embedded-chroma": "chroma"}.get(request.param, "exact")
     if request.param == "chroma-server":
         index = request.getfixturevalue("chroma_url")
 
     def open_(settings=None, **options):
-        return open_memory(place, index=index, settings=replace(settings or Settings(), chroma_min_notes=0), **options)
+        return open_memory(
+            location, index=index, settings=replace(settings or Settings(), chroma_min_notes=0), **options
+        )
 
     return open_

@@ -122,9 +122,9 @@ async def test_an_erase_holds_up_neither_reads_nor_the_applications_threads(open
 async def test_in_thread_carries_the_context_and_the_error():
     request = contextvars.ContextVar("request")
     request.set("r1")
-    assert await amem.in_thread("ada", request.get) == await amem.in_thread(None, request.get) == "r1"
+    assert await amem.to_thread("ada", request.get) == await amem.to_thread(None, request.get) == "r1"
     with pytest.raises(ZeroDivisionError):
-        await amem.in_thread("ada", divmod, 1, 0)
+        await amem.to_thread("ada", divmod, 1, 0)
 
 
 @pytest.mark.parametrize("patience", [60, 0.05])

@@ -1,6 +1,6 @@
 """Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
 
-from amem.awaitable import in_thread
+from amem.awaitable import to_thread
 from amem.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
@@ -86,7 +86,7 @@ __all__ = [
     "Turn",
     "Value",
     "Values",
-    "in_thread",
     "summarize",
+    "to_thread",
     "tool_specs",
 ]

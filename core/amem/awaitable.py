@@ -76,7 +76,7 @@ class _Pools(ForkAware):
 _pools = _Pools()
 
 
-async def in_thread(scope: str | None, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+async def to_thread(scope: str | None, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Like `asyncio.to_thread`, for a function that uses the memory of this scope id, in threads of amem's own."""
     call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
     name = getattr(function, "__qualname__", type(function).__qualname__)
@@ -91,7 +91,7 @@ def awaitable(method: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
 
     @functools.wraps(method)
     async def twin(*args: P.args, **kwargs: P.kwargs) -> R:
-        return await in_thread(getattr(args[0], "_scope_id", None), method, *args, **kwargs)
+        return await to_thread(getattr(args[0], "_scope_id", None), method, *args, **kwargs)
 
     twin.__name__ = f"a{method.__name__}"
     twin.__doc__ = f"The awaitable form of `{method.__name__}`."

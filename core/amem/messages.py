@@ -61,6 +61,11 @@ class Message(BaseModel):
         return "\n".join(filter(None, map(block_text, self.content)))
 
     @property
+    def is_final_reply(self) -> bool:
+        """Whether it ends a turn: it is the assistant's, and calls no tool."""
+        return self.role == "assistant" and not self.tool_calls
+
+    @property
     def has_signed_thinking(self) -> bool:
         """Whether it has thinking that the provider accepts only after the very prompt that produced it."""
         return isinstance(self.content, list) and any(map(_is_signed_thinking, self.content))

@@ -127,15 +127,15 @@ class Thread:
         """
         return self._prompter.explain(id)
 
-    def delegate(self, agent: str, task: str) -> "Thread":
+    def delegate(self, agent: str, task_id: str) -> "Thread":
         """The thread in which the sub-agent named `agent` works on one task for this conversation's open turn.
 
-        `task` is any id of the task. The user messages of that thread are `delegated`, and its replies are spoken by
-        `agent`. Forgetting the turn takes them along.
+        The user messages of that thread are `delegated`, and its replies are spoken by `agent`.
+        Forgetting the turn takes them along.
         """
         validation.name(agent, "the agent's name")
         parent, store = self._address.parent, self._address.is_stored
-        id = f"{parent}/{agent}/{digest(validation.name(task, 'the id of the task'))[:12]}"
+        id = f"{parent}/{agent}/{digest(validation.name(task_id, 'task_id'))[:12]}"
         return Thread(self.scope, self._engine, id, self._options, store=store, delegation=Delegation(parent, agent))
 
     def messages(self) -> list[Message]:

@@ -171,8 +171,11 @@ class Toolbox:
             return self._parts("\n".join(lines), page)
         with self._engine.db.read(self._scope.id) as data:
             linked = [row.as_note(note.scope) for row in data.notes.find("seq", id__in=note.links)]
-        lines = [_note_line(note), *([f"Context: {one_line(note.context)}"] if note.context else [])]
-        lines += [f"Replaced by: [{note.superseded_by}]"] if note.superseded_by else []
+        lines = [_note_line(note)]
+        if note.context:
+            lines.append(f"Context: {one_line(note.context)}")
+        if note.superseded_by:
+            lines.append(f"Replaced by: [{note.superseded_by}]")
         lines += [f"Links ({len(linked)}):", *(clip(_note_line(other), 60) for other in linked)]
         return self._parts("\n".join(lines), page)
 

@@ -29,13 +29,13 @@ _READ_AT_ONCE = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Value:
-    """What `Values.put` stored. `note` is the id of the note that holds it."""
+    """What `Values.put` stored. `note_id` is of the note that holds it."""
 
     path: tuple[str, ...] = field(repr=False)
     value: Any = field(repr=False)
     created_at: datetime
     updated_at: datetime
-    note: str
+    note_id: str
 
 
 class Values:
@@ -123,5 +123,9 @@ def _path(key: str) -> tuple[str, ...]:
 def _value(note: NoteRow) -> Value:
     assert note.key is not None
     return Value(
-        path=_path(note.key), value=note.metadata["value"], created_at=note.stored_at, updated_at=note.at, note=note.id
+        path=_path(note.key),
+        value=note.metadata["value"],
+        created_at=note.stored_at,
+        updated_at=note.at,
+        note_id=note.id,
     )

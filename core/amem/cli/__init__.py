@@ -69,7 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with output.warnings_held() as warnings:
         status, error = _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
     # An error stands alone: the warnings that led up to it would only repeat it.
-    for line in [error] if error else warnings:
+    lines = [error] if error else warnings
+    for line in lines:
         report(f"amem: {line}")
     if status:
         sys.exit(status)

@@ -118,7 +118,8 @@ class _Held(logging.Handler):
 @contextmanager
 def warnings_held() -> Iterator[dict[str, None]]:
     """Collects each distinct warning, to be printed once and not through a progress bar."""
-    logger.addHandler(held := _Held())
+    held = _Held()
+    logger.addHandler(held)
     try:
         yield held.lines
     finally:

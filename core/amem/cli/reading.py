@@ -135,7 +135,7 @@ def show(
     if as_json:
         say_json(asdict(shown) | {"linked": linked, "history": history})
     elif isinstance(shown, Fact):
-        _say_fact(shown, sources, linked)
+        _say_fact(shown, sources, [other for other in linked if isinstance(other, Fact)])
         _say_history(history, context_name="topic")
     else:
         _say_note(shown, linked)

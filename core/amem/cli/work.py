@@ -156,5 +156,6 @@ def reembed(
     if as_json:
         say_json({"embedder": name, "queued": queued, **asdict(left)})
         return
-    done = f"{'Embedded' if wait else 'Queued'} {counted(queued, 'note')} for" if queued else "The store already uses"
+    verb = "Embedded" if wait else "Queued"
+    done = f"{verb} {counted(queued, 'note')} for" if queued else "The store already uses"
     say(f"{done} {name}. {backlog.remaining(left)}".strip())

@@ -16,7 +16,7 @@ from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
 from amem.storage.scoped import ScopeData
 from amem.types import Fact, Note
 
-# The metadata by which a passage names its place.
+# The metadata by which a passage says where it stands in its document.
 _OF_A_PASSAGE = ("document", "title", "page")
 
 

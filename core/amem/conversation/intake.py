@@ -35,7 +35,7 @@ class Intake:
             recorded = self._write(data, prepared, arrival)
         if any(whole[position] is not prepared[position] for position in histories.newly_stored(recorded)):
             logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
-        if messages and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+        if messages and messages[-1].is_final_reply:
             self.held_prompts.release(self.address.identity)
         self._embed(recorded)
         return recorded

@@ -105,7 +105,7 @@ class Prompter:
         composer = self._composer(histories.without_thinking(snapshot, except_turn=began_elsewhere))
         context = composer.compose() if context is None else composer.add_to(context)
         self.latest_recalls.keep(identity, composer.recall)
-        if turn and (turn[-1].role != "assistant" or turn[-1].tool_calls):
+        if turn and not turn[-1].is_final_reply:
             fingerprints = [fingerprint(message) for message in turn]
             self.held_prompts.keep(identity, agent, thinking.Held(context, fingerprints, earlier, snapshot.epochs))
         return context

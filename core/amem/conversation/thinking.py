@@ -29,7 +29,7 @@ def turn_start(messages: Sequence[Message]) -> int:
 def is_in_progress(messages: Sequence[Message]) -> bool:
     """Whether the latest turn has signed thinking, and no final reply yet."""
     turn = messages[turn_start(messages) :]
-    is_answered = bool(turn) and turn[-1].role == "assistant" and not turn[-1].tool_calls
+    is_answered = bool(turn) and turn[-1].is_final_reply
     return not is_answered and any(message.has_signed_thinking for message in turn)
 
 
@@ -60,7 +60,8 @@ class Held:
 def extended(context: Context, steps: Sequence[Message], meter: Meter, budget: int | None) -> Context | None:
     """The prompt with `steps` at its end. None if that would pass the budget by too much."""
     results = [step for step in steps if step.role == "tool"]
-    if budget is not None and (cut := meter.cut(results, budget)) is not None:
+    cut = None if budget is None else meter.cut(results, budget)
+    if cut is not None:
         shortened = iter(cut)
         steps = [next(shortened) if step.role == "tool" else step for step in steps]
     tokens = context.tokens + sum(map(meter.message, steps))

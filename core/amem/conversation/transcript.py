@@ -169,8 +169,7 @@ class _Recorder:
             data.threads.insert([ThreadRow(digest=self._key, name=self._thread)])
         data.messages.insert(self._rows)
         if self._drafts:
-            last = self._rows[-1]
-            awaits_reply = writer.has_model and (last.role != "assistant" or "tool_calls" in last.body)
+            awaits_reply = writer.has_model and not self._rows[-1].as_message().is_final_reply
             delay = writing.AWAIT_REPLY_SECONDS if awaits_reply else writing.GATHER_SECONDS
             self._result.notes += writer.store(data, self._drafts, delay=delay).changed
         if self._edits:

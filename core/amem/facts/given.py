@@ -8,7 +8,7 @@ from amem.errors import InvalidInputError, NotFoundError
 from amem.facts import embedding, records
 from amem.indexes.vectors import Vectors
 from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow, digest
+from amem.storage.rows import NoteRow, digest, is_id
 from amem.storage.scoped import ScopeData
 from amem.types import FactKind
 
@@ -92,7 +92,7 @@ def edit(
 
 
 def _sources(data: ScopeData, ids: list[str]) -> list[NoteRow]:
-    found = {note.id: note for note in data.notes.scan(id__in=[id for id in ids if id.isascii() and id.isalnum()])}
+    found = {note.id: note for note in data.notes.scan(id__in=[id for id in ids if is_id(id)])}
     for id in ids:
         if id not in found:
             raise NotFoundError(f"a fact's sources must be notes, and this scope has none with the id {id[:40]!r}")

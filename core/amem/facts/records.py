@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from amem.storage import queue
 from amem.storage.facts import Author, FactRevision, FactRow
-from amem.storage.rows import NoteRow, RemovalRow
+from amem.storage.rows import NoteRow, RemovalRow, is_id
 from amem.storage.scoped import ScopeData
 from amem.types import Cause, FactKind, Revision
 
@@ -93,8 +93,7 @@ def remove(data: ScopeData, facts: Collection[FactRow]) -> None:
 
 
 def find(data: ScopeData, id: object) -> FactRow | None:
-    is_an_id = isinstance(id, str) and id.isascii() and id.isalnum()
-    return data.facts.first(id=id, supported=True) if is_an_id else None
+    return data.facts.first(id=id, supported=True) if is_id(id) else None
 
 
 def history(fact: FactRow) -> list[Revision]:

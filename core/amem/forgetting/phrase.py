@@ -112,7 +112,8 @@ def _word(word: str, core: str, digits: int, is_exact: bool) -> str:
         elif not is_exact and any(map(str.isdigit, word)):
             between = _within_code(word, position, core, digits)
         else:
-            hyphen = "-?" if len(core if is_exact else word) >= _LONG_WORD else f"[-{INVISIBLE}]"
+            letters = core if is_exact else word
+            hyphen = "-?" if len(letters) >= _LONG_WORD else f"[-{INVISIBLE}]"
             between = rf"(?:{hyphen}{_LINE_BREAK})?{_MARKUP}"
         pattern += between + regex.escape(character)
     return pattern

@@ -61,9 +61,11 @@ class Selection:
             )
         if message_id is not None and thread is None:
             raise InvalidInputError("a message is known by its thread and id, so message_id needs thread")
-        is_many = isinstance(ids, Iterable) and not isinstance(ids, str)
+        if ids is not None:
+            is_many = isinstance(ids, Iterable) and not isinstance(ids, str)
+            ids = validation.batch(ids if is_many else [ids], "ids")
         return cls(
-            None if ids is None else validation.batch(ids if is_many else [ids], "ids"),
+            ids,
             validation.optional_name(message_id, "message_id"),
             None if phrase is None else Phrase(validation.name(phrase, "phrase")),
             filters,
@@ -84,7 +86,8 @@ class Selection:
 
     def resolve(self, data: ScopeData) -> Doomed:
         requests = [] if self.also_turn is None else [self.also_turn]
-        named = {id: fact for id in self.ids or [] if (fact := records.find(data, id))}
+        found = (records.find(data, id) for id in self.ids or [])
+        named = {fact.id: fact for fact in found if fact}
         facts = self._facts(data, named)
         notes = self._notes(data, None if self.ids is None else [id for id in self.ids if id not in named])
         if named:  # or they would be recalled from their sources

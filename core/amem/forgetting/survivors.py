@@ -83,6 +83,7 @@ def survey(data: ScopeData, doomed: Doomed, said: Iterable[str]) -> Survivors:
             found = units(message_text(row))
             survivors.words.update(found)
             is_traffic = row.role == "tool" or "tool_calls" in row.body
-            if is_traffic and (marks := quotable.marks_in(found)):
+            marks = quotable.marks_in(found) if is_traffic else None
+            if marks:
                 survivors.repeating_messages[row.seq] = marks
     return survivors

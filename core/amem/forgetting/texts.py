@@ -38,10 +38,10 @@ def labels_of(note: NoteRow) -> str:
 def revision_text(revision: RevisionRow) -> str:
     """A note's earlier content, and the fields that no model wrote."""
     written = {name for source in revision.sources for name in source["fields"]}
-    given = [getattr(revision, name) for name in FIELDS if name not in written]
+    fields = {"keywords": revision.keywords, "tags": revision.tags, "context": [revision.context]}
+    labels = [label for name in FIELDS if name not in written for label in fields[name]]
     # Keywords that nobody gave are words of the content, out of their context.
     content = fold(revision.content)
-    labels = [label for value in given for label in ([value] if isinstance(value, str) else value)]
     return _APART.join([revision.content, *(label for label in labels if fold(label) not in content)])
 
 

@@ -45,6 +45,7 @@ class Withdrawal:
     #: An edit is made while a reply waits, so it must not read the whole scope. Forgetting may.
     is_edit: bool
     #: When the first of the withdrawn text was stored, and the scope's version then. Nothing older is derived from it.
+    #: Forgetting looks at every version all the same, and gives 0.
     since: datetime | None
     since_version: int
     count: TokenCounter

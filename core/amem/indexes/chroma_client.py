@@ -19,7 +19,9 @@ from amem.forking import ForkAware, no_fork
 from amem.locations import CHROMA_FOLDER
 
 _SECONDS_BETWEEN_ATTEMPTS = 3.0
-_CONNECT_SECONDS, _REQUEST_SECONDS = 2.0, 10.0
+# A reply may be waiting, and the exact index can stand in, so a silent server is soon given up.
+_CONNECT_SECONDS = 2.0
+_REQUEST_SECONDS = 10.0
 
 logger = logging.getLogger("amem")
 

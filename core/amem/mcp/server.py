@@ -10,7 +10,7 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from amem.awaitable import in_thread
+from amem.awaitable import to_thread
 from amem.errors import AmemError
 from amem.mcp import briefing
 from amem.scope import Scope
@@ -65,7 +65,7 @@ def server_for(scope: Scope, *, forget: bool) -> Server[Any]:
 
     async def call_tool(context: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            return await in_thread(scope.id, run, request.name, request.arguments or {})
+            return await to_thread(scope.id, run, request.name, request.arguments or {})
         except Exception as error:
             # Only amem's own messages are known to hold no stored text, and clients keep the log.
             reason = str(error) if isinstance(error, AmemError) else f"unexpected {type(error).__name__}"

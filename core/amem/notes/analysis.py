@@ -275,9 +275,9 @@ def _parse(text: str) -> _Parsed:
     except (ValueError, RecursionError):
         return _Parsed()
     parsed = _Parsed(is_whole=text.count("{") == text.count("}"))
-    parts = value if isinstance(value, list) else [value]
-    if isinstance(value, dict) and (wrapped := value.get("notes")):
-        parts = [*(wrapped if isinstance(wrapped, list) else [wrapped]), value]
+    parts = _listed(value)
+    if isinstance(value, dict) and value.get("notes"):
+        parts = [*_listed(value["notes"]), value]
     for position, part in enumerate(parts, 1):
         if not isinstance(part, dict):
             continue
@@ -291,11 +291,15 @@ def _parse(text: str) -> _Parsed:
     return parsed
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _says_something(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and any(map(str.isalnum, value)) and value.strip().lower() not in _PLACEHOLDERS
 
 
 def _labels(value: object) -> list[str]:
-    values = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else []
+    values = value.split(",") if isinstance(value, str) else _listed(value)
     labels = (shorten(one_line(label), LONGEST_LABEL) for label in values if _says_something(label))
     return list({fold(label): label for label in labels if label and fold(label) not in STOP_WORDS}.values())

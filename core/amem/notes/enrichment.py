@@ -202,7 +202,9 @@ def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: 
     graph.save()
     for before in request.shown:
         old = graph.get(before.id)
-        if old and old.superseded_by and not before.superseded_by and (new := graph.get(old.superseded_by)):
+        if old is None or not old.superseded_by or before.superseded_by:
+            continue
+        if new := graph.get(old.superseded_by):
             rules.follow_replacement(data, old, new, task.settings.max_revisions)
     changes: list[tuple[Cause, dict[str, Finding]]] = [("analyzed", reply.analyses), ("evolved", reply.updates)]
     rewritten: dict[str, None] = {}

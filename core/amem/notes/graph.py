@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from amem.errors import InvalidInputError, NotFoundError
-from amem.storage.rows import NoteRow, RemovalRow
+from amem.storage.rows import NoteRow, RemovalRow, is_id
 from amem.storage.scoped import ScopeData
 
 # A link's weight is the two notes' cosine, plus this if the model chose it.
@@ -14,7 +14,7 @@ MODEL_LINK_BONUS = 1.0
 def require(data: ScopeData, note_id: str) -> NoteRow:
     if not isinstance(note_id, str):
         raise InvalidInputError(f"a note's id must be a string, such as note.id, not {type(note_id).__name__}")
-    found = data.notes.first(id=note_id) if note_id.isascii() and note_id.isalnum() else None
+    found = data.notes.first(id=note_id) if is_id(note_id) else None
     if found is None:
         raise NotFoundError(f"this scope has no note with the id {note_id[:40]!r}")
     return found
@@ -29,8 +29,8 @@ class Graph:
         self._changed: dict[str, NoteRow] = {}
 
     def get(self, note_id: str) -> NoteRow | None:
-        if note_id not in self._notes and (found := self._data.notes.first(id=note_id)):
-            self._notes[note_id] = found
+        if note_id not in self._notes:
+            self._notes |= {note.id: note for note in self._data.notes.find(id=note_id)}
         return self._notes.get(note_id)
 
     def link(self, first_id: str, second_id: str, weight: float, most: int) -> bool:

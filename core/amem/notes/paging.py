@@ -7,6 +7,7 @@ from amem import validation
 from amem.errors import NotFoundError
 from amem.facts.given import checked_kind
 from amem.storage.database import Database
+from amem.storage.rows import is_id
 from amem.storage.scoped import PAGE
 from amem.types import Fact, FactKind, Note
 
@@ -62,7 +63,7 @@ def _seq_of(db: Database, scope: str, table: str, id: str | None) -> int:
     if id is None:
         return 0
     validation.name(id, "after, the id of the last one read,")
-    if id.isascii() and id.isalnum():
+    if is_id(id):
         with db.read(scope) as data:
             for (seq,) in list(getattr(data, table).values("seq", id=id)):
                 return int(seq)

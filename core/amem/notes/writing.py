@@ -149,15 +149,6 @@ class NoteWriter:
         self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
         return Stored([target for target, _ in pairs], list(changed.values()))
 
-    def correct(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> bool:
-        """`revise` the note and withdraw its old text. False if the text is the same."""
-        if note.content == correction.content:
-            return False
-        before = replace(note)
-        self.revise(data, note, correction)
-        self.withdraw(data, Replaced(notes=[before]))
-        return True
-
     def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
         """Give `note` the correction's text, and whatever else it states. The caller must `withdraw` the old text."""
         before = replace(note)

@@ -28,6 +28,11 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(joined.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
+def is_id(value: object) -> bool:
+    """Whether it could be a note's or a fact's id. A database may refuse other text even in a query."""
+    return isinstance(value, str) and value.isascii() and value.isalnum()
+
+
 class Source(TypedDict):
     """The notes in the prompt from which the model wrote these fields."""
 

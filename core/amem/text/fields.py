@@ -42,8 +42,10 @@ def inline(value: object) -> str:
 
 def values(value: object) -> Iterator[str]:
     """What a value says, without its keys."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from values(item)
     elif value is not None and not isinstance(value, bool):
         yield inline(value)

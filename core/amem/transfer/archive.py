@@ -174,7 +174,8 @@ class _Restorer:
             row.seq, row.turn = self._seqs[row.seq], self._seqs.get(row.turn, self._seqs[row.seq])
             if row.state == "summarized" and row.thread not in self._new_threads:
                 row.state = "evicted"  # the summary that stays is this scope's own, which has not seen it
-            self.messages += row.state != "forgotten"
+            if row.state != "forgotten":
+                self.messages += 1
             self._insert("messages", row)
 
     def block(self, row: rows.BlockRow) -> None:
@@ -194,7 +195,7 @@ class _Restorer:
     def note(self, row: rows.NoteRow) -> None:
         validation.text(row.content, "a note's content")
         validation.json_value([row.strength, row.reinforced_at, row.links], "a note's strength or links", 10**6)
-        if not (row.id.isascii() and row.id.isalnum()) or any(len(period) != 2 for period in row.periods):
+        if not rows.is_id(row.id) or any(len(period) != 2 for period in row.periods):
             raise InvalidInputError("a note's id or periods were changed")
         row.key_digest = None if row.key is None else rows.digest(row.key)
         is_known = row.id in self._old_notes or row.key_digest in self._old_notes

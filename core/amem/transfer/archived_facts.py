@@ -6,14 +6,14 @@ from amem import validation
 from amem.errors import InvalidInputError
 from amem.facts import given, records
 from amem.storage.facts import FactRow
-from amem.storage.rows import digest
+from amem.storage.rows import digest, is_id
 from amem.storage.scoped import ScopeData
 
 
 def check(fact: FactRow) -> None:
     validation.text(fact.text, "a fact's text", given.LONGEST_TEXT)
     validation.metadata(fact.metadata)
-    if not (fact.id.isascii() and fact.id.isalnum()) or not fact.history or fact.history[-1]["text"] != fact.text:
+    if not is_id(fact.id) or not fact.history or fact.history[-1]["text"] != fact.text:
         raise InvalidInputError("a fact's id or history was changed")
     if fact.author != "caller" and not fact.sources:
         raise InvalidInputError("a fact has lost its sources")

@@ -124,11 +124,13 @@ def _time(conversation: Mapping[str, Any], key: str) -> datetime:
 
 
 def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
-    cited = validation.labels(entry.get("evidence") or [], "the evidence")
+    evidence = []
+    for cited in validation.labels(entry.get("evidence") or [], "the evidence"):
+        evidence += [cited] if cited in keys else re.split(r"[;,\s]+", cited)
     category = str(entry.get("category", "uncategorized"))
     return Question.checked(
         entry,
         category=_CATEGORIES.get(category, category),
-        evidence=(key for ids in cited for key in ([ids] if ids in keys else re.split(r"[;,\s]+", ids))),
+        evidence=evidence,
         keys=keys,
     )

@@ -109,7 +109,7 @@ def whole_text(lines: Iterable[tuple[int, str]]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Entry:
-    """A JSON value and its place in the file."""
+    """A JSON value and where it stands in the file."""
 
     value: Any
     line: int

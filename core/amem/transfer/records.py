@@ -91,9 +91,9 @@ class Records:
 
     def read_locomo(self, entries: Iterable[Entry], wanted: str | None) -> list[str]:
         """Returns the names of the conversations that were read."""
-        samples = [
-            sample for each in entries for sample in (each.value if isinstance(each.value, list) else [each.value])
-        ]
+        samples = []
+        for entry in entries:
+            samples += entry.value if isinstance(entry.value, list) else [entry.value]
         found = locomo.conversations(samples)
         chosen = [each for each in found if wanted in (None, each.name)]
         if not chosen:

@@ -57,7 +57,9 @@ def read_time(value: object, order: DateOrder | None) -> datetime:
 
 def _numeric_date(found: re.Match[str], order: DateOrder | None) -> date:
     parts = (found[1], found[3], found[4])
-    possible = ["ymd"] if len(parts[0]) > 2 else [order] if order else ["dmy", "mdy", "ymd"]
+    if len(parts[0]) > 2:
+        order = "ymd"
+    possible = [order] if order else ["dmy", "mdy", "ymd"]
     readings = set()
     for each in possible:
         year, month, day = (parts[each.index(letter)] for letter in "ymd")

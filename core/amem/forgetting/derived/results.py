@@ -15,7 +15,7 @@ _LISTED_NOTE = re.compile(r"^\[[0-9a-f]{16}\] ", re.MULTILINE)
 
 def withdraw(data: ScopeData, withdrawal: Withdrawal) -> list[str]:
     reached = []
-    for row in stored_memory_results(data, withdrawal.since_version if withdrawal.is_edit else 0):
+    for row in stored_memory_results(data, withdrawal.since_version):
         text = message_text(row)
         if SCRUBBED in row.versions or row.seq in withdrawal.sources.messages:
             continue

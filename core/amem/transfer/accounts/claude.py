@@ -151,7 +151,7 @@ def read_memory(record: object, order: DateOrder | None) -> Part:
 
 
 def _facts(markdown: str, name: str) -> Iterator[FactRow]:
-    """A fact is known by its place under its heading, so that a later export corrects it."""
+    """A fact is known by its position under its heading, so that a later export corrects it."""
     topic = ""
     seen: Counter[str] = Counter()
     for line in map(str.strip, markdown.splitlines()):
@@ -159,7 +159,8 @@ def _facts(markdown: str, name: str) -> Iterator[FactRow]:
             topic = heading[heading.lastindex or 0]
         elif any(map(str.isalnum, line)):
             bullet = _BULLET.match(line)
-            for piece in map(str.strip, chunks.split(line[bullet.end() :] if bullet else line, _FACT_TOKENS)):
+            text = line[bullet.end() :] if bullet else line
+            for piece in map(str.strip, chunks.split(text, _FACT_TOKENS)):
                 seen[topic] += 1
                 key = f"claude:{digest(name, topic)}:{seen[topic]}"
                 if piece:

@@ -104,6 +104,8 @@ def _store_facts(writer: NoteWriter, data: ScopeData, facts: list[FactRow], outc
         known = data.facts.first(key_digest=fact.key_digest)
         if known is None or known.text != fact.text:
             changed.append(given.store(data, fact, writer.settings.max_revisions).id)
-            outcome.facts += known is None
-            outcome.replaced += known is not None
+            if known is None:
+                outcome.facts += 1
+            else:
+                outcome.replaced += 1
     return changed
