@@ -16,6 +16,8 @@ from amem_llamaindex._prompts import is_injected, text_block
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 _BYTES = "$bytes"
+# More levels than the store keeps, so that `keepable` marks the cut and warns, and fewer than `Message` refuses.
+_DEEPEST = 100
 _REASONING = "react_reasoning"
 _MEMORY_TOOLS = "|".join(spec.name for spec in tool_specs(forget=True))
 _MEMORY_OBSERVATION = re.compile(
@@ -171,16 +173,18 @@ def _provider_calls(calls: object) -> list[dict[str, Any]]:
     return neutral
 
 
-def _json(value: Any) -> Any:
+def _json(value: Any, levels_left: int = _DEEPEST) -> Any:
     """Providers' objects become dicts, as in LlamaIndex's own chat store. Bytes, such as signatures, stay exact."""
+    if not levels_left:
+        return None
     if isinstance(value, BaseModel):
-        return _json(value.model_dump())
+        return _json(value.model_dump(), levels_left)
     if isinstance(value, bytes):
         return {_BYTES: base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
-        return {str(key): _json(item) for key, item in value.items()}
+        return {str(key): _json(item, levels_left - 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_json(item) for item in value]
+        return [_json(item, levels_left - 1) for item in value]
     if isinstance(value, float):
         return value
     return to_jsonable_python(value, fallback=_public_attributes)

@@ -179,3 +179,23 @@ def test_no_note_stays_replaced_by_one_that_a_correction_puts_before_it(open_mem
     assert ada.get(old.id).superseded_by is not None
     ada.add("I live in Faro", key=key, at=at)
     assert ada.get(old.id).superseded_by is None and "past" not in ada.recall("where do I live").text
+
+
+@pytest.mark.parametrize("new", [[{"id": "c", "name": "unlock", "args": {"word": "marzipan"}}], []])
+def test_a_results_note_follows_an_edit_of_its_call(open_memory, folder, new):
+    memory = open_memory(llm=leaky)
+    ada = memory.scope("ada")
+    chat = ada.thread("t", tool_notes=True)
+    call = {"id": "c", "name": "unlock", "args": {"word": "quillfeather"}}
+    result = Message(role="tool", content="The safe is open", tool_call_id="c")
+    chat.append([user("Open the safe"), assistant("Trying", id="a", tool_calls=[call]), result])
+    memory.flush()
+    assert "quillfeather" in ada.recall("safe").text and "quillfeather" in derived_text(chat)
+    chat.append(assistant("Trying", id="a", tool_calls=new))
+    memory.flush()
+    recalled = ada.recall("safe").text
+    assert "The safe is open" in recalled and ("marzipan" in recalled) == bool(new)
+    assert "quillfeather" not in recalled + derived_text(chat)
+    for word in ("quillfeather", "marzipan"):
+        ada.forget(phrase=word)
+        assert word.encode() not in bytes_of(folder)

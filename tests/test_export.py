@@ -11,7 +11,7 @@ import pytest
 from amem import InvalidInputError
 from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from stored_formats import EMBEDDER, describe, fill
-from support import assert_links_are_two_way, exported
+from support import assert_links_are_two_way, assistant, exported, user
 
 FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
 
@@ -103,3 +103,43 @@ def test_notes_of_format_1_give_their_rules_at_once_and_cost_no_model_call(open_
     # The fixture has one note that was still waiting for the model.
     assert all(AnalysisPrompt.read(prompt).new == {1: "none"} for prompt in llm.prompts)
     assert memory.scope("ada").enrich() > 20
+
+
+def test_a_tools_note_of_format_1_gets_its_call_from_the_transcript(open_memory, folder, tmp_path):
+    lines = (FORMATS[0] / "export.jsonl").read_text(encoding="utf-8").splitlines()
+    result = next(record for record in map(json.loads, lines) if record.get("role") == "tool")
+    note = next(record for record in map(json.loads, lines) if record.get("content") == "no id")
+    # The fixture was written without tool_notes, so another note stands in for the result's.
+    changed = note | {"role": "tool", "message": result["seq"], "content": "Seen"}
+    records = [changed if record == note else record for record in map(json.loads, lines)]
+    (tmp_path / "old.jsonl").write_text("\n".join(map(json.dumps, records)), encoding="utf-8")
+    folder.mkdir()
+    shutil.copy(FORMATS[0] / "amem.db", folder)
+    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
+        db.execute("UPDATE amem_notes SET role = :role, message = :message, content = :content WHERE id = :id", changed)
+    memory = open_memory(embedder=EMBEDDER)
+    memory.scope("imported").import_file(tmp_path / "old.jsonl")
+    memory.flush()
+    for scope in (memory.scope("ada"), memory.scope("imported")):
+        calls = [record["call"] for record in map(json.loads, exported(scope).splitlines()) if record.get("call")]
+        assert calls == [{"name": "look", "args": {"at": 1}}]
+        assert "look(" in scope.recall("Seen").text
+
+
+def test_a_sub_agents_thread_still_belongs_to_its_turn_after_an_import(open_memory, tmp_path):
+    memory = open_memory()
+    chat = memory.scope("ada").thread("t")
+    chat.append(user("Which ferry should I take?", id="question"))
+    task = [user("Find the ferry times", id="task"), assistant("It leaves at 07:40", id="finding")]
+    chat.delegate("researcher", "call-1").append(task)
+    chat.append([assistant("Take the early one"), user("Thanks")])
+    chat.scope.export(tmp_path / "ada.jsonl")
+    copy = memory.scope("copy")
+    copy.import_file(tmp_path / "ada.jsonl")
+    work = copy.thread("t").delegate("researcher", "call-1")
+    assert work.messages() == chat.delegate("researcher", "call-1").messages()
+    work.append(task)
+    assert [message.id for message in work.messages()] == ["task", "finding"]
+    assert copy.import_file(tmp_path / "ada.jsonl").messages == 0
+    copy.forget(thread="t", message_id="question")
+    assert ([note.content for note in copy.notes()], work.messages()) == (["Thanks"], [])

@@ -119,7 +119,7 @@ async def test_an_erase_holds_up_neither_reads_nor_the_applications_threads(open
     assert len(await writes) == 70 and (await erasing).notes
 
 
-async def test_in_thread_carries_the_context_and_the_error():
+async def test_to_thread_carries_the_context_and_the_error():
     request = contextvars.ContextVar("request")
     request.set("r1")
     assert await amem.to_thread("ada", request.get) == await amem.to_thread(None, request.get) == "r1"

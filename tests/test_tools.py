@@ -154,3 +154,20 @@ def test_the_forgetting_tool_also_forgets_the_request_and_the_turn_can_end(open_
     chat.append(assistant("I have forgotten quillfeather"))
     assert "quillfeather" not in exported(chat.scope) + prompt_text(chat.context())
     assert [message.id for message in chat.messages()] == ["u1", "a1"]
+
+
+def test_a_threads_tools_read_the_other_scopes_and_change_only_its_own(open_memory):
+    memory = open_memory()
+    shared = memory.scope("team").add("The office wifi password is heron")
+    memory.scope("bo").add("The wifi password of Bo is otter")
+    own = memory.scope("ada").add("My wifi at home is slow")
+    before = exported(memory.scope("team"))
+    tools = memory.scope("ada").thread("t", also=["team"]).tools(forget=True)
+    header, first, second = tools.run("memory_search", {"query": "office wifi password"}).splitlines()
+    assert header.startswith("2 results") and first.startswith(f'[{shared.id}] From "team", ')
+    assert second.startswith(f"[{own.id}] {own.at:%Y-%m-%d}")
+    assert tools.run("memory_open", {"id": shared.id}).startswith(first)
+    assert tools.run("memory_forget", {"id": shared.id}).startswith("Error")
+    assert tools.run("memory_forget", {"phrase": "heron"}).startswith("Forgot 0 notes")
+    assert exported(memory.scope("team")) == before
+    assert memory.scope("ada").thread("t").tools().run("memory_open", {"id": shared.id}).startswith("Error")

@@ -178,6 +178,7 @@ class Thread:
             forget=forget,
             result_tokens=result_tokens,
             budget=self._options.budget,
+            also=self._options.also,
             read_only=not is_stored,
         )
 

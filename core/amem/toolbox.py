@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -34,6 +35,9 @@ DEFAULT_RESULT_TOKENS = 800
 _LEAST_RESULT_TOKENS = 100
 _HEADER_TOKENS = 30
 _TOKENS_PER_RESULT = 150
+# Of each link or source, enough to tell whether to open it.
+_RELATED_TOKENS = 60
+_LONGEST_SCOPE_ID = 80
 _MOST_HITS = 50
 _MOST_BLOCKS = 8
 
@@ -50,6 +54,7 @@ class Toolbox:
         forget: bool,
         result_tokens: int,
         budget: int | None = None,
+        also: Sequence[str] = (),
         read_only: bool = False,
     ) -> None:
         self.specs = tool_specs(forget=forget)
@@ -58,6 +63,7 @@ class Toolbox:
         self._engine = engine
         self._thread = thread
         self._budget = budget
+        self._also = [Contents(engine, id) for id in also]
         self._read_only = read_only
         self._result_tokens = validation.whole_number(result_tokens, "result_tokens", _LEAST_RESULT_TOKENS)
         self._room = self._result_tokens - _HEADER_TOKENS
@@ -159,24 +165,28 @@ class Toolbox:
             asking = self._turn(data)  # the question that led to this search is no answer to it
         filters = Filters(except_messages=[asking] if asking else [])
         hits = self._engine.retriever.search(self._scope.id, query, _MOST_HITS, filters)
-        return self._results([hit.note for hit in hits], _note_line, page)
+        for other in self._also:
+            hits += self._engine.retriever.search(other.id, query, _MOST_HITS, Filters())
+        if self._also:
+            hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[:_MOST_HITS]
+        return self._results([hit.note for hit in hits], self._note_line, page)
 
     def _memory_open(self, id: str, page: int) -> str:
-        note = self._scope.get(id.strip("[] "))
+        owner, note = self._find(id.strip("[] "))
         if isinstance(note, Fact):
             past = PAST if note.superseded_by else ""
-            lines = [f"[{note.id}] {note.at:%Y-%m-%d} {note.kind}{past}: {entry(note.text)}"]
+            lines = [f"[{note.id}] {self._origin(note)}{note.at:%Y-%m-%d} {note.kind}{past}: {entry(note.text)}"]
             lines.append(f"Sources ({len(note.sources)}):")
-            lines += [clip(_note_line(self._scope.get(source)), 60) for source in note.sources]
+            lines += [clip(self._note_line(owner.get(source)), _RELATED_TOKENS) for source in note.sources]
             return self._parts("\n".join(lines), page)
-        with self._engine.db.read(self._scope.id) as data:
+        with self._engine.db.read(owner.id) as data:
             linked = [row.as_note(note.scope) for row in data.notes.find("seq", id__in=note.links)]
-        lines = [_note_line(note)]
+        lines = [self._note_line(note)]
         if note.context:
             lines.append(f"Context: {one_line(note.context)}")
         if note.superseded_by:
             lines.append(f"Replaced by: [{note.superseded_by}]")
-        lines += [f"Links ({len(linked)}):", *(clip(_note_line(other), 60) for other in linked)]
+        lines += [f"Links ({len(linked)}):", *(clip(self._note_line(other), _RELATED_TOKENS) for other in linked)]
         return self._parts("\n".join(lines), page)
 
     def _document_read(self, key: str, number: int, page: int) -> str:
@@ -198,6 +208,25 @@ class Toolbox:
         selection = Selection.checked(ids=id.strip("[] ") or None, phrase=phrase or None, also_turn=request)
         forgotten = forget(self._engine.vectors, self._engine.count, self._scope.id, selection, dry_run=False)
         return f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."
+
+    def _find(self, id: str) -> tuple[Contents, Note | Fact]:
+        try:
+            return self._scope, self._scope.get(id)
+        except NotFoundError:
+            for other in self._also:
+                with suppress(NotFoundError):
+                    return other, other.get(id)
+            raise
+
+    def _note_line(self, note: Note) -> str:
+        who = note.speaker or note.role or "note"
+        if note.role == "document":
+            who = f"document {quoted(str(note.metadata.get('document')))}, number {note.metadata.get('page')}"
+        past = PAST if note.superseded_by else ""
+        return f"[{note.id}] {self._origin(note)}{note.at:%Y-%m-%d} {one_line(who)}{past}: {entry(note.content)}"
+
+    def _origin(self, found: Note | Fact) -> str:
+        return "" if found.scope == self._scope.id else f"From {quoted(found.scope[:_LONGEST_SCOPE_ID])}, "
 
     def _turn(self, data: ScopeData) -> int | None:
         return transcripts.current_turn(data, digest(self._thread)) if self._thread else None
@@ -227,11 +256,3 @@ def _checked_pages(page: int, pages: int) -> int:
     if page > pages:
         raise InvalidInputError(f"page must be from 1 to {pages}")
     return pages
-
-
-def _note_line(note: Note) -> str:
-    who = note.speaker or note.role or "note"
-    if note.role == "document":
-        who = f"document {quoted(str(note.metadata.get('document')))}, number {note.metadata.get('page')}"
-    past = PAST if note.superseded_by else ""
-    return f"[{note.id}] {note.at:%Y-%m-%d} {one_line(who)}{past}: {entry(note.content)}"

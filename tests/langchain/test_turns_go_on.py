@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from amem import InvalidInputError
 from amem.testing import HashingEmbedder
-from amem_langchain import AMemMemory, AMemMiddleware, AMemNode, AMemRetriever, memory_tools
+from amem_langchain import AMemMemory, AMemMiddleware, AMemNode, AMemRetriever, AMemStore, memory_tools
 from support import exported
 
 ADA = {"configurable": {"thread_id": "t", "user_id": "ada"}}
@@ -121,6 +121,9 @@ def test_adapters_are_built_and_run_on_an_event_loop_without_a_blocking_call(fol
             await create_agent(model, middleware=[middleware]).ainvoke({"messages": ["My code is 7194"]}, ADA)
             await AMemNode(folder, **options).ainvoke({"messages": ["Hello"]}, ADA)
             await memory_tools(folder, **options)[2].ainvoke({"query": "code"}, ADA)
+            store = AMemStore(folder, **options)
+            await store.aput(("bo",), "drink", {"text": "Likes tea"})
+            assert [item.key for item in await store.asearch(("bo",), query="tea")] == ["drink"]
             return middleware, await AMemRetriever(folder, **options).ainvoke("code", ADA)
 
     middleware, documents = asyncio.run(serve())

@@ -7,6 +7,7 @@ import sys
 import threading
 
 import pytest
+from blockbuster import blockbuster_ctx
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata
 from llama_index.core.memory import Memory
@@ -174,3 +175,14 @@ def test_reprs_and_dumps_leave_out_the_scope_and_the_text(store):
     block = AMemBlock.open(store, scope="ada@example.com")
     shown = f"{memory!r} {block!r} {memory.model_dump()} {block.model_dump()}"
     assert "ada@" not in shown and "Miso" not in shown
+
+
+@pytest.mark.parametrize("adapter", [with_block, whole])
+async def test_on_an_open_memory_neither_building_nor_a_turn_blocks_the_event_loop(adapter, store):
+    store.scope("ada").add(FACT)
+    await adapter(store).aget(QUESTION)  # LlamaIndex loads its tokenizer from disk, once
+    with blockbuster_ctx(scanned_modules=["amem", "amem_llamaindex"]) as guard:
+        guard.functions["threading.Lock.acquire"].deactivate()  # as LangGraph's server does
+        memory = adapter(store)
+        await memory.aput(user(QUESTION))
+        assert FACT in text_of(await memory.aget())

@@ -172,3 +172,19 @@ async def test_what_cannot_be_kept_reaches_the_model_and_the_turns_go_on(store, 
     await say("function-run", llm, memory, "Thanks", [measure])
     assert "My lease" in llm.prompt and "Measured." in llm.prompt
     assert "left out of the memory" in caplog.text
+
+
+async def test_arguments_of_any_depth_reach_the_tool_and_the_turns_go_on(store, llm, caplog):
+    def measure(value: dict) -> str:
+        """Measure something."""
+        return f"{str(value).count('in')} levels."
+
+    nested = "core"
+    for _ in range(220):
+        nested = {"in": nested}
+    memory = AMemMemory.open(store, scope="ada")
+    llm.replies = [calling("measure", value=nested)]
+    await say("function-run", llm, memory, "How deep?", [measure])
+    await say("function-run", llm, memory, "Thanks", [measure])
+    assert "220 levels." in llm.prompt and "left out of the memory" in caplog.text
+    assert contents(store.scope("ada")) == ["How deep?", "OK.", "Thanks", "OK."]

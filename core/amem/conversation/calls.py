@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from amem.conversation.tool_specs import TOOL_NAMES
 from amem.messages import Message
 from amem.storage import lookups, transcripts
-from amem.storage.rows import MessageRow
+from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData
 
 #: One of a message's `tool_calls`: its "id", "name" and "args".
@@ -14,6 +14,7 @@ Call: TypeAlias = dict[str, Any]
 
 # A result follows its call closely, so the search among stored messages is bounded.
 _REPLIES_SEARCHED = 50
+_RESULTS_SEARCHED = 500
 
 
 def is_memory_result(message: Message, call: Call | None) -> bool:
@@ -48,6 +49,31 @@ class Calls:
             replies = transcripts.replies_before(self._data, self._thread, self._start, _REPLIES_SEARCHED)
             self._earlier = {call["id"]: call for row in replies for call in row.body.get("tool_calls", [])}
         return self._earlier
+
+
+def answered_by(data: ScopeData, result: MessageRow) -> Call | None:
+    """The call that a stored message answers."""
+    return Calls(data, result.thread, result.seq).follow(result.as_message())
+
+
+def as_noted(call: Call | None) -> dict[str, Any] | None:
+    """What the note of a result keeps of its call."""
+    return {"name": call["name"], "args": call["args"]} if call else None
+
+
+def outdated_notes(data: ScopeData, edited: MessageRow) -> Iterator[tuple[NoteRow, dict[str, Any] | None]]:
+    """`edited` is a message as it was. Yields each note that holds a call which it has lost, and what to hold now."""
+    ids = {call["id"] for call in edited.body.get("tool_calls", [])}
+    if not ids:
+        return
+    results = data.messages.find("seq", _RESULTS_SEARCHED, thread=edited.thread, role="tool", seq__above=edited.seq)
+    for result in results:
+        if result.body.get("tool_call_id") not in ids:
+            continue
+        note = data.notes.first(message=result.seq)
+        call = as_noted(answered_by(data, result))
+        if note and note.call != call:
+            yield note, call
 
 
 def with_origin(data: ScopeData, rows: Iterable[MessageRow]) -> Iterator[tuple[MessageRow, bool]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from amem import validation
-from amem.conversation.calls import Call, is_memory_result
+from amem.conversation.calls import Call, as_noted, is_memory_result
 from amem.conversation.sections import without_recalled
 from amem.messages import Message
 from amem.notes import writing
@@ -38,8 +38,7 @@ def note_of(message: Message, call: Call | None, *, thread: str, tool_notes: Too
         thread=thread,
         metadata=message.metadata,
     )
-    if call:
-        note.call = {"name": call["name"], "args": call["args"]}
+    note.call = as_noted(call)
     return note
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 
 from amem import validation
-from amem.conversation.calls import Call, Calls
+from amem.conversation.calls import Call, Calls, outdated_notes
 from amem.conversation.noting import ToolNotes, note_of
 from amem.conversation.recognition import Arrival, Arriving, recognize
 from amem.messages import BeforeStore, Message, as_message, block_text
@@ -191,10 +191,18 @@ class _Recorder:
                 graph.remove(data, [note])
             elif note.content != edited[0].content:
                 old_notes.append(replace(note))
-                writer.revise(data, note, edited[0])
-                writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
-                self._result.notes.append(note)
+                self._revise(note, edited[0])
+        for old in old_messages:
+            for note, call in outdated_notes(data, old):
+                old_notes.append(replace(note))
+                note.call = call
+                self._revise(note, writing.draft(note.content))
         writer.withdraw(data, Replaced(notes=old_notes, messages=old_messages))
+
+    def _revise(self, note: NoteRow, correction: NoteRow) -> None:
+        self._writer.revise(self._data, note, correction)
+        self._writer.queue_analysis(self._data, [note], writing.GATHER_SECONDS)
+        self._result.notes = [*(other for other in self._result.notes if other.id != note.id), note]
 
     def _replace_instructions(self, present: dict[int, Message]) -> None:
         """New system messages that open a batch take the place of the thread's earlier ones."""

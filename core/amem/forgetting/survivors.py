@@ -83,7 +83,7 @@ def survey(data: ScopeData, doomed: Doomed, said: Iterable[str]) -> Survivors:
             found = units(message_text(row))
             survivors.words.update(found)
             is_traffic = row.role == "tool" or "tool_calls" in row.body
-            marks = quotable.marks_in(found) if is_traffic else None
+            marks = quotable.marks_in(found) if is_traffic else set()
             if marks:
                 survivors.repeating_messages[row.seq] = marks
     return survivors

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from pydantic import TypeAdapter, ValidationError
 
 from amem import files, validation
+from amem.conversation import calls
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError
 from amem.facts import embedding, rules
@@ -144,6 +145,8 @@ class _Restorer:
         self._pending: dict[str, list[Any]] = defaultdict(list)
         self._seqs: dict[int, int] = {}
         self._thread_names: dict[str, str] = {}
+        #: The name of the thread in which each exported turn began.
+        self._turn_threads: dict[int, str] = {}
         self._new_threads: dict[str, rows.ThreadRow] = {}
         self._new_documents: set[str] = set()
         self._old_blocks = {name for (name,) in data.blocks.values("name")}
@@ -166,7 +169,9 @@ class _Restorer:
         name, message = self._thread_names[row.thread], Message(**{**row.body, "role": row.role})
         # A stored body is read back unchecked, so a null must become the field's empty value here.
         row.body |= message.model_dump(include={field for field, value in row.body.items() if value is None})
-        row.id_digest = self._data.message_digest(name, message.id) if message.id else None
+        # A sub-agent's ids are known to its parent, where its turn began.
+        parent = self._turn_threads.setdefault(row.turn, name)
+        row.id_digest = self._data.message_digest(parent, message.id) if message.id else None
         if known := self._old_messages.get(row.id_digest or (row.thread, row.stored_at, row.role)):
             self._seqs[row.seq] = known.popleft()
         elif row.state != "forgotten" or row.thread in self._new_threads:
@@ -233,6 +238,7 @@ class _Restorer:
             delay = len(self.notes) * writing.EMBED_SECONDS_PER_NOTE
             queue.enqueue(self._data, "embed", list(self.notes), needs_llm=False, delay=delay)
             self._mend_references()
+            self._fill_calls()
         restored = archived_facts.restore(self._data, self._exported_facts, self._same_notes)
         self.facts = [fact.id for fact in restored if fact.supported]
         # An export of version 1 has no rules, only the messages that state them.
@@ -242,6 +248,15 @@ class _Restorer:
         self._pending[table].append(row)
         if len(self._pending[table]) == PAGE:
             getattr(self._data, table).insert(self._pending.pop(table))
+
+    def _fill_calls(self) -> None:
+        """In an export of version 1, only the transcript has the call that a tool's note answers."""
+        for note in self._data.notes.find(id__in=self.notes, role="tool"):
+            if note.call or note.message is None:
+                continue
+            for result in self._data.messages.find(seq=note.message):
+                note.call = calls.as_noted(calls.answered_by(self._data, result))
+                self._data.notes.save([note], "call")
 
     def _mend_references(self) -> None:
         """Where the scope had its own version of a note, references to the exported one lead nowhere."""

@@ -124,7 +124,7 @@ def _time(conversation: Mapping[str, Any], key: str) -> datetime:
 
 
 def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
-    evidence = []
+    evidence: list[str] = []
     for cited in validation.labels(entry.get("evidence") or [], "the evidence"):
         evidence += [cited] if cited in keys else re.split(r"[;,\s]+", cited)
     category = str(entry.get("category", "uncategorized"))
