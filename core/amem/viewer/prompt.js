@@ -1,7 +1,7 @@
 // With a query: the text that the model gets, and the fate of every note and fact.
 
 const SIGNALS = new Map([
-  ["meaning", "How close its meaning is to the query's. This counts less in a conversation with tool work."],
+  ["meaning", "How close its meaning is to the query's. For a note amid tool work, this counts less."],
   ["words", "The words and codes that it shares with the query. Rare ones count more."],
   ["neighbors", "The turns around it have words of the query that it lacks."],
   ["sitting", "How well its conversation matches as a whole. One with tool work loses by how far it trails the best of its kind."],
