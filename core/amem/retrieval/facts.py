@@ -166,7 +166,8 @@ def _restates(rule: FactRow, other: FactRow) -> bool:
 
 def _typical_surroundings(ranked: Ranked) -> float:
     surroundings = ranked.scores - ranked.shares["meaning"] - ranked.shares["words"]
-    return statistics.median(surroundings[:_TYPICAL_OF_BEST].tolist() or [0.0])
+    best: list[float] = surroundings[:_TYPICAL_OF_BEST].tolist()
+    return statistics.median(best) if best else 0.0
 
 
 def _lift_related(found: dict[str, Candidate]) -> None:
