@@ -202,11 +202,13 @@ class Catalog:
                 self._remove(id)
         changed = changed_since(data.notes, self.version)
         after_withdrawal = bool(self.version) and self.epoch != data.scope.epoch
-        references = [(self._put(note, after_withdrawal), note.links, note.superseded_by) for note in changed]
+        # Notes point at later ones too. Until those have rows, one string takes far less memory than the links do.
+        references = [(self._put(note, after_withdrawal), " ".join(note.links), note.superseded_by) for note in changed]
         self.expose()
-        for row, links, replacement in references:  # only now has every note its row
+        for row, linked_ids, replacement in references:
             give_way()
-            self._refer(row, links, replacement)
+            self.linked_rows.extend(self.rows[id] for id in linked_ids.split())
+            self.replacement[row] = self.rows[replacement] if replacement else NONE
         if self._disturbed_runs:
             self._chain()
         if self._lost_text or after_withdrawal:
@@ -248,6 +250,8 @@ class Catalog:
         columns = self.buffers
         columns["strength"][row] = note.strength
         columns["refreshed"][row] = max(note.reinforced_at, note.at.timestamp())
+        columns["link_span"][row] = len(self.link_weights), len(self.link_weights) + len(note.links)
+        self.link_weights.extend(note.links.values())
         is_revised = is_new or after_withdrawal or columns["revision"][row] != note.revision
         earlier_run = columns["run"].item(row)
         self._place(row, note)  # a thread may be renamed with no new revision
@@ -307,13 +311,6 @@ class Catalog:
         columns["personal"][row] = columns["first_person"][row] and speech.is_about_oneself(text)
         columns["asks"][row] = speech.asks(text)
         columns["filler"][row] = speech.is_filler(text)
-
-    def _refer(self, row: int, links: dict[str, float], replacement: str | None) -> None:
-        self.replacement[row] = self.rows[replacement] if replacement else NONE
-        start = len(self.linked_rows)
-        self.linked_rows.extend(self.rows[id] for id in links)
-        self.link_weights.extend(links.values())
-        self.link_span[row] = start, len(self.linked_rows)
 
     def _chain(self) -> None:
         rows = np.flatnonzero(np.isin(self.run, list(self._disturbed_runs)) & self.alive)
