@@ -3,12 +3,8 @@
 import json
 import logging
 import os
-import random
 import sqlite3
 import stat
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -108,14 +104,25 @@ def test_threads_share_an_engine_and_no_late_commit_is_missed(open_memory, locat
 
 
 def test_no_acknowledged_note_is_lost_when_the_writer_is_killed(open_memory, folder):
-    script = OPEN + "while True: print(memory.scope('ada').add(os.urandom(8).hex()).id, flush=True)"
-    rng, acknowledged = random.Random(0), []
-    for _ in range(20):
-        with subprocess.Popen([sys.executable, "-c", script, folder], stdout=subprocess.PIPE, text=True) as writer:
-            acknowledged.append(writer.stdout.readline().strip())
-            time.sleep(rng.random() / 10)
-            writer.kill()
-            acknowledged += writer.stdout.read().split()
+    # Each writer is forked, since starting Python twenty times would take most of the test's time.
+    script = """import amem, amem.testing, os, random, signal, sys, time
+amem.AgenticMemory(":memory:", embedder=amem.testing.HashingEmbedder()).scope("ada").add("loads all that add needs")
+rng = random.Random(0)
+for _ in range(20):
+    reading, writing = os.pipe()
+    if (writer := os.fork()) == 0:
+        memory = amem.AgenticMemory(sys.argv[1], embedder=amem.testing.HashingEmbedder())
+        while True:
+            os.write(writing, f"{memory.scope('ada').add(os.urandom(8).hex()).id}\\n".encode())
+    os.close(writing)
+    with open(reading) as ids:
+        print(ids.readline(), flush=True)
+        time.sleep(rng.random() / 10)
+        os.kill(writer, signal.SIGKILL)
+        assert os.waitpid(writer, 0)[1] == signal.SIGKILL
+        print(ids.read(), flush=True)"""
+    acknowledged = python(script, folder).split()
+    assert len(acknowledged) >= 20
     assert set(acknowledged) <= {note.id for note in open_memory().scope("ada").notes()}
 
 
