@@ -73,7 +73,7 @@ def test_the_prompt_in_the_manual_is_the_one_that_amem_makes(tmp_path, monkeypat
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     classes = (amem.AgenticMemory, amem.Scope, amem.Thread, amem.Values)
-    members = {name for each in classes for name in vars(each) if not name.startswith("_")}
+    members = {name for each in classes for name in dir(each) if not name.startswith("_")}
     names = {*amem.__all__, *members} - {f"a{name}" for name in members}
     assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
 

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 from pathlib import Path
+from typing import Unpack, get_args, get_origin
 
 import typer
 
@@ -14,9 +15,10 @@ PINNED = Path(__file__).with_name("public_interface.txt")
 PACKAGES = ["amem", "amem.testing", "amem.viewer", "amem_langchain", "amem_llamaindex"]
 LAZY = {"amem_langchain": ["AMemMemory"]}
 # Private, but pydantic allows no underscore before the name of a field.
-PLUMBING = {"engine", "thread_options", "policy"}
+PLUMBING = {"engine", "thread_options", "policy", "store", "sub_agent"}
 # Users get these from other objects, so their constructors are private.
 HANDED_OUT = {"Scope", "Thread", "Blocks", "Toolbox", "ToolSpec", "Context", "Turn", "Embedder", "PagingPolicy"}
+HANDED_OUT |= {"Value", "Values"}
 
 
 def arguments(name, function):
@@ -26,6 +28,9 @@ def arguments(name, function):
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}" if is_plain else "=..."
         if parameter.name != "self":
             yield f"{name}({parameter.name}{default}) {place}"
+        if get_origin(parameter.annotation) is Unpack:
+            (options,) = get_args(parameter.annotation)
+            yield from (f"{name}({option}=...) option" for option in options.__annotations__)
 
 
 def members(name, cls):
