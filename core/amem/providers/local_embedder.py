@@ -112,6 +112,7 @@ class _SharedModel(ForkAware):
                 if self._runtime == "onnx" or not find_spec("sentence_transformers"):
                     raise
                 logger.info("the ONNX build of the embedding model cannot be fetched; using sentence-transformers")
+        _require_sentence_transformers("it")
         return TorchModel(self.source)
 
 
@@ -124,13 +125,20 @@ def local_embedder(source: str) -> LocalEmbedder:
     if runtime == "onnx" and not find_spec("onnxruntime"):
         raise MissingExtraError.naming("onnx", "AMEM_RUNTIME=onnx")
     runs_on_onnx = source == DEFAULT_MODEL and runtime != "torch" and find_spec("onnxruntime")
-    if not runs_on_onnx and not find_spec("sentence_transformers"):
-        feature = "AMEM_RUNTIME=torch" if runtime == "torch" else f"the embedding model {source!r}"
+    # A folder's faults show when it is loaded, by which time the notes are stored.
+    if not runs_on_onnx and not Path(source).is_dir():
+        _require_sentence_transformers(
+            "AMEM_RUNTIME=torch" if runtime == "torch" else f"the embedding model {source!r}"
+        )
+    return LocalEmbedder(_shared(source, runtime))
+
+
+def _require_sentence_transformers(feature: str) -> None:
+    if not find_spec("sentence_transformers"):
         raise MissingExtraError(
             f"{feature} needs sentence-transformers, which the slim install leaves out: "
             "run pip install sentence-transformers"
         )
-    return LocalEmbedder(_shared(source, runtime))
 
 
 _shared = cache(_SharedModel)
