@@ -1,5 +1,7 @@
 """What a thread's prompt says of the facts and rules that were learned, edited and forgotten."""
 
+import pytest
+
 from amem import Message
 from support import SMALL_TALK, analyst, assistant, prompt_text, user
 from test_learning import HOME, say, writing
@@ -72,3 +74,20 @@ def test_a_model_that_invents_facts_changes_no_prompt(open_memory):
         say(ada, *SMALL_TALK)
         recalled.append(ada.recall("Where is Ada's printer?").text)
     assert recalled[0] == recalled[1] and "third floor" in recalled[1]
+
+
+@pytest.mark.parametrize(("wrong_every", "is_believed"), [(2, False), (100, True)])
+def test_the_facts_of_a_model_that_is_often_wrong_take_no_notes_place(open_memory, wrong_every, is_believed):
+    def write(shown):
+        facts = []
+        for number, text in shown.new.items():
+            shelf = int(text.split()[-1])
+            place = "in Zanzibar" if shelf % wrong_every == 1 else f"on shelf {shelf}"
+            facts.append({"text": f"Ada keeps jam {place}", "sources": [number]})
+        return {"facts": facts}
+
+    ada = open_memory(llm=analyst(write)).scope("ada")
+    ada.add_many({"text": f"I keep plum jam on shelf {number}", "speaker": "Ada"} for number in range(24))
+    ada.flush()
+    assert len(list(ada.facts())) >= 12
+    assert bool(ada.recall("Where does Ada keep jam?", budget=120).facts) == is_believed

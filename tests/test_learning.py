@@ -159,6 +159,12 @@ def test_a_fact_that_its_source_does_not_support_is_kept_back(open_memory, fact,
     assert texts(ada) == ([fact] if is_kept else [])
 
 
+def test_the_letters_of_a_code_are_no_invented_name(open_memory):
+    ada = open_memory(llm=writing({"TRK": "Ada's parcel has the tracking number TRK68417315"})).scope("ada")
+    say(ada, "My parcel's tracking number is TRK68417315")
+    assert len(texts(ada)) == 1
+
+
 def test_a_fact_cites_the_answer_to_a_question_but_no_note_that_has_nothing_to_do_with_it(open_memory):
     llm = analyst(lambda shown: {"facts": [{"text": "Ada plays the cello", "sources": [1, 2, 3]}]})
     ada = open_memory(llm=llm).scope("ada")

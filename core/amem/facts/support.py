@@ -23,6 +23,8 @@ _LEAST_SHARED_TERMS_OF_A_RULE = 1 / 2
 # "Sweden" supports "Swedish".
 _SHARED_PREFIX = 4
 _MOST_CHARACTERS = 50_000
+_MOST_TERMS_OF_A_THIN_FACT = 4
+_SHARE_OF_A_THIN_FACT = 1 / 3
 
 _ROLES = frozenset({"user", "assistant", "agent", "customer"})
 # The words that reporting adds to what was said.
@@ -148,6 +150,13 @@ def added_terms(text: str, sources: Sequence[NoteRow]) -> set[str]:
     return _claimed_terms(text, [note.speaker for note in sources if note.speaker]) - set(terms(said))
 
 
+def is_thin(text: str, sources: Sequence[NoteRow]) -> bool:
+    """Whether it has only a few words of a note that says much more, as in "Ada talked about work"."""
+    claimed = _claimed_terms(text, [note.speaker for note in sources if note.speaker])
+    said = set(terms(" ".join(map(_text_of, sources))))
+    return len(claimed) <= _MOST_TERMS_OF_A_THIN_FACT and len(claimed) < _SHARE_OF_A_THIN_FACT * len(said)
+
+
 def _is_the_users_request(text: str, evidence: Evidence) -> bool:
     if not all(map(can_make_rules, evidence.sources)):
         return False
@@ -182,7 +191,7 @@ def _share_found(claimed: set[str], text: str) -> float:
 
 
 def _has_its_names(text: str, context: str) -> bool:
-    found = set(words(context))
+    found = {*words(context), *words(_NUMBER.sub(" ", context))}  # "TRK" is in "TRK6841"
     stems = set(map(stem, found))
     prefixes = {word[:_SHARED_PREFIX] for word in found if len(word) > _SHARED_PREFIX}
     for name in map(fold, _CAPITALIZED.findall(_OPENING_VERB.sub("", _undated(text)))):

@@ -52,7 +52,7 @@ def _code_digest() -> bytes:
     """Of all that decides how a text is indexed, so that no change to it has to remember a version number."""
     digest = blake2b(repr([sys.byteorder, sys.maxsize, unicodedata.unidata_version]).encode())
     digest.update(f"{regex.__version__} {Stemmer.version()}".encode())
-    for package in ("amem.indexes", "amem.text"):
+    for package in ("amem.indexes", "amem.storage", "amem.text"):
         for file in sorted(files(package).iterdir(), key=lambda file: file.name):
             if file.name.endswith((".py", ".pyc")):
                 digest.update(file.read_bytes())

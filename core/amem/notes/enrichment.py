@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from amem.errors import LLMError
-from amem.facts import nearby, rules
+from amem.facts import nearby, rules, trust
 from amem.facts.learning import Learner
 from amem.facts.proposals import FactRequest
 from amem.indexes import calibration
@@ -170,6 +170,8 @@ def _learn(task: Task, data: ScopeData, request: Request, reply: Reply) -> None:
     learner = Learner(data, task.settings, request.new, request.earlier, request.facts.known)
     for proposal in reply.facts or []:
         learner.learn(proposal)
+    if reply.facts:
+        trust.review(data)
     for old, new in learner.replacements:
         _retire_notes(data, old, new)
     read = [note for note in request.new if reply.settles(note.id)]

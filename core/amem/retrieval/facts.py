@@ -115,12 +115,13 @@ class FactReader:
         """What its best source earns beyond the fact's own match. With none, what the best notes typically do."""
         if ranked is None:
             return {}
+        lead = tuning.DOUBTED_FACT_LEAD if self._index.fact(position).doubted else tuning.FACT_LEAD
         if not sources:
-            return {"sources": typical + tuning.FACT_LEAD}
+            return {"sources": typical + lead}
         best = min(sources)
         note_match = ranked.shares["meaning"].item(best) + ranked.shares["words"].item(best)
         toward = tuning.TOWARD_SOURCE * (note_match - self._matches.scores.item(position))
-        return {"sources": ranked.scores.item(best) - note_match + toward + tuning.FACT_LEAD}
+        return {"sources": ranked.scores.item(best) - note_match + toward + lead}
 
     def _candidate(self, position: int, borrowed: dict[str, float]) -> Candidate:
         fact = self._as_of(self._index.fact(position), self._request.filters)

@@ -86,7 +86,8 @@ class Packer:
         best_first = sorted(worth, key=worth.__getitem__, reverse=True)
         least = worth[best_first[0]] - tuning.WORTH_RANGE if best_first and self._ranking.floor else -math.inf
         # An errand's lines pass the floor together, so most of them are no match.
-        strong = [piece for piece in best_first if not piece[0].in_errand or worth[piece] >= least]
+        rivals = _rivals(best_first)
+        strong = [piece for piece in best_first if not piece[0].in_errand or worth[piece] >= least or piece in rivals]
         for candidate in set(candidates) - {candidate for candidate, _ in strong}:
             self.packed.reasons.setdefault(candidate, Reason.FLOOR)
         return strong
@@ -242,8 +243,16 @@ class Packer:
         return len(said.intersection(terms(" ".join(shown)))) >= tuning.REPEATED_TERMS * len(said)
 
     def _is_stood_in_for(self, note: Candidate) -> bool:
-        facts = (fact for fact in self._citing.get(note.source.id, ()) if fact in self._taken)
+        citing = self._citing.get(note.source.id, ())
+        facts = (each for each in citing if each in self._taken and not each.fact.doubted)
         return any(fact.own_match > note.own_match - tuning.STAND_IN_MARGIN for fact in facts)
+
+
+def _rivals(best_first: Sequence[tuple[Candidate, int]]) -> set[tuple[Candidate, int]]:
+    """Each sitting's best piece, if it matches by itself. The leading errand may be one that only asked the same."""
+    best_of_sitting = {(each.scope, each.sitting): (each, position) for each, position in reversed(best_first)}
+    least = tuning.RIVAL_SHARE_OF_MATCH * max((each.own_match for each, _ in best_first), default=0)
+    return {piece for piece in best_of_sitting.values() if piece[0].own_match >= least}
 
 
 def _best(candidate: Candidate) -> int:

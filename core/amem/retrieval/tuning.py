@@ -145,6 +145,8 @@ LENGTH_COST = 1.5
 LENGTH_FLOOR = 10
 #: A piece of an errand that is worth this much less than the best piece is not worth its tokens.
 WORTH_RANGE = 12.0
+#: But an errand keeps its best piece if that has this share of the best match by words and meaning.
+RIVAL_SHARE_OF_MATCH = 0.6
 #: Longer notes are shown by their passages. A person's words are better left whole.
 LONGEST_WHOLE_REPLY = 50
 LONGEST_WHOLE_NOTE = 150
@@ -182,6 +184,8 @@ RESULT_SEQUEL = 1
 #: A fact scores as a note with its text would, and this far toward its best source.
 TOWARD_SOURCE = 0.5
 FACT_LEAD = 4.0
+#: A weak model's facts would crowd out the notes that say it right.
+DOUBTED_FACT_LEAD = -10.0
 #: A fact rises this far toward the best one of its topic, and toward the best one that the model linked it to.
 TOWARD_TOPIC = 0.4
 TOWARD_LINK = 0.3

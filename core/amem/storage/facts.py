@@ -30,6 +30,7 @@ facts = Table(
     Column("key_digest", Text),
     Column("author", Text, nullable=False),
     Column("supported", Boolean, nullable=False),
+    Column("doubted", Boolean, nullable=False),
     Column("sources", Json, nullable=False),
     Column("links", Json, nullable=False),
     Column("contradicts", Json, nullable=False),
@@ -81,6 +82,8 @@ class FactRow:
     author: Author = "caller"
     #: False if the model wrote something that the sources do not bear out. Such a fact is never shown.
     supported: bool = True
+    #: The model wrote it among many poor ones. Such a fact gets only the room that notes leave.
+    doubted: bool = False
     #: Note ids.
     sources: list[str] = field(default_factory=list)
     #: Fact ids. Both relations are kept on both sides.

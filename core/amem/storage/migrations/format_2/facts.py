@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("key_digest", sa.Text),
         sa.Column("author", sa.Text, nullable=False),
         sa.Column("supported", sa.Boolean, nullable=False),
+        sa.Column("doubted", sa.Boolean, nullable=False),
         sa.Column("sources", sa.Text, nullable=False),
         sa.Column("links", sa.Text, nullable=False),
         sa.Column("contradicts", sa.Text, nullable=False),
