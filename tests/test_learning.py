@@ -165,6 +165,13 @@ def test_the_letters_of_a_code_are_no_invented_name(open_memory):
     assert len(texts(ada)) == 1
 
 
+def test_a_fact_that_takes_a_number_from_a_known_one_cites_its_note(open_memory):
+    returned = {"text": "Ada sent the kettle of order 7054 back", "links": ["7054"]}
+    ada = open_memory(llm=writing({"7054": "Ada's order 7054 is a kettle", "back": returned})).scope("ada")
+    order, _, sent = say(ada, "My order 7054 is a kettle", "Tulips are out", "I sent the kettle back")
+    assert list(ada.facts())[-1].sources == [order.id, sent.id]
+
+
 def test_a_fact_cites_the_answer_to_a_question_but_no_note_that_has_nothing_to_do_with_it(open_memory):
     llm = analyst(lambda shown: {"facts": [{"text": "Ada plays the cello", "sources": [1, 2, 3]}]})
     ada = open_memory(llm=llm).scope("ada")

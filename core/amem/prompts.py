@@ -31,7 +31,8 @@ user" or "The assistant"). Put names for pronouns, and dates for words like "las
 with its ids, amounts and reasons; "rule" only for a user's own lasting request about how the assistant should behave, \
 written as a command
 - "topic": 1 to 3 words, the same for facts on one matter
-- "sources": the numbers of the notes that it rests on, at least one of them new
+- "sources": the numbers of all notes needed to check it, at least one of them new. If a note says only "it", "we" or \
+"the order", also cite the note that names what is meant
 ${tasks}
 Then, under the number of each new note, give null if it is filler, or else "keywords" (2 to 4), "context" (what the \
 speaker says, in at most 15 words) and "tags" (1 or 2 broad topics).

@@ -55,6 +55,7 @@ class Learner:
         if target and proposal.action == "extend" and _may_extend(target, proposal):
             fact = self._extend(target, proposal)
         else:
+            proposal = self._citing_its_numbers(proposal)
             fact = self._recognized(proposal) or self._repeated(proposal) or self._add(proposal, supported=True)
         if target and target is not fact and target.superseded_by is None and fact.superseded_by is None:
             self._relate(fact, target, proposal)
@@ -75,6 +76,15 @@ class Learner:
             known=[fact.text for fact in built_on if fact and (proposal.kind != "rule" or fact.kind == "rule")],
             speakers=self._speakers,
         )
+
+    def _citing_its_numbers(self, proposal: Proposal) -> Proposal:
+        """Models take an order's number from a known fact or the turn before, and cite neither."""
+        if proposal.kind == "rule":
+            return proposal
+        built_on = {id for fact in (*proposal.links, proposal.target) if fact for id in fact.sources}
+        others = [*self._evidence(proposal).before, *self._data.notes.find("-seq", id__in=built_on)]
+        holders = support.holders_of_numbers(proposal.text, proposal.sources, others)
+        return replace(proposal, sources=sorted([*proposal.sources, *holders], key=lambda note: note.seq))
 
     def _add(self, proposal: Proposal, *, supported: bool) -> FactRow:
         fact = records.draft(proposal.text, proposal.kind, "model", proposal.sources)

@@ -144,6 +144,17 @@ def bearing_on(text: str, sources: Sequence[NoteRow], speakers: Collection[str])
     return kept if is_explained else list(sources)
 
 
+def holders_of_numbers(text: str, sources: Sequence[NoteRow], others: Sequence[NoteRow]) -> list[NoteRow]:
+    """For each number that the fact has and its sources lack, such as an order's, the first of `others` with it."""
+    lacking = _numbers(_undated(text)) - _numbers_in("\n".join(map(_text_of, sources)))
+    holders = []
+    for note in others:
+        if held := lacking & _numbers_in(_text_of(note)):
+            holders.append(note)
+            lacking -= held
+    return holders
+
+
 def added_terms(text: str, sources: Sequence[NoteRow]) -> set[str]:
     """The stems in a fact that none of its sources has."""
     said = " ".join(map(_text_of, sources))
@@ -209,9 +220,13 @@ def _numbers(text: str) -> set[str]:
 
 def _has_its_numbers(text: str, context: str) -> bool:
     claimed = _numbers(_undated(text)) | {_COUNTS[word] for word in words(text) if word in _COUNTS}
+    return claimed <= _numbers_in(context)
+
+
+def _numbers_in(context: str) -> set[str]:
+    """However they are written."""
     found = _numbers(context) | _numbers(context.replace(",", " ")) | {f"{n}000" for n in _THOUSANDS.findall(context)}
-    found |= {_NUMBER_WORDS[word] for word in words(context) if word in _NUMBER_WORDS}
-    return claimed <= found
+    return found | {_NUMBER_WORDS[word] for word in words(context) if word in _NUMBER_WORDS}
 
 
 def _has_its_dates(text: str, context: str, sources: Sequence[NoteRow]) -> bool:
