@@ -84,6 +84,53 @@ def test_a_client_that_sends_only_the_newest_message_gets_follow_ups_too(ada):
     assert "9,200" in chat.context([user("how much was that?", id="3")]).recalled
 
 
+def test_having_asked_before_in_vain_does_not_hide_the_answer(ada):
+    talk(ada, "b", 152, user("Okonkwo quoted 9,200 for the roof"), assistant("Noted."))
+    question = "Remind me how much Okonkwo wanted for the roof?"
+    for day in (300, 320):
+        talk(ada, f"asked-{day}", day, user(question), assistant("I can't find how much Okonkwo wanted for the roof."))
+    assert "9,200" in ask(ada, question).recalled
+
+
+def test_what_is_remembered_of_me_can_be_asked_twice(open_memory):
+    ada, question = open_memory(embedder=None).scope("ada"), "What do you remember about me?"
+    talk(ada, "a", 1, user("I work as a nurse in Berlin"), assistant("Noted."))
+    talk(ada, "b", 2, user(question), assistant("You are a nurse."))
+    talk(ada, "c", 3, user("I am allergic to penicillin"), assistant("Noted."))
+    talk(ada, "d", 4, user("How do I boil an egg?"), assistant("For ten minutes."))
+    recalled = ask(ada, question).recalled
+    assert "Berlin" in recalled and "penicillin" in recalled
+
+
+def test_a_question_with_no_subject_is_about_the_last_conversation_and_not_its_like(ada):
+    talk(ada, "a", 300, user("Where is my order?"), assistant("Late."), user("Why was that?"), assistant("Customs."))
+    failure = tool("deploy", {"ok": False, "error": "migration 42 timed out"}, service="billing")
+    talk(ada, "b", 310, user("Deploy billing"), *failure, assistant("It failed and was rolled back."))
+    recalled = ask(ada, "Why was that?").recalled
+    assert "migration 42 timed out" in recalled and "Customs" not in recalled
+
+
+def test_asking_for_news_twice_keeps_the_subject(ada):
+    talk(ada, "a", 300, user("My parcel to Lyon is lost"), assistant("I opened claim C-77, which is pending."))
+    talk(ada, "b", 305, user("Any news?"), assistant("Not yet."))
+    recalled = ask(ada, "Any news?").recalled
+    assert "C-77" in recalled and "Not yet." in recalled
+
+
+def test_one_record_of_a_long_list_comes_without_the_others(ada):
+    flights = [{"flight": f"TP{500 + n}", "departs": "06:15", "bags": n % 3, "gate": f"B{n}"} for n in range(40)]
+    found = tool("flights", {"results": [flight | {"aircraft": "Airbus A320neo"} for flight in flights]})
+    talk(ada, "a", 100, user("Find flights to Porto"), *found, assistant("Here you are."))
+    recalled = ask(ada, "What gate was TP531?").recalled
+    assert "TP531" in recalled and "B31" in recalled and recalled.count("TP5") <= 2
+
+
+def test_a_fact_comes_with_the_others_of_its_topic(ada):
+    ada.add_fact("Is vegetarian", topic="food")
+    ada.add_fact("Allergic to peanuts", topic="food")
+    assert "peanuts" in ada.recall("What can I cook for my dinner?").text
+
+
 def test_a_change_of_subject_leaves_the_old_one_behind(ada):
     context = ask(
         ada, "What did I say about the garden fence?", "It needs attention.", "Explain how vaccines train immune cells"

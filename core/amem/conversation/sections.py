@@ -23,7 +23,7 @@ TURN_FORGOTTEN = "[The last request, to forget something, has been carried out. 
 
 def recalled(timeline: str, rules: str = "", today: date | None = None) -> str:
     """With nothing recalled there is no section, so that an empty memory leaves a prompt as it was."""
-    parts = [f"Today is {weekday(today)} {spelled_day(today)}."] if today and timeline else []
+    parts = [f"Today is {weekday(today)} {spelled_day(today)}."] if today and (timeline or rules) else []
     if rules:
         parts.append(rules)
     if timeline:

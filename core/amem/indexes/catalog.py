@@ -296,7 +296,7 @@ class Catalog:
         self.words.put(row, terms, index_terms(layout.searchable_fields(note)))
         self.vocabulary.add(text)
         self.texts_read += 1
-        said = _stable_hash([note.speaker or "", note.role or "", *statement(text)])
+        said = statement_of(text, note.speaker, note.role)
         if is_new:
             known = len(self.seen_terms)
             self.seen_terms.update(terms)
@@ -351,6 +351,11 @@ def _without_gaps(spans: NDArray[np.int32]) -> tuple[NDArray[np.int32], Position
     starts = ends - sizes
     positions = np.arange(sizes.sum()) + np.repeat(spans[:, 0] - starts, sizes)
     return np.column_stack([starts, ends]), positions.astype(np.intp)
+
+
+def statement_of(text: str, speaker: str | None, role: str | None) -> int:
+    """Equal for notes in which one speaker says the same."""
+    return _stable_hash([speaker or "", role or "", *statement(text)])
 
 
 def _stable_hash(parts: Sequence[str]) -> int:

@@ -42,7 +42,7 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
         packer.add_last_time(last_time, is_vague=own.is_vague)
     allowance = max(int(max(each.need for each in gathered) * budget), tuning.LEAST_ALLOWANCE)
     lacking = Reason.WEAK_REQUEST if allowance < packer.room else Reason.BUDGET
-    packer.add_matches(candidates, allowance)
+    packer.add_matches(candidates, allowance, has_floor=own.has_floor)
     steps = packer.packed.steps
     # The plan adds up the parts, and the budget holds for the whole. What was taken last goes first.
     while True:

@@ -19,6 +19,7 @@ class Reason(Enum):
     FLOOR = "left out by the floor: it matches too weakly"
     FILLER = "left out as filler: it holds only greetings or thanks"
     BUDGET = "left out by the budget: better matches took the room"
+    RANK = "left out by the budget: so many notes rank above it that it was not read"
     WEAK_REQUEST = "left out by the floor: nothing matches well enough to earn more of the budget"
     REPEAT = "left out as a repeat: the text says this already"
     FILTER = "left out by a filter"
@@ -26,7 +27,7 @@ class Reason(Enum):
     RULES_FULL = "left out by the budget: newer or more relevant rules took the rules' share"
     OTHERS_RULE = "left out: it is another speaker's rule"
     REPLACED_RULE = "left out: a later rule replaced it"
-    UNSUPPORTED = "left out: its sources do not support it"
+    UNSUPPORTED = "left out: it failed the check against its sources"
 
     @property
     def is_shown(self) -> bool:
@@ -102,6 +103,8 @@ class Gathered:
     last_time: list[Candidate] = field(default_factory=list)
     #: The share of the budget that its evidence deserves.
     need: float = 0.0
+    #: False if weak matches are wanted too.
+    has_floor: bool = True
     #: The message says so little that it probably goes on from the last conversation.
     is_vague: bool = False
     #: The embedder was down, or cannot read the query.

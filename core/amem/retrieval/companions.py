@@ -70,14 +70,23 @@ def last_conversation(catalog: Catalog, allowed: Mask, asker: str | None) -> lis
     asked = allowed & (catalog.role == Role.USER) & (catalog.thread != NONE) & ~catalog.filler
     if asker in catalog.speakers:
         asked &= np.isin(catalog.speaker, (catalog.speakers[asker or ""], NONE))
-    questions = np.flatnonzero(asked)
-    if not len(questions):
+    if not asked.any():
         return []
-    latest = questions[np.lexsort((questions, catalog.moment[questions]))[-1]]
-    rows = np.flatnonzero((catalog.sitting == catalog.sitting[latest]) & allowed & ~catalog.filler)
-    rows = rows[np.argsort(catalog.moment[rows], kind="stable")]
-    spoken = rows[catalog.role[rows] != Role.TOOL].tolist()
-    closing = spoken[:0:-1][: tuning.CLOSING_NOTES]
+    latest = _spoken_in_latest_sitting(catalog, asked, allowed)
+    # A visit that only asked "Any news?" has the subject of the one before it.
+    telling = asked & ((catalog.length > tuning.MOST_TERMS_OF_A_FRAGMENT) | catalog.personal)
+    with_subject = _spoken_in_latest_sitting(catalog, telling, allowed) if telling.any() else latest
+    since = [] if with_subject == latest else latest[::-1][:2]
+    closing = with_subject[:0:-1][: tuning.CLOSING_NOTES]
     replies = [row for row in closing if catalog.role[row] == Role.ASSISTANT]
     # A request that got no answer is how it ended. Before that, the replies say more than the user's assents.
-    return list(dict.fromkeys([spoken[0], *closing[:1], *replies, *closing]))
+    return list(dict.fromkeys([with_subject[0], *since, *closing[:1], *replies, *closing]))
+
+
+def _spoken_in_latest_sitting(catalog: Catalog, among: Mask, allowed: Mask) -> list[int]:
+    found = np.flatnonzero(among)
+    latest = found[np.lexsort((found, catalog.moment[found]))[-1]]
+    rows = np.flatnonzero((catalog.sitting == catalog.sitting[latest]) & allowed & ~catalog.filler)
+    rows = rows[np.argsort(catalog.moment[rows], kind="stable")]
+    spoken: list[int] = rows[catalog.role[rows] != Role.TOOL].tolist()
+    return spoken

@@ -184,6 +184,8 @@ def _lift_related(found: dict[str, Candidate]) -> None:
         linked = max((scores[id] for id in fact.links if id in scores), default=score)
         by_topic = tuning.TOWARD_TOPIC * (best_of_topic.get(fold(fact.topic), score) - score)
         lift = max(by_topic, tuning.TOWARD_LINK * (linked - score))
+        if candidate.barred is Reason.FLOOR and fold(fact.topic) in best_of_topic:
+            candidate.barred = None
         if lift > 0:
             candidate.why["links"] = lift
             candidate.score += lift

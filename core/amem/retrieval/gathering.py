@@ -6,7 +6,7 @@ import numpy as np
 
 from amem.indexes.cache import ScopeView
 from amem.ports import Mask, Positions
-from amem.retrieval import candidates, companions, facts, relevance, results, shortlist, tuning
+from amem.retrieval import candidates, companions, echoes, facts, relevance, results, shortlist, tuning
 from amem.retrieval.candidate import Candidate, Gathered, Reason
 from amem.retrieval.matching import Meaning
 from amem.retrieval.query import Query
@@ -41,15 +41,19 @@ class Gatherer:
         gathered = Gathered(
             by_words_alone=self.meaning is None, is_vague=len(query.terms) <= tuning.MOST_TERMS_WHEN_VAGUE
         )
+        gathered.has_floor = not self._has_no_floor
         ranked = relevant = None
         if allowed.any():
             wanted = min(self.budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)
             cited = facts.source_rows(view, matches) if matches else []
-            ranked = Scorer(view, query, self.meaning, allowed, self.ranking).rank(
-                wanted, [*cited, *self._explained_rows]
-            )
+            last_time = companions.last_conversation(view.catalog, allowed, request.asker) if request.last_time else []
+            meant = self._meant_rows(last_time)
+            scorer = Scorer(view, query, self.meaning, allowed, self.ranking)
+            ranked = scorer.rank(wanted, [*cited, *meant, *self._explained_rows])
             relevant, gathered.need = self._judge(ranked)
-            self._read_notes(gathered, ranked, relevant, allowed)
+            if meant:
+                relevant = np.isin(ranked.rows, meant)
+            self._read_notes(gathered, ranked, relevant, allowed, last_time)
         if matches:
             reader = facts.FactReader(view, query, matches, admitted, shown)
             gathered.facts = reader.facts(ranked, relevant, has_floor=not self._has_no_floor)
@@ -58,6 +62,14 @@ class Gatherer:
             gathered.need = max(gathered.need, need)
         gathered.notes += self._unranked(admitted, shown)
         return gathered
+
+    def _meant_rows(self, last_time: list[int]) -> list[int]:
+        """An opening with no terms at all, such as "Why was that?", can only be about the last conversation."""
+        if not last_time or self.query.terms or not self.query.is_dangling:
+            return []
+        sitting = self.view.catalog.sitting
+        rows: list[int] = np.flatnonzero(sitting == sitting[last_time[0]])[-tuning.POOL :].tolist()
+        return rows
 
     def _judge(self, ranked: Ranked) -> tuple[Mask, float]:
         """Which notes pass the floor, and the share of the budget that the best of them earns."""
@@ -92,17 +104,18 @@ class Gatherer:
     def _has_no_floor(self) -> bool:
         return not self.ranking.floor or self.query.asks_about_a_person
 
-    def _read_notes(self, gathered: Gathered, ranked: Ranked, relevant: Mask, allowed: Mask) -> None:
-        view, catalog, request = self.view, self.view.catalog, self.query.request
+    def _read_notes(
+        self, gathered: Gathered, ranked: Ranked, relevant: Mask, allowed: Mask, last_time: list[int]
+    ) -> None:
+        view, catalog = self.view, self.view.catalog
         bars = {
             Reason.FLOOR: ~relevant,
             Reason.FILLER: catalog.filler[ranked.rows] & ~ranked.has_terms.any(axis=1) & bool(self.ranking.floor),
-            Reason.REPEAT: shortlist.repeats(catalog, ranked),
+            Reason.REPEAT: shortlist.repeats(catalog, ranked) | echoes.idle(catalog, self.query)[ranked.rows],
         }
         eligible = ~np.any(list(bars.values()), axis=0)
         chosen = shortlist.worth_reading(catalog, ranked, eligible, self.budget, self.ranking.brevity)
         beside = self._companions(ranked.rows[~bars[Reason.REPEAT]], chosen, allowed)
-        last_time = companions.last_conversation(catalog, allowed, request.asker) if request.last_time else []
         occasions = {row: companions.occasion(catalog, row, allowed) for row in chosen}
         extra = [*last_time, *ranked.replacements.values(), *(row for row in occasions.values() if row is not None)]
         extra += [other for others in beside.values() for other, _ in others]
@@ -112,7 +125,7 @@ class Gatherer:
         for row in found.keys() - set(chosen):
             position = found[row].rank - 1
             is_ranked = position < len(ranked.rows)
-            found[row].barred = next((bar for bar, of in bars.items() if is_ranked and of[position]), Reason.BUDGET)
+            found[row].barred = next((bar for bar, of in bars.items() if is_ranked and of[position]), Reason.RANK)
         for row, others in beside.items():
             found[row].companions = [(found[other], reason) for other, reason in others]
         for row, occasion in occasions.items():

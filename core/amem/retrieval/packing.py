@@ -17,6 +17,9 @@ _SMALLEST_EXCERPT = 15
 # The marks around a passage, and around a note whose neighbor is skipped.
 _MARK_TOKENS = 1
 
+#: A candidate, and the position of one of its pieces.
+Part = tuple[Candidate, int]
+
 
 @dataclass
 class Packed:
@@ -54,7 +57,7 @@ class Packer:
         for candidate in closing:
             self._take_start(candidate, limit, Reason.LAST_TIME)
 
-    def add_matches(self, candidates: Sequence[Candidate], allowance: int) -> None:
+    def add_matches(self, candidates: Sequence[Candidate], allowance: int, *, has_floor: bool) -> None:
         """The best few, then the rest by score less a cost for length. Exact words come before any fact."""
         limit = min(self._used + allowance, self._budget)
         eligible = sorted((each for each in candidates if each.barred is None), key=lambda each: -each.score)
@@ -66,7 +69,12 @@ class Packer:
         for candidate in sure:
             if candidate in self._taken:
                 self._take_companions(candidate, limit)
-        pieces = self._by_worth(eligible)
+        worth = self._worth(eligible)
+        pieces = sorted(worth, key=worth.__getitem__, reverse=True)
+        if has_floor and pieces:
+            pieces = _strong(pieces, worth)
+        for candidate in set(eligible) - {candidate for candidate, _ in pieces}:
+            self.packed.reasons.setdefault(candidate, Reason.FLOOR)
         if len(notes) < len(eligible):
             exact = [(candidate, position) for candidate, position in pieces if not candidate.is_fact]
             self._fill(exact, min(int(tuning.SHARE_OF_EXACT_WORDS * self._budget), limit), patiently=True)
@@ -75,24 +83,16 @@ class Packer:
         if eligible and not any(each in self._taken for each in eligible):
             self._take_excerpt(eligible[0], _best(eligible[0]), limit, Reason.PASSAGES)
 
-    def _by_worth(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, int]]:
+    def _worth(self, candidates: Sequence[Candidate]) -> dict[Part, float]:
         cost = self._ranking.brevity * tuning.LENGTH_COST
-        worth = {
+        return {
             (candidate, position): piece.score - cost * math.log(piece.tokens + tuning.LENGTH_FLOOR)
             for candidate in candidates
             for position, piece in enumerate(candidate.pieces)
             if not candidate.is_brief or position == _best(candidate)
         }
-        best_first = sorted(worth, key=worth.__getitem__, reverse=True)
-        least = worth[best_first[0]] - tuning.WORTH_RANGE if best_first and self._ranking.floor else -math.inf
-        # An errand's lines pass the floor together, so most of them are no match.
-        rivals = _rivals(best_first)
-        strong = [piece for piece in best_first if not piece[0].in_errand or worth[piece] >= least or piece in rivals]
-        for candidate in set(candidates) - {candidate for candidate, _ in strong}:
-            self.packed.reasons.setdefault(candidate, Reason.FLOOR)
-        return strong
 
-    def _fill(self, pieces: Iterable[tuple[Candidate, int]], limit: int, *, patiently: bool) -> None:
+    def _fill(self, pieces: Iterable[Part], limit: int, *, patiently: bool) -> None:
         """`patiently` leaves for later what a fact stands in for, and more of a note that has had its share."""
         for candidate, position in pieces:
             if limit - self._used < _SMALLEST_ENTRY:
@@ -248,11 +248,13 @@ class Packer:
         return any(fact.own_match > note.own_match - tuning.STAND_IN_MARGIN for fact in facts)
 
 
-def _rivals(best_first: Sequence[tuple[Candidate, int]]) -> set[tuple[Candidate, int]]:
-    """Each sitting's best piece, if it matches by itself. The leading errand may be one that only asked the same."""
+def _strong(best_first: Sequence[Part], worth: dict[Part, float]) -> list[Part]:
+    """An errand's lines pass the floor together, so most of them are no match."""
+    least = worth[best_first[0]] - tuning.WORTH_RANGE
     best_of_sitting = {(each.scope, each.sitting): (each, position) for each, position in reversed(best_first)}
-    least = tuning.RIVAL_SHARE_OF_MATCH * max((each.own_match for each, _ in best_first), default=0)
-    return {piece for piece in best_of_sitting.values() if piece[0].own_match >= least}
+    least_own_match = tuning.RIVAL_SHARE_OF_MATCH * max(each.own_match for each, _ in best_first)
+    rivals = {part for part in best_of_sitting.values() if part[0].own_match >= least_own_match}
+    return [part for part in best_first if not part[0].in_errand or worth[part] >= least or part in rivals]
 
 
 def _best(candidate: Candidate) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from amem.retrieval import tuning
 from amem.retrieval.matching import Meaning
 from amem.retrieval.query import Query
 from amem.retrieval.scoring import Ranked
+from amem.text.fields import records_of
 from amem.text.passages import is_list_item
 from amem.text.tokens import count_tokens
 from amem.text.words import index_terms
@@ -44,6 +46,8 @@ class NoteReading(NamedTuple):
 
     passages: list[Reading]
     features: dict[str, Floats]
+    #: For JSON, the record that each passage belongs to.
+    records: list[int | None]
 
 
 _note_readings: WeakKeyDictionary[Layout, NoteReading] = WeakKeyDictionary()
@@ -63,8 +67,25 @@ def read_note(layout: Layout) -> NoteReading:
         features |= {"field": np.ones(size, np.float32), "field_figure": figures}
     else:
         features |= {"figure": figures, "list_item": np.array([each.is_list_item for each in readings], np.float32)}
-    _note_readings[layout] = NoteReading(readings, features)
+    _note_readings[layout] = NoteReading(readings, features, records_of(layout.passages) if layout.is_fields else [])
     return _note_readings[layout]
+
+
+def _named_records(records: list[int | None], held: list[frozenset[str]]) -> dict[str, Floats]:
+    """`held` are the query's terms in each passage. Every flight has a gate, but only one is TP531."""
+    holders: dict[str, set[int]] = defaultdict(set)
+    for record, terms in zip(records, held, strict=True):
+        if record is not None:
+            for term in terms:
+                holders[term].add(record)
+    most = tuning.SHARE_OF_NAMED_RECORDS * len(set(records) - {None})
+    named = {record for found in holders.values() if len(found) <= most for record in found}
+    if not named:
+        return {}
+    return {
+        "named_record": np.array([record in named for record in records], np.float32),
+        "other_record": np.array([record is not None and record not in named for record in records], np.float32),
+    }
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,7 +135,7 @@ class PassageScorer:
         # An errand's notes owe their scores mostly to the errand. Another note has scored for its best words.
         measured = note.features | {"words": words if catalog.in_errand[row] else words - words.max()}
         if layout.is_fields:
-            return measured | {"field_meaning": cosines}
+            return measured | {"field_meaning": cosines} | _named_records(note.records, held)
         return measured | {"meaning": cosines - cosines.max()}
 
     def _detail(self, sitting: int) -> _Detail:

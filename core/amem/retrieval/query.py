@@ -17,7 +17,6 @@ from amem.text.words import FIRST_PERSON, UNSPACED, fold, index_terms, terms
 
 _MOST_TERMS = 200
 _MOST_EARLIER_TERMS = 30
-_MOST_TERMS_OF_A_FRAGMENT = 1
 _MOST_WORDS_OF_A_TOPIC = 3
 _ASKING_FOR_MEMORIES = frozenset(terms("know remember recall tell told say said everything anything please"))
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
@@ -111,7 +110,7 @@ class Query:
     def is_dangling(self) -> bool:
         """It has no subject, as "how much was it?" or an opening "any news?", and no turn before it gives one."""
         text = self.request.text
-        if len(self.terms) > _MOST_TERMS_OF_A_FRAGMENT or len(self.parts) > 1 or self.speakers:
+        if len(self.terms) > tuning.MOST_TERMS_OF_A_FRAGMENT or len(self.parts) > 1 or self.speakers:
             return False
         return _POINTS_BACK.search(text) is not None or (self.request.last_time and not _speaks_of_self(text))
 
@@ -146,7 +145,7 @@ def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
     if not speakers and request.asker in known_speakers and _speaks_of_self(request.text):
         speakers = [request.asker or ""]
     message = Part(1.0, spoken, _terms(spoken)[:_MOST_TERMS])
-    leans = len(message.terms) <= _MOST_TERMS_OF_A_FRAGMENT or _POINTS_BACK.search(request.text) is not None
+    leans = len(message.terms) <= tuning.MOST_TERMS_OF_A_FRAGMENT or _POINTS_BACK.search(request.text) is not None
     as_terms = tuning.EARLIER_TERMS_WHEN_LEANING if leans else tuning.EARLIER_TERMS
     weight = min(as_terms / max(len(message.terms), 1), 1.0)
     parts = [message]

@@ -71,8 +71,8 @@ class Retriever:
         considered = self.recall(scope, replace(request, explaining=frozenset(ids)), budget, also).explanations
         found = {id: considered[id] for id in ids if id in considered}
         for id, explanation in found.items():
-            if explanation.shown:  # only because it was let in
-                found[id] = replace(explanation, shown=False, reason=Reason.BUDGET.value)
+            if explanation.shown and explanation.reason != Reason.RULE.value:  # only because it was let in
+                found[id] = replace(explanation, shown=False, reason=Reason.RANK.value)
         unsupported = Explanation(shown=False, rank=None, score=0.0, why={}, reason=Reason.UNSUPPORTED.value)
         for name in (scope, *also):
             with self.indexes.open(name) as view:

@@ -10,7 +10,7 @@ from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Role
 from amem.indexes.sittings import NONE
 from amem.ports import Floats, Mask, Positions
-from amem.retrieval import candidates, features, lifts, tuning
+from amem.retrieval import candidates, echoes, features, lifts, tuning
 from amem.retrieval.candidates import top
 from amem.retrieval.matching import Meaning, term_weights, word_scores
 from amem.retrieval.query import Query
@@ -86,7 +86,7 @@ class Scorer:
         match = (
             tuning.MEANING_IN_MATCH * np.maximum(everywhere["meaning"], 0) + tuning.WORDS_IN_MATCH * everywhere["words"]
         )
-        of_sittings = self._of_sittings(match, everywhere["meaning"])
+        of_sittings = self._of_sittings(match, everywhere["meaning"], cosines)
         first += weigh(of_sittings, ranking)["sitting"][catalog.sitting]
 
         rows = self._candidates(first, match + everywhere["date"] + self._barred, pool_size)
@@ -146,7 +146,7 @@ class Scorer:
             return np.full(len(self._catalog), np.nan, np.float32)
         return self._meaning.scale.common(self._view.cosines(self._meaning.whole, lambda: top(first, pool_size)))
 
-    def _of_sittings(self, match: Floats, meaning: Floats) -> dict[str, Floats]:
+    def _of_sittings(self, match: Floats, meaning: Floats, cosines: Floats) -> dict[str, Floats]:
         """By each sitting's first row. An errand is found as a whole, and falls by how far it trails the best one."""
         catalog, allowed = self._catalog, self._allowed
         spoken = allowed & (catalog.role != Role.TOOL)
@@ -155,7 +155,7 @@ class Scorer:
         np.maximum.at(best, catalog.sitting, match * spoken)
         of_any = {"sitting_words": words, "best_of_sitting": best}
         errands = np.unique(catalog.sitting[catalog.in_errand & allowed])
-        if not len(errands):
+        if not len(errands) or self._query.asks_about_a_person:
             return of_any
         sizes = np.maximum(np.bincount(catalog.sitting, spoken, len(catalog)), 1)
         of_errands: dict[str, Floats] = {
@@ -165,10 +165,14 @@ class Scorer:
             "errand_meaning": (np.bincount(catalog.sitting, meaning * spoken, len(catalog)) / sizes).astype(np.float32),
             "errand_best": best,
         }
-        leader = errands[total(weigh(of_errands, Ranking()))[errands].argmax()]
+        totals = total(weigh(of_errands, Ranking()))
+        # One that opened with the same question may have got no answer, so it only draws level with the best other one.
+        others = errands[~echoes.in_any_words(catalog, self._query, cosines)[errands]]
+        rivals = others if len(others) else errands
+        leader = rivals[totals[rivals].argmax()]
+        trails = catalog.in_errand & (totals <= totals[leader])
         return of_any | {
-            name: ((feature - feature[leader]) * catalog.in_errand).astype(np.float32)
-            for name, feature in of_errands.items()
+            name: ((feature - feature[leader]) * trails).astype(np.float32) for name, feature in of_errands.items()
         }
 
     def _candidates(self, first: Floats, match: Floats, pool_size: int) -> Positions:

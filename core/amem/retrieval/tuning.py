@@ -57,7 +57,12 @@ PASSAGE_WEIGHTS = {
     "field": -8.0,
     "field_meaning": 24.0,
     "field_figure": 8.0,
+    # The query picks out a few records of a long list, and this is one of them, or another.
+    "named_record": 8.0,
+    "other_record": -16.0,
 }
+#: A term picks records out if at most this share of them have it.
+SHARE_OF_NAMED_RECORDS = 1 / 8
 #: An embedder whose unrelated texts are closer than this has all of them point one way, which subtracting would remove.
 MOST_CHANCE_TO_SUBTRACT = 0.4
 
@@ -69,6 +74,8 @@ EARLIER_TERMS_WHEN_LEANING = 3.0
 #: Among those turns: the last question, the reply to it, and the question before.
 EARLIER_TURNS = (1.0, 0.6, 0.4)
 EARLIER_IN_PASSAGES = 0.3
+#: A message with no more terms than this has no subject of its own.
+MOST_TERMS_OF_A_FRAGMENT = 1
 #: A second speaker in a query is less often its subject, and a note that only mentions a name less often the answer.
 SECOND_SPEAKER = 0.7
 MENTION_BY_ANOTHER = 0.2
@@ -114,6 +121,8 @@ LEAD = 0.01
 #: A person's later statement is on the same subject from this cosine on. The best few statements are followed up.
 SAME_SUBJECT_COSINE = 0.3
 FOLLOWED_STATEMENTS = 3
+#: From this cosine on, an earlier question is the same one in other words.
+SAME_QUESTION_COSINE = 0.8
 
 # Relevance
 
