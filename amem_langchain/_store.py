@@ -22,7 +22,7 @@ from langgraph.store.base import (
 from amem import AgenticMemory, InvalidInputError, Scope, Value, to_thread
 from amem_langchain._binding import Binding
 from amem_langchain._engine import EngineOptions, Location, check_names
-from amem_langchain._store_matching import WHOLE_VALUE, meets, passes, text_of
+from amem_langchain._store_matching import WHOLE_VALUE, label_of, meets, passes, text_of
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -145,9 +145,13 @@ class AMemStore(BaseStore):
             return None
         paths = self._fields if op.index is None else _checked_paths(op.index, "index")
         try:
-            return text_of(value, paths)[:_LONGEST_INDEXED_TEXT] or None
+            text = text_of(value, paths)
         except (TypeError, ValueError, RecursionError):
             return None  # it is not JSON, and `put` says why
+        if not text:
+            return None
+        label = label_of(op.namespace, str(op.key), self._scope_of(op.namespace).id)
+        return (f"[{label}] {text}" if label else text)[:_LONGEST_INDEXED_TEXT]
 
     def _scope_of(self, namespace: Path) -> Scope:
         if self._binding.fixed_scope is not None:

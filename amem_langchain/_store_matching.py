@@ -1,6 +1,7 @@
 """What LangGraph's store means by a filter, a namespace condition and an index path."""
 
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from amem import InvalidInputError
 WHOLE_VALUE = "$"
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+# A UUID, a hash or a ULID, perhaps after a prefix such as "mem_".
+_OPAQUE_ID = re.compile(r"(?i)(?:[a-z]{1,8}[-_:])?(?:[\da-f]{8}-[\da-f-]{27}|(?=(?:[a-z]*\d){2})[a-z\d]{20,})")
+_LONGEST_LABEL = 80
 
 
 def passes(value: Mapping[str, Any], filter: Mapping[str, Any]) -> bool:
@@ -56,6 +60,14 @@ def text_of(value: dict[str, Any], paths: Sequence[str]) -> str:
     for path in paths:
         texts += _spelled_out(value, "") if path == WHOLE_VALUE else get_text_at_path(value, path)
     return "\n".join(dict.fromkeys(text for text in texts if text.strip()))
+
+
+def label_of(namespace: Sequence[str], key: str, scope: str) -> str:
+    """What tells an item from its user's others, such as "allergies/food"."""
+    parts = [*namespace] if _OPAQUE_ID.fullmatch(key) else [*namespace, key]
+    if scope in namespace:
+        parts.remove(scope)
+    return "/".join(part[:_LONGEST_LABEL] for part in parts if part.strip())
 
 
 def _spelled_out(value: Any, name: str) -> Iterator[str]:

@@ -31,6 +31,31 @@ def test_a_temporary_chat_of_any_length_reads_the_memory_and_leaves_nothing(open
     assert ada.memory.scope("bo").thread("t", store=False).messages() == []
 
 
+def test_it_recalls_its_own_evicted_turns_until_it_is_reset(open_memory):
+    ada = open_memory().scope("ada")
+    chat = ada.thread("t", budget=600, store=False)
+    chat.append(user("My safe word is quillfeather. Always answer in French."))
+    chat.delegate("researcher", "1").append([user("Check the safe word"), assistant("The safe word is rare")])
+    for number in range(20):
+        chat.append(exchange(number))
+    asked = user("What is my safe word?")
+    assert "quillfeather" in chat.context(pending=asked).recalled
+    assert ada.thread("other", store=False).context(pending=asked).recalled == ""
+    chat.reset()
+    assert chat.context(pending=asked).recalled == ""
+
+
+def test_it_does_not_recall_what_the_stored_thread_that_it_continues_has_forgotten(open_memory):
+    ada = open_memory().scope("ada")
+    history = [user("My safe word is quillfeather", id="1"), assistant("Noted", id="2")]
+    ada.thread("t").append(history)
+    chat = ada.thread("t", store=False)
+    chat.record(history)
+    ada.forget(phrase="quillfeather")
+    asked = user("What is my safe word?", id="3")
+    assert "quillfeather" not in prompt_text(chat.context([*history, asked])) + prompt_text(chat.context([asked]))
+
+
 def test_its_tools_read_and_refuse_to_write(open_memory):
     ada = open_memory().scope("ada")
     ada.add("My locker code is 7194")

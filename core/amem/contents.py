@@ -126,6 +126,7 @@ class Contents:
         """Change a note or a fact, and return it. What is given replaces the old value, and leaves a revision.
 
         A note's new text also replaces its message's, and all that was derived from the old text goes.
+        A value's note takes only tags; `Values.put` changes the rest.
         """
         return editing.update(self._engine.writer, self.id, id, editing.Edit.checked(text, tags, metadata))
 

@@ -10,6 +10,7 @@ from amem.conversation.address import Address, Delegation
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
 from amem.conversation.intake import Intake
 from amem.conversation.prompter import Prompter
+from amem.conversation.temporary_recall import TemporaryRetriever
 from amem.messages import Message, as_message
 from amem.precedence import urgent
 from amem.runtime.engine import Engine
@@ -54,7 +55,7 @@ class Thread:
         self._prompter = Prompter(
             self._address,
             options,
-            engine.retriever,
+            engine.retriever if temporary is None else TemporaryRetriever.beside(engine.retriever, temporary),
             engine.held_prompts,
             engine.latest_recalls,
             engine.writer.has_model,
@@ -93,7 +94,7 @@ class Thread:
         """The prompt for the next reply, within the budget. It never calls the LLM.
 
         Given a framework's own `history`, this records it as `record` does and draws the window from it, so that the
-        messages that stay are the objects that were passed.
+        messages that stay are the objects that were passed, unless they were cut or `Scope.update` corrected them.
 
         `pending` messages end the window without being stored, for frameworks that store a turn only when it is
         over. `unbudgeted` ones follow them and take no room, for what a framework puts in the prompt by itself.

@@ -15,14 +15,12 @@ from amem.errors import InvalidInputError, NotFoundError
 from amem.filters import Filters
 from amem.notes import writing
 from amem.runtime.engine import Engine
-from amem.storage.rows import UNINDEXED, NoteRow, digest
+from amem.storage.rows import INDEXED, UNINDEXED, VALUE_KEY, NoteRow, digest
 from amem.storage.scoped import in_pages
 
 if TYPE_CHECKING:
     from amem.scope import Scope
 
-_INDEXED = "saved"
-_KEY_PREFIX = "value:"
 _NO_TEXT = "(a value that is not indexed)"
 _READ_AT_ONCE = 100
 
@@ -63,8 +61,8 @@ class Values:
     def paths(self) -> list[tuple[str, ...]]:
         """The path of each value, in the order in which they were first stored."""
         with self._engine.db.read(self._scope.id) as data:
-            keys = data.notes.values("key", order="seq", role__in=[_INDEXED, UNINDEXED])
-            return [_path(key) for (key,) in keys if key and key.startswith(_KEY_PREFIX)]
+            keys = data.notes.values("key", order="seq", role__in=[INDEXED, UNINDEXED])
+            return [_path(key) for (key,) in keys if key and key.startswith(VALUE_KEY)]
 
     def read(self, paths: Iterable[Sequence[str]]) -> Iterator[Value]:
         """The values at those of `paths` that have one, in that order, read in pages."""
@@ -102,14 +100,14 @@ def _draft(path: Sequence[str], value: Any, text: str | None) -> NoteRow:
         # With every field given, the model has nothing to analyze.
         note = writing.draft(_NO_TEXT, role=UNINDEXED, key=_key(path), at=now, keywords=[], tags=[], context="")
     else:
-        note = writing.draft(text, role=_INDEXED, key=_key(path), at=now)
+        note = writing.draft(text, role=INDEXED, key=_key(path), at=now)
     note.metadata, note.stored_at = {"value": copy}, now
     return note
 
 
 def _key(path: Sequence[str]) -> str:
     labels = [validation.text(label, "a part of a path", blank=True) for label in validation.batch(path, "a path")]
-    return _KEY_PREFIX + json.dumps(labels, ensure_ascii=False)
+    return VALUE_KEY + json.dumps(labels, ensure_ascii=False)
 
 
 def _hashes(paths: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -117,7 +115,7 @@ def _hashes(paths: Iterable[Sequence[str]]) -> Iterator[str]:
 
 
 def _path(key: str) -> tuple[str, ...]:
-    return tuple(json.loads(key.removeprefix(_KEY_PREFIX)))
+    return tuple(json.loads(key.removeprefix(VALUE_KEY)))
 
 
 def _value(note: NoteRow) -> Value:

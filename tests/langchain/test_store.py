@@ -216,4 +216,31 @@ def test_langmems_tools_run_unchanged(open_memory, chat, run):
     found = call("ada", "search_memory", query="Which mode?", limit=1)
     assert "light mode" in found and "bees" not in found and call("bo", "search_memory", query="Which mode?") == "[]"
     call("ada", "manage_memory", action="delete", id=id)
-    assert [note.content for note in store.memory.scope("ada").notes()] == ["Keeps bees"]
+    assert [note.content for note in store.memory.scope("ada").notes()] == ["[memories] Keeps bees"]
+
+
+@pytest.mark.parametrize(
+    ("options", "namespace", "key", "shown"),
+    [
+        ({}, ("ada", "allergies"), "1", "[allergies/1] food"),
+        ({}, ("ada", "health", "allergies"), "since-2019", "[health/allergies/since-2019] food"),
+        ({}, ("ada", "allergies"), "0b9e6c1e-5d0f-4c57-9a41-7f3f2a8d1c22", "[allergies] food"),
+        ({}, ("ada",), "mem_01HZX3K9QW8E7R6T5Y4M3N2B1V", "food"),
+        ({"scope_at": 1}, ("allergies", "ada"), "severe", "[allergies/severe] food"),
+        ({"scope": "ada"}, ("allergies",), "severe", "[allergies/severe] food"),
+    ],
+)
+def test_an_item_is_recalled_with_what_tells_it_from_the_users_others(memory, options, namespace, key, shown):
+    AMemStore(memory, **options).put(namespace, key, {"food": "peanuts"})
+    assert f" saved: {shown}: peanuts" in memory.scope("ada").recall("Which food? Peanuts?").text
+
+
+@pytest.mark.parametrize("index", [None, False])
+@pytest.mark.parametrize("change", [{"text": "food: shellfish"}, {"metadata": {"reviewed": True}}])
+def test_an_items_note_is_changed_only_by_put(memory, index, change):
+    store, ada = AMemStore(memory), memory.scope("ada")
+    store.put(("ada", "allergies"), "1", {"food": "peanuts"}, index=index)
+    (note,) = ada.notes()
+    with pytest.raises(InvalidInputError, match="change it with put"):
+        ada.update(note.id, **change)
+    assert ada.get(note.id) == note and store.get(("ada", "allergies"), "1").value == {"food": "peanuts"}

@@ -55,6 +55,46 @@ def test_a_temporary_chat_reads_the_memory_and_no_adapter_writes_to_it(memory, c
     assert exported(ada) == before
 
 
+def test_a_temporary_chat_without_a_checkpointer_follows_up_on_its_own_turns(memory, chat):
+    old = {"configurable": {"thread_id": "old", "user_id": "ada"}}
+    create_agent(chat("The Gotland."), middleware=[AMemMiddleware(memory)]).invoke({"messages": ["Ferry?"]}, old)
+    before = exported(memory.scope("ada"))
+    model = chat("Dr Okafor on Elm Street.", "She is close.")
+    agent = create_agent(model, middleware=[AMemMiddleware(memory, store=False)])
+    agent.invoke({"messages": ["Suggest a dentist. Always answer briefly."]}, ADA)
+    agent.invoke({"messages": ["Why that one?"]}, ADA)
+    assert "(the last conversation):\n user: Suggest a dentist" in model.prompt and "Dr Okafor" in model.prompt
+    assert "- Always answer briefly." in model.prompt and "Gotland" not in model.prompt
+    assert exported(memory.scope("ada")) == before
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_a_checkpointed_thread_shows_the_model_the_corrected_texts(memory, chat, store):
+    model, saver, ada = chat(calling("measure", value=1), "She is tall."), InMemorySaver(), memory.scope("ada")
+
+    def agent(**options):
+        return create_agent(model, [measure], middleware=[AMemMiddleware(memory, **options)], checkpointer=saver)
+
+    photo = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    agent(tool_notes=True).invoke({"messages": [HumanMessage([{"type": "text", "text": "Mia is six"}, photo])]}, ADA)
+    corrections = ["Mia is seven", "120 cm", "She is of average height."]
+    for note, text in zip(list(ada.notes()), corrections, strict=True):
+        ada.update(note.id, text=text)
+    agent(store=store).invoke({"messages": ["How old is Mia?"]}, ADA)
+    assert [message.text for message in model.requests[-1] if message.text][:3] == corrections
+    assert "six" not in model.prompt
+    assert photo in model.requests[-1][0].content
+    assert [note.content for note in ada.notes()][:3] == corrections
+
+
+def test_a_reply_is_dated_when_it_is_stored_unless_it_has_a_time(memory, chat):
+    past = {"at": "2020-03-01T10:00"}
+    history = [{"role": "user", "content": "My order?", **past}, {"role": "assistant", "content": "Soon.", **past}]
+    agent = create_agent(chat(), middleware=[AMemMiddleware(memory)])
+    agent.invoke({"messages": [*history, {"role": "user", "content": "And now?", **past}]}, ADA)
+    assert [note.at.year == 2020 for note in memory.scope("ada").notes()] == [True, True, True, False]
+
+
 @pytest.mark.parametrize("budget", [None, 3000])
 @pytest.mark.parametrize(
     ("fields", "argument"),
@@ -124,6 +164,8 @@ def test_adapters_are_built_and_run_on_an_event_loop_without_a_blocking_call(fol
             store = AMemStore(folder, **options)
             await store.aput(("bo",), "drink", {"text": "Likes tea"})
             assert [item.key for item in await store.asearch(("bo",), query="tea")] == ["drink"]
+            assert (await store.aget(("bo",), "drink")).value and await store.alist_namespaces() == [("bo",)]
+            await store.adelete(("bo",), "drink")
             return middleware, await AMemRetriever(folder, **options).ainvoke("code", ADA)
 
     middleware, documents = asyncio.run(serve())

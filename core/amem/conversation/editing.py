@@ -14,10 +14,13 @@ from amem.notes import graph, revisions, writing
 from amem.notes.writing import NoteWriter, Replaced
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
 from amem.storage.scoped import ScopeData
+from amem.storage.transcripts import Entry
 from amem.types import Fact, Note
 
 # The metadata by which a passage says where it stands in its document.
 _OF_A_PASSAGE = ("document", "title", "page")
+# Among a message's versions, it stands before one that no framework's history has.
+_CORRECTED = "corrected"
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,24 @@ def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
     return note.as_note(scope)
 
 
+def is_corrected(entry: Entry) -> bool:
+    """Whether the message's text is one that `update` gave it."""
+    return entry.versions[-2:-1] == [_CORRECTED]
+
+
+def with_text(content: str | list[Any], text: str) -> str | list[Any]:
+    """A message's content with other text, and the same attachments."""
+    attachments = [block for block in content if block_text(block) is None] if isinstance(content, list) else []
+    return [{"type": "text", "text": text}, *attachments] if attachments else text
+
+
 def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -> bool:
     """False if that changes nothing."""
+    if note.holds_value() and (edit.text is not None or edit.metadata is not None):
+        raise InvalidInputError(
+            "this note holds a store's item, whose text and metadata follow its value; "
+            "change it with put, of AMemStore or Scope.values"
+        )
     before = replace(note)
     if edit.metadata is not None:
         own = {name: value for name, value in note.metadata.items() if note.document and name in _OF_A_PASSAGE}
@@ -89,16 +108,13 @@ def _give_tags(note: NoteRow, tags: list[str]) -> None:
 
 
 def _edit_message(data: ScopeData, note: NoteRow) -> list[MessageRow]:
-    """Returns the message as it was. A tool's note says more than its message, so that one stays."""
+    """Returns the message as it was."""
     row = None if note.message is None else data.messages.first(seq=note.message)
-    if row is None or row.role == "tool" or not row.body:
+    if row is None or not row.body:
         return []
     before = replace(row)
-    old = row.body.get("content", "")
-    attachments = [block for block in old if block_text(block) is None] if isinstance(old, list) else []
-    content = [{"type": "text", "text": note.content}, *attachments] if attachments else note.content
-    row.body = {**row.body, "content": content}
+    row.body = {**row.body, "content": with_text(row.body.get("content", ""), note.content)}
     # The earlier versions stay known, so a client that resends one does not undo the edit.
-    row.versions = [*row.versions, fingerprint(row.as_message())]
+    row.versions = [*row.versions, _CORRECTED, fingerprint(row.as_message())]
     data.messages.save([row], "body", "versions")
     return [before]

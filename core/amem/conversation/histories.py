@@ -1,10 +1,10 @@
 """Which messages a prompt can draw on: those of the stored window, or those of a history that a framework resends."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from amem.conversation import overflow, sections, transcript
+from amem.conversation import editing, overflow, sections, transcript
 from amem.conversation.context import Snapshot
 from amem.conversation.meter import Meter
 from amem.conversation.thinking import turn_start
@@ -82,10 +82,23 @@ def meanwhile(data: ScopeData, items: Sequence[Item]) -> list[int]:
     return [seq for (seq,) in data.messages.values("seq", order="seq", limit=_MOST_MEANWHILE, seq__above=asked)]
 
 
-def forgotten_in(data: ScopeData, thread: str, history: Sequence[Message]) -> set[int]:
-    """The positions of the messages that the thread of this name has forgotten."""
-    positions = {data.message_digest(thread, each.id): position for position, each in enumerate(history) if each.id}
-    return {positions[digest] for digest in data.buried(positions)}
+def entries_in(data: ScopeData, thread: str, history: Sequence[Message | None]) -> dict[int, Entry]:
+    """By position, what the thread of this name knows of these messages by their ids."""
+    ids = {position: each.id for position, each in enumerate(history) if each and each.id}
+    digests = {position: data.message_digest(thread, id) for position, id in ids.items()}
+    known = transcripts.entries_by_id(data, set(digests.values()))
+    return {position: known[digest] for position, digest in digests.items() if digest in known}
+
+
+def corrected(data: ScopeData, history: Sequence[Message], entries: Mapping[int, Entry]) -> list[Message]:
+    """The history with the texts that `update` has given its messages. `entries` are by position."""
+    edited = {entry.seq: position for position, entry in entries.items() if editing.is_corrected(entry)}
+    current = list(history)
+    for row in data.messages.find(seq__in=list(edited)):
+        position = edited[row.seq]
+        content = editing.with_text(history[position].content, row.as_message().text)
+        current[position] = history[position].model_copy(update={"content": content})
+    return current
 
 
 def newly_stored(recorded: Recorded) -> list[int]:

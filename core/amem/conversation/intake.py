@@ -11,7 +11,10 @@ from amem.conversation.recognition import Arrival
 from amem.conversation.thinking import HeldPrompts
 from amem.conversation.transcript import Recorded
 from amem.messages import BeforeStore, Message
-from amem.notes.writing import NoteWriter
+from amem.notes import graph
+from amem.notes.writing import NoteWriter, Replaced
+from amem.storage import transcripts
+from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
 
 # Embedding more than this would make the reply wait, so the worker does it.
@@ -33,6 +36,8 @@ class Intake:
         prepared = [_keepable(message) for message in whole] if arrival == "resent" else whole
         with self.address.transcript.write(self.address.scope) as data:
             recorded = self._write(data, prepared, arrival)
+        if not self.address.is_stored:
+            self._drop_copies(prepared, recorded)
         if any(whole[position] is not prepared[position] for position in histories.newly_stored(recorded)):
             logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
         if messages and messages[-1].is_final_reply:
@@ -46,6 +51,10 @@ class Intake:
         with self.address.transcript.write(self.address.scope) as data:
             recorded = self._write(data, prepared, "whole")
             histories.keep_only(data, self.address.key, recorded.entries, self.options.meter.count)
+            if not self.address.is_stored:
+                cleared = [row.seq for row in transcripts.in_state(data, self.address.key, "cleared")]
+                self._drop(data, data.notes.find(message__in=cleared))
+                self._drop(data, data.notes.find(turn__in=cleared))  # those of its sub-agents
         self.held_prompts.release(self.address.identity)
         self._embed(recorded)
 
@@ -65,6 +74,20 @@ class Intake:
             timezone=self.options.timezone,
             parent=self.address.parent,
         )
+
+    def _drop_copies(self, messages: Sequence[Message | None], recorded: Recorded) -> None:
+        """A temporary chat may go on from a stored one. Its notes of that part would escape edits and forgetting."""
+        address = self.address
+        with address.store.read(address.scope) as data:
+            known = histories.entries_in(data, address.parent, messages)
+        copies = [entry.seq for position in known if (entry := recorded.entries[position])]
+        if copies:
+            with address.transcript.write(address.scope) as data:
+                self._drop(data, data.notes.find(message__in=copies))
+
+    def _drop(self, data: ScopeData, notes: Sequence[NoteRow]) -> None:
+        graph.remove(data, notes)
+        self.writer.withdraw(data, Replaced(notes=notes))
 
     def _embed(self, recorded: Recorded) -> None:
         if self.address.is_stored:

@@ -34,10 +34,12 @@ class Prompter:
     def resent(self, history: Sequence[Message], entries: Sequence[Entry | None]) -> Snapshot:
         """With a window drawn from a framework's history, which was just recorded as `entries`."""
         address = self.address
-        forgotten: set[int] = set()
-        if address.delegation or not address.is_stored:
-            with address.store.read(address.scope) as data:
-                forgotten = histories.forgotten_in(data, address.parent, history)
+        known = {position: entry for position, entry in enumerate(entries) if entry and address.is_stored}
+        with address.store.read(address.scope) as data:
+            if address.delegation or not address.is_stored:
+                known |= histories.entries_in(data, address.parent, history)
+            history = histories.corrected(data, history, known)
+        forgotten = {position for position, entry in known.items() if entry.state == "forgotten"}
         everything, remaining = histories.resent(history, entries, forgotten, self.options.meter)
         snapshot = self._snapshot((message for message in history if message.role == "system"), remaining)
         return replace(snapshot, history=everything)

@@ -3,9 +3,12 @@
 import threading
 import weakref
 from collections import deque
+from typing import NamedTuple
 
 from amem.forking import ForkAware
+from amem.indexes.cache import Indexes
 from amem.locations import IN_MEMORY
+from amem.settings import Settings
 from amem.storage.database import Database
 
 # For servers, which make a new `Thread` for each request of a chat.
@@ -14,25 +17,34 @@ _RECENT_CHATS_KEPT = 200
 _FIRST_VERSION = 2**36
 
 
+class Storage(NamedTuple):
+    db: Database
+    indexes: Indexes
+
+
 class TemporaryChat(ForkAware):
     def __init__(self, scope: str) -> None:
         self.scope = scope
         super().__init__()
         self._lock = threading.Lock()
-        self._db: Database | None = None
+        self._storage: Storage | None = None
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
     @property
-    def transcript(self) -> Database:
+    def storage(self) -> Storage:
         with self._lock:
-            self._db = self._db or _new_transcript(self.scope)
-            return self._db
+            self._storage = self._storage or _new_storage(self.scope)
+            return self._storage
+
+    @property
+    def transcript(self) -> Database:
+        return self.storage.db
 
     def clear(self) -> None:
         with self._lock:
-            self._db = None
+            self._storage = None
 
 
 class TemporaryChats(ForkAware):
@@ -62,10 +74,10 @@ class TemporaryChats(ForkAware):
                     chat.clear()
 
 
-def _new_transcript(scope: str) -> Database:
+def _new_storage(scope: str) -> Storage:
     db = Database(IN_MEMORY)
     weakref.finalize(db, db.backend.close)
     with db.write(scope) as data:
         data.scope.version = _FIRST_VERSION
         data.save_scope("version")
-    return db
+    return Storage(db, Indexes(db, "exact", Settings()))

@@ -20,6 +20,9 @@ JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
 FIELDS = ("keywords", "tags", "context")
 #: The role of a note that holds a value with no text. No search finds it, and no prompt shows it.
 UNINDEXED = "saved, not indexed"
+#: The role of a note that holds any other value, and how the key of each value's note starts.
+INDEXED = "saved"
+VALUE_KEY = "value:"
 
 
 def digest(*parts: str) -> str:
@@ -116,6 +119,9 @@ class NoteRow:
     def has_written_fields(self) -> bool:
         """Whether the fields say more than local analysis, which only repeats words of the content."""
         return bool(self.given or self.sources)
+
+    def holds_value(self) -> bool:
+        return self.role in (INDEXED, UNINDEXED) and (self.key or "").startswith(VALUE_KEY)
 
     def as_note(self, scope: str) -> Note:
         return Note(
