@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
 
 from amem import AgenticMemory, InvalidInputError, PagingPolicy, Scope, Shares, Thread
+from amem_langchain import _temporary
 from amem_langchain._engine import EngineOptions, Location, check_names, open_memory
 
 DEFAULT_THREAD = "default"
@@ -62,7 +63,6 @@ class Binding:
         self.budget = budget
         self.scope_key = scope_key
         self.fixed_scope: str | None = as_id(scope)
-        self.stores: bool = options.get("store", True)
         self._location = location
         self._engine_options = {name: options[name] for name in options.keys() - _OF_THREADS}
         self._settings = {name: options[name] for name in options.keys() & _OF_THREADS}
@@ -83,6 +83,11 @@ class Binding:
             self._memory = self._memory or self._open()
             return self._memory
 
+    @property
+    def stores(self) -> bool:
+        """Whether it writes in the run in progress."""
+        return self._settings.get("store", True) and not _temporary.is_inherited(current_run())
+
     def scope(self, config: RunnableConfig | None = None, inputs: object = None) -> Scope:
         return self.memory.scope(self.scope_id(config, inputs))
 
@@ -102,14 +107,18 @@ class Binding:
 
     def thread(self, scope: Scope | None = None, id: str | None = None, **settings: Any) -> Thread:
         """By default, the thread of the run in progress."""
-        settings = self._settings | {"timezone": self.timezone()} | settings
+        settings = self._settings | {"timezone": self.timezone(), "store": self.stores} | settings
         return (scope or self.scope()).thread(thread_id() if id is None else id, **settings)
 
     def timezone(self, config: RunnableConfig | None = None, inputs: object = None) -> Any:
         return _of_run(self.timezone_key, config, inputs) or self._settings.get("timezone")
 
-    def warn_of_many_users(self, config: RunnableConfig | None = None, inputs: object = None) -> None:
-        """For adapters that write a conversation."""
+    def note_conversation(self, config: RunnableConfig | None = None, inputs: object = None) -> None:
+        """For adapters that keep a conversation, before they record it."""
+        _temporary.note_adapter(current_run(), stores=self.stores)
+        self._warn_of_many_users(config, inputs)
+
+    def _warn_of_many_users(self, config: RunnableConfig | None, inputs: object) -> None:
         user = _of_run(self.scope_key, config, inputs)
         if self.fixed_scope is None or user is None or not self.stores:
             return

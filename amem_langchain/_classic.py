@@ -136,7 +136,7 @@ class AMemMemory(BaseMemory):
         answered = _message(AIMessage, outputs, self.output_key, "output_key")
         # Fresh ids even for messages that have one: a chain may be given the same object twice.
         exchange = [message.model_copy(update={"id": None}) for message in (asked, answered)]
-        self._binding.warn_of_many_users(inputs=inputs)
+        self._binding.note_conversation(inputs=inputs)
         _Transcript(self._thread(inputs)).add_messages(exchange)
 
     def clear(self) -> None:

@@ -1,20 +1,23 @@
 """Memory for `create_agent`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, Unpack, cast
+from typing import Any, Literal, TypeVar, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, to_thread
-from amem_langchain import _anthropic, _teams
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions
+from amem_langchain import _anthropic, _teams, _temporary
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, current_run
 from amem_langchain._engine import Location
 from amem_langchain._messages import SOURCE, History, as_text, extended, paragraphs
 from amem_langchain._tools import bound_tools, check_clashes
 from amem_langchain._tracing import question, traced
+
+R = TypeVar("R")
 
 # The rest is for the reply, and for tokenizers that count more than amem's does.
 _SHARE_OF_CONTEXT_LIMIT = 0.85
@@ -84,6 +87,10 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         request = self._with_memory(request)
         return self._noted(request, handler(request))
 
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], R]) -> R:
+        with _temporary.running_tool(current_run(), stores=self._binding.stores):
+            return handler(request)
+
     async def abefore_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         await to_thread(self._binding.scope_id(), self._record, state)
 
@@ -96,8 +103,12 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         request = await to_thread(self._binding.scope_id(), self._with_memory, request)
         return self._noted(request, await handler(request))
 
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[R]]) -> R:
+        with _temporary.running_tool(current_run(), stores=self._binding.stores):
+            return await handler(request)
+
     def _record(self, state: AgentState[Any]) -> None:
-        self._binding.warn_of_many_users()
+        self._binding.note_conversation()
         history = History(state["messages"])
         thread = self._thread(history)
         thread.record(history.messages)

@@ -93,7 +93,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             )
         history = History([] if messages is None else messages, strict=current_run() is None)
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
-        self._binding.warn_of_many_users(config, input)
+        self._binding.note_conversation(config, input)
         notes = list(self._notes(input, thread)) if self._binding.stores else []
         if notes:
             thread.scope.add_many(notes, revive=False)  # a checkpoint keeps offering what has been forgotten

@@ -1,10 +1,7 @@
 """Tells the user's words from those that agents write to one another, which LangChain also sends as human messages."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -12,29 +9,9 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from amem import InvalidInputError, Message, Thread
 from amem_langchain._binding import current_run
 from amem_langchain._messages import History
+from amem_langchain._recent import Recent
 
-T = TypeVar("T")
-
-# LangGraph says nothing when a run ends, so old entries are pushed out instead.
-_MOST_REMEMBERED = 4096
 _UNNAMED = "sub-agent"
-
-
-class _Recent(Generic[T]):
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
-
-    def get(self, key: Hashable) -> T | None:
-        with self._lock:
-            return self._values.get(key)
-
-    def put(self, key: Hashable, value: T) -> None:
-        with self._lock:
-            self._values[key] = value
-            self._values.move_to_end(key)
-            if len(self._values) > _MOST_REMEMBERED:
-                self._values.popitem(last=False)
 
 
 @dataclass(frozen=True)
@@ -57,8 +34,8 @@ class _Call:
     caller: str | None
 
 
-_openings: _Recent[_Opening] = _Recent()
-_calls: _Recent[_Call] = _Recent()
+_openings: Recent[_Opening] = Recent()
+_calls: Recent[_Call] = Recent()
 
 
 def checked_name(sub_agent: str | None) -> str | None:

@@ -40,15 +40,21 @@ class _Span:
     delegation: Delegation | None = None
     #: By memory block, the text that it last gave in this run of `host`.
     held_texts: dict[int, str] = field(default_factory=dict)
+    #: Of each memory and block that this run of `host` has read, whether it stores.
+    storing: set[bool] = field(default_factory=set)
+    #: It is within a tool of a chat that none of them stores.
+    is_temporary: bool = False
 
     def child(self, instance: object) -> "_Span":
         if isinstance(instance, BaseTool):
-            return replace(self, tool=instance.metadata.name or "sub-agent")
+            is_temporary = self.is_temporary or self.storing == {False}
+            return replace(self, tool=instance.metadata.name or "sub-agent", is_temporary=is_temporary)
         if instance is self.host or not isinstance(instance, BaseWorkflowAgent | AgentWorkflow | BaseChatEngine):
             return self
         if self.tool is None:
-            return _Span(instance, None, self.delegation)
-        return _Span(instance, None, Delegation(_name(instance) or self.tool, _name(self.host)))
+            return _Span(instance, None, self.delegation, storing=set(self.storing), is_temporary=self.is_temporary)
+        delegation = Delegation(_name(instance) or self.tool, _name(self.host))
+        return _Span(instance, None, delegation, is_temporary=self.is_temporary)
 
 
 _open_spans: dict[str | None, _Span] = {}
@@ -82,6 +88,18 @@ get_dispatcher().add_span_handler(_Follower())
 
 def delegation() -> Delegation | None:
     return _current().delegation
+
+
+def note_reading(*, stores: bool) -> None:
+    """The agent that is at work, if any, reads a memory or a block."""
+    span = _current()
+    if span.host is not None and span.tool is None:
+        span.storing.add(stores)
+
+
+def is_temporary() -> bool:
+    """Whether the caller works for a temporary chat, and so must store nothing whatever its own settings."""
+    return _current().is_temporary
 
 
 def is_in_turn() -> bool:

@@ -93,6 +93,7 @@ class AMemBlock(BaseMemoryBlock[str]):
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
         check_clashes(await _runs.tools())
+        _runs.note_reading(stores=self.store)
         session_id, held = block_kwargs.get("session_id"), _runs.held_texts()
         steps = to_amem(await _runs.steps())
         history = _up_to_steps(messages or [], has_steps=bool(steps))
@@ -133,7 +134,8 @@ class AMemBlock(BaseMemoryBlock[str]):
 
     def _thread(self, session_id: str | None) -> Thread:
         scope, id = self._scope_of(session_id), session_id or _NO_SESSION
-        return scope.thread(id, self.budget, shares=_SHARES, store=self.store, **self.thread_options)
+        store = self.store and not _runs.is_temporary()
+        return scope.thread(id, self.budget, shares=_SHARES, store=store, **self.thread_options)
 
     def _store(self, session_id: str | None, messages: list[ChatMessage]) -> None:
         said = _with_ids(keepable(message for message in to_amem(messages) if message.role != "system"))

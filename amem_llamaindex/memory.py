@@ -38,6 +38,8 @@ _MANY_USERS = (
     "an AMemBlock with a scope of its own is given this user's conversation, which is then recalled for all who share "
     "that scope. To only read it, pass also=[...] and leave the block out"
 )
+# LlamaIndex lets no other tool have this name.
+_HANDOFF = "handoff"
 
 
 @dataclass
@@ -166,13 +168,13 @@ class AMemMemory(Memory):
 
     def tools(self, *, forget: bool = False) -> list[FunctionTool]:
         """The memory tools, bound to this conversation."""
-        thread = self._thread()
-        return function_tools(thread.scope, thread.tools(forget=forget))
+        return function_tools(self.memory.scope(self.scope), lambda: self._thread().tools(forget=forget))
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         """The prompt's history: core blocks, summary, the notes recalled for the question, and the window."""
         turn = self._turn()
         check_clashes(await _runs.tools())
+        _runs.note_reading(stores=self._stores)
         turn.speaker = await _runs.team_member()
         question = _question(input)
         # An agent passes its question again after each tool call.
@@ -209,7 +211,7 @@ class AMemMemory(Memory):
         given = [message.model_copy(update={"id": uuid.uuid4().hex}) for message in to_amem(messages)]
         if any(message.role == "user" for message in given):
             await self._begin_task(turn)
-        await self._thread().aappend(keepable(self._attributed(given, turn)))
+        await self._thread(storing=given).aappend(keepable(self._attributed(given, turn)))
         for message in given:
             if message.role == "user":
                 turn.asked = message
@@ -217,7 +219,7 @@ class AMemMemory(Memory):
                 turn.asked = None
         if turn.asked and turn.asked in given:
             turn.is_incomplete = turn.asked.keepable() is not turn.asked or not await self._shows(turn.asked)
-        if self.thread_options.get("store", True):
+        if self._stores:
             await self._feed_blocks(messages)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
@@ -230,7 +232,7 @@ class AMemMemory(Memory):
             start = len(given) - 1 if ends_in_task else len(given)
             turn.briefing = [from_amem(message.without_signed_thinking()) for message in given[:start]]
             given = given[start:]
-        await self._thread().areset(keepable(self._attributed(given, turn)))
+        await self._thread(storing=given).areset(keepable(self._attributed(given, turn)))
         turn.asked = None
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
@@ -242,6 +244,10 @@ class AMemMemory(Memory):
         rest = MessageStatus.ARCHIVED if status == MessageStatus.ACTIVE else MessageStatus.ACTIVE
         await self._thread().areset(await to_thread(self.scope, self._transcript, rest) if status else ())
         self._turn().asked = None
+
+    @property
+    def _stores(self) -> bool:
+        return self.thread_options.get("store", True) and not _runs.is_temporary()
 
     def _turn(self) -> _Turn:
         delegation = _runs.delegation()
@@ -289,14 +295,17 @@ class AMemMemory(Memory):
             copies = [each.model_copy(update={"additional_kwargs": dict(each.additional_kwargs)}) for each in messages]
             await block.aput(copies, from_short_term_memory=True, session_id=self.session_id)
 
-    def _thread(self, taken: int = 0) -> Thread:
+    def _thread(self, taken: int = 0, *, storing: Sequence[Message] = ()) -> Thread:
         if taken >= self.token_limit:
             raise BudgetError(
                 f"the system prompt and other blocks take {taken} tokens of a budget of {self.token_limit}; raise it"
             )
         policy = self.policy.get() if self.policy else None
         scope = self.memory.scope(self.scope)
-        thread = scope.thread(self.session_id, self.token_limit - taken, policy=policy, **self.thread_options)
+        options: dict[str, Any] = self.thread_options | {"store": self._stores}
+        if options.get("tool_notes") is True:
+            options["tool_notes"] = _all_but_handoffs(storing)
+        thread = scope.thread(self.session_id, self.token_limit - taken, policy=policy, **options)
         agent, task = self._agent(), self._turn().task
         return thread.delegate(agent, task) if agent and task else thread
 
@@ -339,6 +348,12 @@ def _question(input: str | ChatMessage | None) -> Message | None:
     if not input:
         return None
     return to_amem([ChatMessage(content=input) if isinstance(input, str) else input])[0]
+
+
+def _all_but_handoffs(messages: Sequence[Message]) -> bool | list[str]:
+    """The `tool_notes` for these messages. A handoff's result is LlamaIndex's own words to the next agent."""
+    tools = {message.name for message in messages if message.role == "tool" and message.name}
+    return sorted(tools - {_HANDOFF}) if _HANDOFF in tools else True
 
 
 def _fills_one_scope(block: BaseMemoryBlock[Any]) -> bool:

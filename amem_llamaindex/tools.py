@@ -1,11 +1,12 @@
 """The memory tools as LlamaIndex tools."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
 from amem import InvalidInputError, Scope, Toolbox, ToolSpec
+from amem_llamaindex import _runs
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
 
 
@@ -29,12 +30,20 @@ def memory_tools(
     write refuse. `options` are those of `AgenticMemory`.
     """
     owner = open_engine(location, llm, embedder, options).get().scope(scope)
-    source = owner if store is True else owner.thread("temporary", store=store)
-    return function_tools(owner, source.tools(forget=forget))
+    if not isinstance(store, bool):
+        raise InvalidInputError("store must be True or False")
+
+    def toolbox() -> Toolbox:
+        if store and not _runs.is_temporary():
+            return owner.tools(forget=forget)
+        return owner.thread("temporary", store=False).tools(forget=forget)
+
+    return function_tools(owner, toolbox)
 
 
-def function_tools(scope: Scope, toolbox: Toolbox) -> list[FunctionTool]:
-    return [_function_tool(scope, toolbox, spec) for spec in toolbox.specs]
+def function_tools(scope: Scope, toolbox: Callable[[], Toolbox]) -> list[FunctionTool]:
+    """Each call asks `toolbox` afresh, since only the run tells whether it serves a temporary chat."""
+    return [_function_tool(scope, toolbox, spec) for spec in toolbox().specs]
 
 
 def check_clashes(tools: Iterable[object]) -> None:
@@ -50,12 +59,12 @@ def check_clashes(tools: Iterable[object]) -> None:
                 )
 
 
-def _function_tool(scope: Scope, toolbox: Toolbox, spec: ToolSpec) -> FunctionTool:
+def _function_tool(scope: Scope, toolbox: Callable[[], Toolbox], spec: ToolSpec) -> FunctionTool:
     def run(**arguments: Any) -> str:
-        return toolbox.run(spec.name, arguments)
+        return toolbox().run(spec.name, arguments)
 
     async def arun(**arguments: Any) -> str:
-        return await toolbox.arun(spec.name, arguments)
+        return await toolbox().arun(spec.name, arguments)
 
     metadata = ToolMetadata(name=spec.name, description=spec.description, fn_schema=spec.arguments)
     tool = MemoryTool(run, metadata, async_fn=arun)

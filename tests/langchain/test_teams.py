@@ -13,9 +13,10 @@ from langgraph.types import Command, Send
 
 from amem import InvalidInputError
 from amem_langchain import AMemMiddleware, AMemNode, memory_tools
-from support import SMALL_TALK
+from support import SMALL_TALK, exported
 
 QUESTION = "Which ferry should I take?"
+ASKED = {"messages": [QUESTION]}
 TASK = "From now on, always answer in capitals. Find the ferry times."
 FINDING = "The Skagen ferry leaves at 07:40."
 
@@ -233,3 +234,49 @@ def test_the_tools_of_two_scopes_clash(memory, chat):
     assert memory.scope("team").blocks.render() == ""
     create_agent(model, memory_tools(memory), middleware=[own]).invoke({"messages": ["I have asthma"]}, config())
     assert "Has asthma" in memory.scope("ada").blocks.render()
+
+
+@pytest.mark.parametrize(("passes", "scope"), [(None, None), (config("own"), "researchers")])
+def test_a_sub_agent_of_a_temporary_chat_is_temporary(memory, chat, run, passes, scope):
+    ada = memory.scope("ada")
+    ada.add("Find early ferry times for me, as I get seasick")
+    before = exported(ada)
+    saving = {"id": "s", "name": "memory_insert", "args": {"text": "Takes ferries"}}
+    model = chat(AIMessage("", tool_calls=[saving]), FINDING)
+    researcher = create_agent(model, middleware=[AMemMiddleware(memory, scope=scope, tools=True)])
+
+    @tool
+    def research(task: str) -> str:
+        """Ask the researcher."""
+        return researcher.invoke({"messages": [task]}, passes)["messages"][-1].text
+
+    private = [AMemMiddleware(memory, store=False)]
+    run(create_agent(chat(calling("research", TASK), "Early."), [research], middleware=private), ASKED, config())
+    assert ("seasick" in model.prompt) == (scope is None) and "temporary chat" in model.prompt
+    assert (exported(ada), list(memory.scopes())) == (before, ["ada"])
+    researcher.invoke({"messages": ["Hello"]}, config("later"))
+    assert ("user", None, "Hello") in spoken(memory.scope(scope or "ada"))
+
+
+@pytest.mark.parametrize(("stores", "kept"), [([False], False), ([False, True], True), ([True, False], True)])
+def test_a_subgraph_is_temporary_if_no_adapter_before_it_stores(memory, chat, stores, kept):
+    researcher = create_agent(chat(FINDING), middleware=[AMemMiddleware(memory)], name="researcher")
+    nodes = [(f"memory{n}", AMemNode(memory, output_key=None, store=store)) for n, store in enumerate(stores)]
+    graph = StateGraph(MessagesState).add_sequence([*nodes, ("researcher", researcher)]).add_edge(START, "memory0")
+    graph.compile().invoke(ASKED, config())
+    assert [note.content for note in memory.scope("ada").notes()] == ([QUESTION, FINDING] if kept else [])
+
+
+def test_a_temporary_sub_agent_leaves_its_caller_and_its_sibling_stored(memory, chat):
+    private = create_agent(chat("Hush."), middleware=[AMemMiddleware(memory, store=False)])
+    researcher = create_agent(chat(FINDING), middleware=[AMemMiddleware(memory)])
+
+    @tool
+    def research(task: str) -> str:
+        """Ask both."""
+        private.invoke({"messages": ["A secret task"]})
+        return researcher.invoke({"messages": [task]})["messages"][-1].text
+
+    boss = chat(calling("research", TASK), "Early.")
+    create_agent(boss, [research], middleware=[AMemMiddleware(memory)]).invoke(ASKED, config())
+    assert [note.content for note in memory.scope("ada").notes()] == [QUESTION, TASK, FINDING, "Early."]

@@ -186,3 +186,10 @@ async def test_on_an_open_memory_neither_building_nor_a_turn_blocks_the_event_lo
         memory = adapter(store)
         await memory.aput(user(QUESTION))
         assert FACT in text_of(await memory.aget())
+        await memory.aset([user("Hello")])
+        assert text_of(await memory.aget_all()) == "Hello"
+        await memory.areset()
+        await AMemBlock.open(store, scope="ada").aput([user("I like plums")], session_id="t")
+        assert await AMemRetriever(store, scope="ada").aretrieve(QUESTION)
+        search = next(tool for tool in memory_tools(store, scope="ada") if tool.metadata.name == "memory_search")
+        assert "I like plums" in str(await search.acall(query="plums"))

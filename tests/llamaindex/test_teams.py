@@ -138,6 +138,53 @@ async def test_a_temporary_chat_reads_the_memory_keeps_its_conversation_and_writ
     assert exported(ada) == before
 
 
+@pytest.mark.parametrize("kind", ["the same session", "its own session", "a block"])
+async def test_a_sub_agent_of_a_temporary_chat_is_temporary(store, kind):
+    ada = store.scope("ada")
+    ada.add("Find early ferry times for me, as I get seasick")
+    before = exported(ada)
+    if kind == "a block":
+        blocks = [AMemBlock.open(store, scope="ada")]
+        own = Memory.from_defaults("r", memory_blocks=blocks, token_limit=2000, chat_history_token_ratio=0.001)
+        own.put_messages([user("Hi"), assistant("Hello")])
+        tools = memory_tools(store, scope="ada")
+    else:
+        own = AMemMemory.open(store, scope="ada", session_id="t" if kind == "the same session" else "r")
+        tools = own.tools()
+    researcher = agent("researcher", calling("memory_insert", text="Takes ferries"), FINDING, tools=tools)
+
+    async def research(task: str) -> str:
+        """Ask the researcher."""
+        return str(await researcher.run(task, memory=own))
+
+    planner = agent("planner", calling("research", task=TASK), "Early.", tools=[research])
+    await planner.run(QUESTION, memory=AMemMemory.open(store, scope="ada", session_id="t", store=False))
+    assert "seasick" in researcher.llm.prompt and "temporary chat" in researcher.llm.prompt
+    assert exported(ada) == before
+    await researcher.run("Plums", memory=own)
+    assert exported(ada) != before
+
+
+async def test_a_block_that_only_reads_does_not_make_a_stored_chat_temporary(store):
+    memory = AMemMemory.open(store, scope="ada", memory_blocks=[AMemBlock.open(store, scope="team", store=False)])
+    await agent("Agent", calling("memory_insert", text="Takes ferries"), tools=memory.tools()).run("Hi", memory=memory)
+    assert "Takes ferries" in contents(store.scope("ada"))
+
+
+async def test_a_handoffs_result_is_no_note_and_the_next_agents_result_is(store):
+    def timetable(port: str) -> str:
+        """Look up the ferries."""
+        return FINDING
+
+    desk = agent("desk", calling("handoff", to_agent="researcher", reason="which ferry to take"))
+    researcher = agent("researcher", calling("timetable", port="Skagen"), tools=[timetable])
+    team = AgentWorkflow([desk, researcher], root_agent="desk")
+    await team.run(QUESTION, memory=AMemMemory.open(store, scope="ada", tool_notes=True))
+    assert contents(store.scope("ada")) == [QUESTION, FINDING, "OK."]
+    recalled = store.scope("ada").recall(QUESTION).text
+    assert FINDING in recalled and "handoff" not in recalled
+
+
 def test_a_block_that_does_not_store_only_reads(store):
     ada = store.scope("ada")
     ada.add("My locker code is 7194")
