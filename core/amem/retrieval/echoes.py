@@ -8,7 +8,7 @@ from amem.retrieval import tuning
 from amem.retrieval.query import Query
 
 
-def word_for_word(catalog: Catalog, query: Query) -> Mask:
+def _word_for_word(catalog: Catalog, query: Query) -> Mask:
     """The user's notes that are the message, or one of the turns before it."""
     request = query.request
     said = [statement_of(text, request.asker, "user") for text in (request.text, *request.earlier) if text]
@@ -17,11 +17,12 @@ def word_for_word(catalog: Catalog, query: Query) -> Mask:
 
 def idle(catalog: Catalog, query: Query) -> Mask:
     """Those that lead to no answer: an earlier "Why was that?" was about something else."""
-    if query.is_dangling or query.asks_about_a_person or (query.leans and not query.parts[0].terms):
-        return catalog.statement == statement_of(query.request.text, query.request.asker, "user")
+    if query.is_dangling or query.asks_about_a_person or not query.parts[0].terms:
+        return np.isin(catalog.statement, statement_of(query.request.text, query.request.asker, "user"))
     return np.zeros(len(catalog), np.bool_)
 
 
 def in_any_words(catalog: Catalog, query: Query, cosines: Floats) -> Mask:
     is_alike = (catalog.role == Role.USER) & catalog.asks & (cosines >= tuning.SAME_QUESTION_COSINE)
-    return word_for_word(catalog, query) | is_alike
+    found: Mask = _word_for_word(catalog, query) | is_alike
+    return found

@@ -25,6 +25,8 @@ _CODE = re.compile(r"\b(?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z])[A-Za-z\d][\w-]{5
 _POINTS_BACK = re.compile(
     r"(?i)\b(?:it|its|that|those|these|this|they|them|their|he|him|his|she|her|there|ones?)\b|[那这它他她]"
 )
+# As in "that parcel" or "what was it going for".
+_KNOWN_OR_PAST = re.compile(r"(?i)\b(?:that|those|was|were|did|had)\b")
 # A first person that could be anybody's.
 _ANYBODY = re.compile(
     r"(?i)\b(?:how (?:do|would)|should|can|could) i\b|\b(?:tell|give|show|help|write) me\b|\bi (?:need|want) an?\b"
@@ -104,7 +106,7 @@ class Query:
         is_topic = len(text.split()) <= _MOST_WORDS_OF_A_TOPIC and not _ANYBODY.search(text)
         goes_on = self.leans and len(self.parts) > 1
         is_english = inflections.is_english(text)  # of other languages, nothing more is known
-        return is_topic or goes_on or not is_english or _speaks_of_self(text)
+        return is_topic or goes_on or not is_english or _speaks_of_self(text) or bool(_KNOWN_OR_PAST.search(text))
 
     @property
     def is_dangling(self) -> bool:
