@@ -193,6 +193,13 @@ def test_the_model_makes_no_rule_of_a_page_a_pasted_mail_or_a_single_request(ope
     assert texts(ada, "rule") == []
 
 
+def test_the_model_makes_no_rule_of_what_is_asked_for_one_chat(open_memory):
+    rules = {"pirate": "Talk like a pirate", "terminal": "Never write explanations", "tables": "Avoid tables"}
+    ada = open_memory(llm=writing({cue: {"text": text, "kind": "rule"} for cue, text in rules.items()})).scope("ada")
+    say(ada, "Act as a terminal. Never write explanations.", "I hate tables. For this chat, always talk like a pirate.")
+    assert [(fact.kind, fact.text) for fact in ada.facts()] == [("rule", "Avoid tables")]
+
+
 def test_the_model_keeps_a_rule_that_is_not_plainly_put(open_memory):
     ada = open_memory(llm=writing({"tables": {"text": "Avoid tables", "kind": "rule"}})).scope("ada")
     say(ada, "Those tables never render on my phone")

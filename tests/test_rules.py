@@ -26,6 +26,7 @@ Whenever I ask for a recipe, list the ingredients first.
 When you write code, use tabs.
 For Python, always add type hints.
 Stop apologizing.
+Always use tabs, starting today.
 Don't suggest meat dishes anymore.
 Never say "certainly".
 Use metric units.
@@ -90,6 +91,32 @@ NO_RULES = [
     "他总是用英文回答。",
 ]
 
+FOR_ONE_CHAT = [
+    "For this chat, always talk like a pirate.",
+    "In this conversation, never use emojis.",
+    "Never use emojis for the rest of our conversation.",
+    "For this session, please always answer in French.",
+    "For now, please never use tables.",
+    "Just for today, always answer in French.",
+    "Always answer in French today.",
+    "In this exercise, please always correct my grammar.",
+    "For the next five questions, always answer in one word.",
+    "Always answer in rhyme. Just for this chat.",
+    "For this chat, my rules:\n- Never use tables\n- Always cite a source",
+    "In this chat we talk about tax. From now on, always cite the law.",
+    "Act as a Linux terminal. Never write explanations.",
+    "I want you to act as a travel guide. Always suggest three places.",
+    "You are Blackbeard, a pirate. Always talk in slang.",
+    "From now on you are my interviewer. Never give hints.",
+    "Pretend you're my landlord. Call me Mr. Okafor.",
+    "Let's practice French. From now on, reply only in French.",
+    "Never break character.",
+    "Responde siempre en inglés en este chat.",
+    "Actúa como un pirata. Responde siempre con rimas.",
+    "Antworte in diesem Chat immer auf Deutsch.",
+    "以后在这个对话里请用中文回答。",
+]
+
 
 def rules_of(scope):
     return [rule.text for rule in scope.facts("rule")]
@@ -107,6 +134,12 @@ def test_narration_questions_single_requests_and_pasted_text_make_none(open_memo
     assert rules_of(ada) == []
 
 
+def test_requests_for_one_chat_and_role_plays_make_none(open_memory):
+    ada = open_memory().scope("ada")
+    ada.add_many({"text": text, "role": "user"} for text in FOR_ONE_CHAT)
+    assert rules_of(ada) == []
+
+
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
@@ -114,6 +147,14 @@ def test_narration_questions_single_requests_and_pasted_text_make_none(open_memo
         ("Fix this:\n```\nx = 1\n```\nAnd from now on use tabs.", ["And from now on use tabs."]),
         ("My rules:\n- Never use tables\n- Always cite a source", ["Never use tables", "Always cite a source"]),
         ("That was too long. Be brief.", ["Be brief."]),
+        ("Always use tabs. For this chat, be terse. Never use tables.", ["Always use tabs."]),
+        ("For now, just fix it. From now on, use tabs.", ["From now on, use tabs."]),
+        ("Act as my tutor. In all future chats, call me Sam.", ["In all future chats, call me Sam."]),
+        ("I live in Lyon for now. Always give prices in euros.", ["Always give prices in euros."]),
+        ("In this chat you used emojis. Never use them again.", ["Never use them again."]),
+        ("You're a lifesaver! Always answer like that.", ["Always answer like that."]),
+        ("Never use emojis, in this chat or any other.", ["Never use emojis, in this chat or any other."]),
+        ("In this project, always use tabs.", ["In this project, always use tabs."]),
     ],
 )
 def test_a_rule_is_found_within_a_longer_message(open_memory, message, expected):

@@ -160,6 +160,56 @@ _REMARK = _compiled(
 )
 _WISH = _compiled(r"\b(?:need|want|like|help|looking|wondering|trying)\b")
 
+_OCCASION = _any_of(
+    """chat conversation convo thread session discussion dialog(?:ue)? exchange exercise game role-?_?play scenario
+    scene story quiz test lesson interview task round"""
+)
+_THIS_CHAT = rf"""(?:(?:for|in|during|within|throughout|(?:until|till)[ ]the[ ]end[ ]of)[ ]
+    (?:the[ ](?:rest|remainder|duration|purposes?)[ ]of[ ])?
+    (?:this|the[ ]current|today's|(?<=of[ ])(?:the|our))[ ](?:\w+[ ])??{_OCCASION}
+    | this[ ]{_OCCASION}[ ]only)"""
+_FOR_NOW = _any_of(
+    r"""for_(?:now|today|tonight|the_(?:moment|time_being)|a_(?:while|bit)|the_rest_of_(?:the_day|today))
+    for_the_next_(?:\w+_){0,2}(?:minute|hour|message|question|answer|repl|response|turn)\w*
+    (?:just|only)_(?:today|tonight|this_once) (?:today|tonight)_only this_time temporarily
+    until_i_(?:say_["“']?(?:stop|done)|tell_you_to_stop)"""
+)
+_LIMIT = rf"(?:{_THIS_CHAT}|{_FOR_NOW})"
+_NAMES_A_LIMIT = _compiled(
+    rf"\b{_LIMIT}|^(?:today|tonight),?[ ]{_COMMAND}|(?<!(?:starting|from|as[ ]of)[ ])\b(?:today|tonight)\W*$"
+)
+_ONLY_A_LIMIT = _compiled(
+    rf"{_START}(?:(?:that|this)(?:'s|[ ]is|[ ]applies|[ ]goes)[ ])?(?:(?:just|only)[ ])?{_LIMIT}"
+    r"(?:,?[ ](?:only|though|please|ok|okay))*\W*$"
+)
+_LOOKING_BACK = r",?[ ](?:i|you|we)[ ](?:said|told|gave|wrote|made|were|was|\w+[^e\W]ed)\b"
+
+
+def _sets(limit: str) -> regex.Pattern[str]:
+    """The limit opens the sentence or stands in a request, unlike in "I live in Lyon for now"."""
+    opens = rf"(?:(?:just|only)[ ])?{limit}(?!{_LOOKING_BACK})"
+    return _compiled(rf"{_START}(?:{opens}|(?:{_FROM_NOW_ON},?[ ])?{_COMMAND}.*\b{limit})|\b{limit}.*:$")
+
+
+_SETS_A_TIME_LIMIT = _sets(_FOR_NOW)
+_SETS_A_CHAT_LIMIT = _sets(_THIS_CHAT)
+_NO_ROLE = _any_of("life-?saver genius star legend gem best worst idiot (?:big|great|huge)_help bit little lot")
+_ROLE_PLAY = _compiled(
+    rf"""{_START}(?:{_FROM_NOW_ON}[,:]?[ ])?(?:you(?:'ll|[ ]will|(?:'re|[ ]are)[ ]going[ ]to)[ ](?:now[ ])?)?{_ASK}(?:
+      (?:act|behave|serve)[ ](?:as(?![ ](?:if|though)[ ]i\b)|like)\b | pretend\b | role-?[ ]?play\b | simulate\b
+    | (?:play|take[ ]on|assume)[ ]the[ ](?:role|part|persona)\b | (?:imagine|suppose)[ ](?:that[ ])?(?:you|we)\b
+    | (?:be|you(?:'re|[ ]are))[ ](?:now[ ])?(?:an?|my|the)[ ](?!{_NO_ROLE})
+    | you(?:'re|[ ]are)[ ](?:now[ ])?(?-i:\p{{Lu}}\p{{L}}+),[ ](?:an?|my|the)\b
+    | (?:let's|we(?:'re|[ ]are)[ ]going[ ]to)[ ]
+        (?:play|practi[sc]e|(?:do|have|start)[ ]an?[ ](?:\w+[ ])?(?:role|game|quiz|exercise|interview)))
+    | \b(?:break(?:ing)?|(?:stay|remain)[ ]in|out[ ]of)[ ]character\b"""
+)
+_OTHER_CHATS = _compiled(
+    r"""\b(?:(?:all|every|any|future)[ ](?:(?:of|our|my|other|future)[ ]){0,3}(?:chat|conversation|session)s?
+    | or[ ]any[ ]other | not[ ](?:just|only)[ ](?:in|for)[ ](?:this|now|today) | permanently)\b"""
+)
+_SAYS_FROM_NOW_ON = _compiled(rf"\b{_FROM_NOW_ON}")
+
 
 def is_standing(clause: str) -> bool:
     if not (_STANDING.search(clause) or _CALL_ME.search(clause)):
@@ -182,6 +232,30 @@ def is_reported(sentence: str) -> bool:
 def is_a_remark(sentence: str) -> bool:
     """Whether it plainly asks for nothing."""
     return _REMARK.search(sentence.replace("’", "'")) is not None and not _WISH.search(sentence)
+
+
+def names_a_limit(sentence: str) -> bool:
+    return _NAMES_A_LIMIT.search(sentence) is not None
+
+
+def is_only_a_limit(sentence: str) -> bool:
+    return _ONLY_A_LIMIT.search(sentence) is not None
+
+
+def sets_a_time_limit(sentence: str) -> bool:
+    return _SETS_A_TIME_LIMIT.search(sentence) is not None
+
+
+def sets_up_this_chat(sentence: str) -> bool:
+    return bool(_SETS_A_CHAT_LIMIT.search(sentence) or _ROLE_PLAY.search(sentence))
+
+
+def reaches_other_chats(sentence: str) -> bool:
+    return _OTHER_CHATS.search(sentence) is not None
+
+
+def says_from_now_on(sentence: str) -> bool:
+    return _SAYS_FROM_NOW_ON.search(sentence) is not None
 
 
 def _is_a_question(clause: str) -> bool:

@@ -106,6 +106,28 @@ _WHOLE_PATTERNS = (
     r"(?:her zaman|daima|bundan sonra).{0,40}(?:cevap ver|yanıt ver|yanıtla|konuş)(?:in|ın|un)?[.!]?$",
 )
 
+# "In this chat", and "act as".
+_SETTING_UP = (
+    r"\b(?:en|para|durante) est[ae] (?:chat|conversación|sesión|ejercicio)|\bactú(?:a|es) como|^finge (?:ser|que)",
+    r"\b(?:n|para |durante )es[ts][ae] (?:chat|conversa|sessão|exercício)|\b(?:aja|atue) como|^finja (?:ser|que)",
+    r"\b(?:dans|pour|pendant) ce(?:t|tte)? (?:chat|conversation|discussion|exercice)"
+    r"|\bagis(?:sez|ses)? (?:comme|en tant)|\bjouez? le rôle",
+    r"\b(?:in|für|während) diese[mnrs]? (?:chat|gespräch|unterhaltung|übung)"
+    r"|\b(?:verhalte dich wie|agiere als|tu so)\b",
+    r"\b(?:in|per|durante) quest[ao] (?:chat|conversazione|esercizio)|\b(?:comportati|agisci) (?:come|da)|^fingi di",
+    r"\b(?:in|voor|tijdens) (?:dit|deze) (?:gesprek|chat|oefening)|\b(?:doe alsof|gedraag je als)",
+    r"\b(?:в этом|для этого) (?:чат|разговор|диалог)|\b(?:веди себя как|представь,? что ты|притворись)",
+    r"(?:这次|本次|这个|这段|当前)(?:对话|聊天)|你(?:来|要)?(?:扮演|充当)|^请?(?:扮演|假装你)",
+    r"この(?:会話|チャット)|になりきって|として振る舞って",
+    r"\b(?:이|이번) (?:대화|채팅)|역할극",
+    r"इस (?:चैट|बातचीत)|هذه المحادثة|\bbu (?:sohbet|konuşma)",
+)
+_FOR_NOW = (
+    r"\b(?:por (?:ahora|hoy|agora|hoje|enquanto)|pour (?:l'instant|le moment|aujourd'hui)|vorerst|für (?:heute|jetzt)"
+    r"|per (?:ora|oggi|adesso)|voorlopig|voor (?:nu|vandaag)|пока что|только сегодня|당분간|फ़िलहाल|şimdilik)\b",
+    "暂时|仅限?今天|とりあえず|今だけ|今日だけ",
+)
+
 
 def _start(phrasing: _Phrasing) -> str:
     return rf"^¡?(?:(?:{phrasing.opening}),? )*"
@@ -124,11 +146,21 @@ _STYLES = [
     for phrasing in _PHRASINGS
 ]
 _ABOUT_STYLE = regex.compile("|".join([*_STYLES, r"^请?用\w{1,3}[文语](?:回答|回复)我?[。！]?$"]), regex.IGNORECASE)
+_SETS_UP = regex.compile("|".join(_SETTING_UP), regex.IGNORECASE)
+_LIMIT = regex.compile("|".join(_FOR_NOW), regex.IGNORECASE)
 _QUESTION = regex.compile(r"[?？؟]|[吗呢][。]?$")
 
 
 def is_standing(clause: str) -> bool:
     return _STANDING.search(clause) is not None and not _QUESTION.search(clause)
+
+
+def sets_up_this_chat(sentence: str) -> bool:
+    return _SETS_UP.search(sentence) is not None
+
+
+def names_a_limit(sentence: str) -> bool:
+    return _LIMIT.search(sentence) is not None
 
 
 def is_about_style(sentence: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from amem.facts import records, support
 from amem.facts.proposals import Proposal
-from amem.facts.rules import can_make_rules
+from amem.facts.rules import can_make_rules, held_for_one_chat
 from amem.settings import Settings
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -42,6 +42,13 @@ class Learner:
         proposal = replace(proposal, sources=sources)
         if self._unread.isdisjoint(note.id for note in proposal.sources):
             return
+        if proposal.action == "repeat" and proposal.target:
+            proposal = replace(proposal, kind=proposal.target.kind)
+        if proposal.kind == "rule":
+            lasting = [note for note in proposal.sources if not held_for_one_chat(note, proposal.text)]
+            if self._unread.isdisjoint(note.id for note in lasting) or _has_lost_its_user(proposal, lasting):
+                return
+            proposal = replace(proposal, sources=lasting)
         proposal = _with_its_true_kind(proposal)
         target = self._facts.get(proposal.target.id) if proposal.target else None
         if not support.is_supported(proposal.text, proposal.kind, self._evidence(proposal)):
@@ -160,10 +167,13 @@ class Learner:
             self._data.facts.save([first, second], "links")
 
 
+def _has_lost_its_user(proposal: Proposal, kept: Sequence[NoteRow]) -> bool:
+    """Only the assistant's "Will do" is left, which would count against the model as an unsupported rule."""
+    return any(map(can_make_rules, proposal.sources)) and not any(map(can_make_rules, kept))
+
+
 def _with_its_true_kind(proposal: Proposal) -> Proposal:
     sources = proposal.sources
-    if proposal.action == "repeat" and proposal.target:
-        proposal = replace(proposal, kind=proposal.target.kind)
     if proposal.kind == "rule":
         own = [note for note in sources if can_make_rules(note)]
         if not own:

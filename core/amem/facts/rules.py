@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from amem.facts import records
-from amem.facts.recognizer import standing_requests
+from amem.facts.recognizer import limits_to_one_chat, standing_requests
 from amem.storage.database import Database, drop_property, read_property
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -11,15 +11,23 @@ from amem.storage.scoped import ScopeData
 from amem.text.words import statement
 
 _OWED = "rules_owed"
+# In these products an instruction held only for its own chat. Their exports' messages name them as their source.
+_PRODUCTS_WITHOUT_RULES = ("chatgpt", "claude")
 
 
 def can_make_rules(note: NoteRow) -> bool:
     return (note.role or note.speaker or "").lower() == "user"
 
 
+def held_for_one_chat(note: NoteRow, request: str) -> bool:
+    """Whether a request that the model found in this note was never meant for other chats."""
+    return _is_from_an_account_export(note) or limits_to_one_chat(note.content, request)
+
+
 def recognize(data: ScopeData, notes: Iterable[NoteRow]) -> None:
     """Store the plain instructions in these notes. Doing it twice changes nothing."""
-    stated = [(note, text) for note in notes if can_make_rules(note) for text in standing_requests(note.content)]
+    own = (note for note in notes if can_make_rules(note) and not _is_from_an_account_export(note))
+    stated = [(note, text) for note in own for text in standing_requests(note.content)]
     if not stated:
         return
     stored = data.facts.find("seq", kind="rule", supported=True)
@@ -56,6 +64,10 @@ def recognize_in_old_notes(db: Database) -> None:
             recognize(data, data.notes.scan("seq"))
     with db.transaction(write=True) as connection:
         drop_property(connection, _OWED)
+
+
+def _is_from_an_account_export(note: NoteRow) -> bool:
+    return note.message_id is not None and note.metadata.get("source") in _PRODUCTS_WITHOUT_RULES
 
 
 def _identity(rule: FactRow) -> tuple[str | None, tuple[str, ...]]:
