@@ -49,7 +49,25 @@ SPELLINGS = [
         ["code 4821.", "#4821", "[4820,4821,4822]", "**4821**", "٤٨٢١", "密码是4821号", "4,821"],
         ["12.4821", "4821.5", "14821", "48.21", "48 21", "555-4821", "0f8fad5b-d9cb-4821-a165-70867728950e"],
     ),
-    ("200", ["200 euros", "1, 200"], ["9,200", "200,000", "1.200"]),
+    ("739182", ["csv: 12,739182,55", "csv: 12,739182,ada"], ["about 12,739182", "about 12,739182, I think"]),
+    (
+        "200",
+        ["200 euros", "1, 200", "row 9,200,55", "200,123,4"],
+        ["9,200", "200,000", "1.200", "1,200,000", "1,20,200", "9,200, then"],
+    ),
+    (
+        "hunter2xq",
+        [
+            "PW=\x1b[01;31m\x1b[Khunter2xq\x1b[m\x1b[K",
+            "\x1b[31mhun\x1b(B\x1b[mter2xq",
+            "pw\x1b[2Chunter2xq",
+            json.dumps("\x1b[38:5:9mhunter2xq"),
+            repr("\x1b[1mhunter2xq"),
+            r"echo -e '\033[1mhunter2xq'",
+            "^[[1mhunter2xq",
+        ],
+        ["\x1b[1mhunter2xqz\x1b[m"],
+    ),
     ("9,200", ["9200", "9 200", "$9,200."], ["19,200", "9,200,000", "92.00"]),
     ("12.5", ["12.5 kg"], ["125", "12.55", "12 5", "1.12.5"]),
     ("192.168.1.10", ["192.168.1.10:80"], ["192.168.11.0", "192.168.1.100"]),
@@ -59,7 +77,10 @@ SPELLINGS = [
         ["4111 1111 1111 12345", "4111 1111 1111 1235"],
     ),
     ("4155550142", ["(415) 555-0142", "+1 415.555.0142"], ["94155550142"]),
-    ("+1 (415) 555-0142", ["1-415-555-0142", "+14155550142"], ["+1 (415) 555-0143"]),
+    ("415 555 0142", ["+14155550142", "0014155550142", "to=%2B14155550142"], ["+141555501429", "+194155550142"]),
+    ("020 7946 0958", ["+442079460958", "+44 (0)20 7946 0958", "+44 20 7946 0958"], ["+442079460959"]),
+    ("+44 20 7946 0958", ["020 7946 0958"], ["120 7946 0958"]),
+    ("+1 (415) 555-0142", ["1-415-555-0142", "+14155550142", "415-555-0142"], ["+1 (415) 555-0143"]),
     ("X7731QF9", ["x7731qf9", "X773-1QF9"], ["X7731QF90", "AX7731QF9"]),
     ("A*", ["the A* search"], ["a search"]),
     ('"Zelda Li."', ["Zelda Li"], ["Zelda Lim"]),
@@ -176,6 +197,41 @@ def test_a_thread_or_block_named_after_the_phrase_keeps_its_text_under_a_new_nam
     ada.thread(name).append(exchange(1))
     assert len(ada.thread(name).messages()) == 4 and [block.text for block in ada.blocks] == ["Prefers mornings."]
     assert "quillfeather" not in exported(ada).lower()
+
+
+@pytest.mark.parametrize(
+    ("phrase", "text", "is_named"),
+    [
+        ("hunter2xq", "mysql -phunter2xq", True),
+        ("hunter2xq", "pw\x1b[31mhunter2xq", True),
+        ("739182", "mysql -p739182", True),
+        ("correct horse battery staple", "mysql -pcorrect horse battery staple", True),
+        ("739182", "order 17391825 at 12.739182", False),
+        ("Don", "London", False),
+        ("station", "workstations", False),
+        ("ann@corp.com", "mary.ann@corp.com or joann@corp.com", False),
+    ],
+)
+def test_a_distinctive_phrase_inside_a_longer_word_is_named_as_left(open_memory, phrase, text, is_named):
+    ada = open_memory().scope("ada")
+    kept = ada.add(text)
+    ada.add(f"Both {phrase} and {text}")
+    planned, left = (ada.forget(phrase=phrase, dry_run=dry_run).left for dry_run in (True, False))
+    assert [note.id for note in ada.notes()] == [kept.id] and planned == left
+    assert [f"in note {kept.id};" in reason and phrase not in reason for reason in left] == [True] * is_named
+
+
+def test_a_longer_word_is_reported_wherever_it_stands_until_it_is_forgotten(open_memory, folder):
+    ada = open_memory().scope("ada")
+    ada.thread("t").append(called_with({"command": "mysql -phunter2xq"}))
+    ada.blocks.set("db", "Log in with -phunter2xq.")
+    ada.add("Slow queries", thread="mysql -phunter2xq")
+    fact = ada.add_fact("Ada logs in with -phunter2xq")
+    (left,) = ada.forget(phrase="hunter2xq").left
+    assert f"in fact {fact.id}; 1 message(s) with no note; a core block; a thread's name;" in left
+    assert "in 1 message(s) with no note; forgetting" in ada.forget(phrase="hunter2xq", thread="t").left[0]
+    ada.forget(phrase="phunter2xq")
+    assert ada.forget(phrase="hunter2xq").left == [] and b"hunter2xq" not in bytes_of(folder)
 
 
 def test_a_phrase_in_the_scopes_id_is_named_as_left(open_memory):

@@ -171,3 +171,15 @@ def test_a_threads_tools_read_the_other_scopes_and_change_only_its_own(open_memo
     assert tools.run("memory_forget", {"phrase": "heron"}).startswith("Forgot 0 notes")
     assert exported(memory.scope("team")) == before
     assert memory.scope("ada").thread("t").tools().run("memory_open", {"id": shared.id}).startswith("Error")
+
+
+def test_forgetting_tells_the_model_of_facts_and_rules_and_of_what_is_left(open_memory):
+    ada = open_memory().scope("ada")
+    note = ada.add("My password is hunter2xq. Always answer in Spanish.", role="user")
+    for text in ("Ada has a password", "Ada reads Spanish"):
+        ada.add_fact(text, sources=[note.id])
+    glued = ada.add("mysql -phunter2xq")
+    result = ada.tools(forget=True).run("memory_forget", {"phrase": "hunter2xq"})
+    assert result.startswith("Forgot 1 notes and 0 messages. Also forgot 2 facts and 1 standing rules. Left: ")
+    assert glued.id in result and "hunter2xq" not in result and "Spanish" not in result
+    assert ada.tools(forget=True).run("memory_forget", {"id": glued.id}) == "Forgot 1 notes and 0 messages."

@@ -207,7 +207,11 @@ class Toolbox:
             request = self._turn(data)  # the request to forget usually repeats what is to be forgotten
         selection = Selection.checked(ids=id.strip("[] ") or None, phrase=phrase or None, also_turn=request)
         forgotten = forget(self._engine.vectors, self._engine.count, self._scope.id, selection, dry_run=False)
-        return f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."
+        report = [f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."]
+        if forgotten.facts:
+            rules = sum(fact.kind == "rule" for fact in forgotten.facts)
+            report.append(f"Also forgot {len(forgotten.facts) - rules} facts and {rules} standing rules.")
+        return " ".join([*report, *(f"Left: {reason}." for reason in forgotten.left)])
 
     def _find(self, id: str) -> tuple[Contents, Note | Fact]:
         try:

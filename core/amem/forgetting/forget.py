@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from amem.facts import records
-from amem.forgetting import clearing, names
+from amem.forgetting import clearing, leftovers, names
 from amem.forgetting.derived.gists import pages_of
 from amem.forgetting.selection import Doomed, Selection, with_their_turns
 from amem.forgetting.survivors import Survivors, survey
@@ -19,8 +19,6 @@ from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.types import Forgotten
 
-_SCOPE_ID_LEFT = "the scope's id holds the phrase; erase() removes it, with all of the scope"
-
 
 def forget(
     vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool, rewrite: bool = True
@@ -29,6 +27,7 @@ def forget(
     phrase = selection.phrase_everywhere
     with vectors.db.write(scope) as data:
         doomed = selection.resolve(data)
+        within_words = leftovers.within_longer_words(data, selection)
         said = _said(data, doomed)
         survivors = survey(data, doomed, said)
         if selection.quotes and (survivors.repeating_notes or survivors.repeating_messages):
@@ -42,6 +41,7 @@ def forget(
         reset = data.notes.find("seq", id__in=changes["fields"])
         facts_left = {id for (id,) in data.facts.values("id")}
         quoted_by = data.notes.find("seq", seq__in=sorted(survivors.repeating_notes))
+        left = leftovers.left(data, scope, selection, within_words)
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
         if data.changed or (phrase and not data.is_new):
             data.withdraw_prompts()
@@ -60,7 +60,7 @@ def forget(
         pending=clearing.finish(vectors.db, rewrite=rewrite and not dry_run),
         dry_run=dry_run,
         renamed=renamed,
-        left=[_SCOPE_ID_LEFT] if phrase and phrase.found_in(scope) else [],
+        left=left,
     )
 
 

@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import regex
 
+from amem.forgetting.phones import COUNTRY_CODE, national_number
 from amem.forgetting.readings import INVISIBLE, SEAM, readings
 from amem.text.words import UNSPACED
 
@@ -31,6 +33,10 @@ _LONG_WORD = 10
 # The quotes, markup or full stop around a phrase are no part of it, unless it is as short as "A*".
 _SHORTEST_BARE = 4
 
+# A comma is part of a number only if the whole can be one. In "12,739182,55" it parts the fields of a row.
+_FIRST_GROUPS = r"(?<!\d,?)\d{1,3}(?:,\d{2,3})*"
+_DECIMAL_COMMA = r" \d{1,3},(?=\d++(?!,\S))"
+
 _NOTHING = "(?!)"
 _WORDS = regex.compile(rf"({_CHARACTER}+)")
 _ADDRESS = regex.compile(r"\S+@\S+|\S*\w\.[a-z]{2,}\S*")
@@ -42,8 +48,17 @@ _UUID_GROUP = 4
 class Phrase:
     """Matches whole words, numbers and addresses, whatever their case, accents, markup, escapes and wrapping."""
 
-    def __init__(self, phrase: str) -> None:
-        self._pattern = regex.compile(_pattern(readings(phrase)[0].strip()), regex.VERSION1)
+    def __init__(self, phrase: str, *, within_a_word: bool = False) -> None:
+        self._given = phrase
+        read = readings(phrase)[0].strip()
+        self.words: list[str] = _WORDS.findall(read.replace(INVISIBLE, ""))
+        patterns = [_pattern(read, within_a_word=True)] if within_a_word else [_pattern(read), *_as_dialed(read)]
+        self._pattern = regex.compile("|".join(patterns), regex.VERSION1)
+
+    @cached_property
+    def within_a_word(self) -> "Phrase":
+        """Matches only where the phrase is part of a longer word."""
+        return Phrase(self._given, within_a_word=True)
 
     def found_in(self, text: str) -> bool:
         return any(next(self._spans(reading), None) for reading in readings(text))
@@ -72,7 +87,19 @@ def _is_part_of_uuid(text: str, start: int, end: int) -> bool:
     return any(found.start() <= start and end <= found.end() for found in nearby)
 
 
-def _pattern(phrase: str) -> str:
+def _as_dialed(phrase: str) -> list[str]:
+    """Patterns for a phone number with the country code that the phrase lacks, or without the one that it has."""
+    number = national_number(phrase)
+    if number is None:
+        return []
+    digits, has_code = number
+    if has_code:
+        return [_pattern(digits), _pattern(f"0{digits}")]
+    code = rf"(?<!\d)(?:\+|00){COUNTRY_CODE}{_GROUP_GAP}(?:0{_GROUP_GAP})?"
+    return [code + _GROUP_GAP.join(digits) + _end(digits, len(digits), is_address=False)]
+
+
+def _pattern(phrase: str, *, within_a_word: bool = False) -> str:
     parts = _WORDS.split(phrase.replace(INVISIBLE, ""))
     if len(parts) == 1:  # symbols alone
         return rf"[\s{INVISIBLE}]*".join(map(regex.escape, "".join(parts[0].split()))) or _NOTHING
@@ -92,9 +119,19 @@ def _pattern(phrase: str) -> str:
         variants = _punctuation(between) if is_exact else _break(before, between, word, digits)
         body += f"(?:{regex.escape(between)}|{variants})"
         body += _word(word, core, digits, is_exact)
+    if within_a_word:
+        return _glued(body, is_number=not any(map(str.isalpha, core)))
     start = _punctuation(opening) if opening else _start(core, digits)
     end = _punctuation(closing) if closing else _end(core, digits, is_address)
     return f"(?:{start}{body}{end})"
+
+
+def _glued(body: str, *, is_number: bool) -> str:
+    """More digits make another number, so only letters make a longer word of one."""
+    neighbor = _LETTER if is_number else _SPACED
+    glue = rf"[*{INVISIBLE}]{{0,3}}"
+    whole = rf"(?<!\d){body}(?!\d)" if is_number else body
+    return f"(?<follows>(?<={neighbor}{glue}))?{whole}(?(follows)|(?={glue}{neighbor}))"
 
 
 def _is_dotted_phone(groups: Sequence[str]) -> bool:
@@ -175,9 +212,9 @@ def _start(core: str, digits: int) -> str:
     if core[0].isdigit():
         continued += [r"\d\.", rf"\d{INVISIBLE}"]
         if digits < _LONG_NUMBER:
-            continued += [r"\d[:\-]", r" \d{1,3},"]  # a comma that follows a space is no list's, so it is a decimal
+            continued += [r"\d[:\-]", _DECIMAL_COMMA]
         if regex.match(r"\d{3}(?!\d)", core):
-            continued.append(r"(?<!\d)\d{1,3},")
+            continued.append(rf"{_FIRST_GROUPS},(?=\d{{3}}(?:,\d{{3}})*+(?!,?\d))")
     else:
         continued.append(rf"{_LETTER}[*{INVISIBLE}]{{1,3}}")
     return f"(?<!{'|'.join(continued)})"
@@ -194,7 +231,7 @@ def _end(core: str, digits: int, is_address: bool) -> str:
         if digits < _LONG_NUMBER:
             continued.append(r"[:\-]\d")
         if regex.search(r"(?<!\d)\d{1,3}$", core):
-            continued.append(r",\d{3}(?!\d)")
+            continued.append(rf"(?<={_FIRST_GROUPS})(?:,\d{{3}})++(?!,?\d)")
     else:
         continued += [rf"[*{INVISIBLE}]{{1,3}}{_LETTER}", rf"'t(?!{_SPACED})"]  # "Don" ends in "Don's", not in "don't"
     return f"(?!{'|'.join(continued)})"

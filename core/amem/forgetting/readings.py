@@ -27,7 +27,11 @@ _SOFT_LINE_BREAK = re.compile(r"=\r?\n")  # of quoted-printable e-mail
 _INLINE_TAG = re.compile(rf"</?(?:a|b|code|del|em|i|mark|s|span|strong|u|wbr)\b[^<>{SEAM}]{{0,300}}>", re.IGNORECASE)
 _OTHER_TAG = re.compile(rf"</?[a-zA-Z][a-zA-Z0-9]*(?:\s[^<>{SEAM}]{{0,300}})?/?>")
 _LINK_TARGET = re.compile(rf"(?<=\])\([^()\s{SEAM}]{{1,500}}\)")
-_MAY_BE_DISGUISED = re.compile(r"[\\%&<]|\]\(|=\r?\n")
+# A terminal's escape character, as it is or as programs print it.
+_ESCAPE = r"(?:\x1b|␛|\^\[|(?<!\\)\\++(?:x1[bB]|0?33|[eE]))"
+_COLORS = re.compile(rf"(?:(?:{_ESCAPE}\[|\x9b)[0-9;:]{{0,60}}[mK]|{_ESCAPE}\(B)+")
+_OTHER_CONTROLS = re.compile(rf"(?:{_ESCAPE}\[|\x9b)[0-9;?]{{0,60}}[A-Za-z]")
+_MAY_BE_DISGUISED = re.compile(r"[\\%&<\x1b\x9b␛]|\^\[|\]\(|=\r?\n")
 
 
 def readings(text: str) -> list[str]:
@@ -49,6 +53,8 @@ def _unescaped(text: str) -> str:
 
 def _rendered(text: str) -> str:
     text = _PERCENT_ESCAPES.sub(_unquoted, text)
+    text = _COLORS.sub(INVISIBLE, text)
+    text = _OTHER_CONTROLS.sub(" ", text)
     text = _ESCAPED_SPACE.sub("\n", text)
     text = _SOFT_LINE_BREAK.sub("", text)
     text = _INLINE_TAG.sub(INVISIBLE, text)

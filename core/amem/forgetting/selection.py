@@ -18,6 +18,16 @@ from amem.storage.scoped import ScopeData
 
 
 @dataclass
+class Matches:
+    """What meets the criteria itself, without the rest of its turn."""
+
+    notes: list[NoteRow]
+    #: Their `seq`.
+    messages: list[int]
+    facts: list[FactRow]
+
+
+@dataclass
 class Doomed:
     notes: list[NoteRow]
     messages: list[MessageRow]
@@ -86,13 +96,17 @@ class Selection:
 
     def resolve(self, data: ScopeData) -> Doomed:
         requests = [] if self.also_turn is None else [self.also_turn]
+        matched = self.matches(data)
+        return replace(with_their_turns(data, matched.notes, [*requests, *matched.messages]), facts=matched.facts)
+
+    def matches(self, data: ScopeData) -> Matches:
         found = (records.find(data, id) for id in self.ids or [])
         named = {fact.id: fact for fact in found if fact}
         facts = self._facts(data, named)
         notes = self._notes(data, None if self.ids is None else [id for id in self.ids if id not in named])
         if named:  # or they would be recalled from their sources
             notes += data.notes.find(id__in={id for fact in facts for id in fact.sources})
-        return replace(with_their_turns(data, notes, [*requests, *self._messages(data)]), facts=facts)
+        return Matches(notes, self._messages(data), facts)
 
     def _facts(self, data: ScopeData, named: dict[str, FactRow]) -> list[FactRow]:
         """A fact has no thread. One that the caller never wrote or labeled is left to its sources."""
@@ -119,7 +133,7 @@ class Selection:
             and (self.phrase is None or note.id in holding or _holds(note, self.phrase))
         ]
 
-    def _messages(self, data: ScopeData) -> Iterable[int]:
+    def _messages(self, data: ScopeData) -> list[int]:
         """Messages are matched by themselves too, since system messages and tool traffic have no notes."""
         filters = self.filters
         if self.ids is not None or filters.tags or filters.where:
