@@ -500,3 +500,13 @@ def test_bad_input_names_its_cause(tmp_path, content, options, cause):
         saved(file, content)
     with pytest.raises(AmemError, match=cause):
         run(file, *options)
+
+
+def test_numbers_are_read_as_a_tables_export_writes_them(tmp_path):
+    samples = json.loads(SITTINGS.read_text())[:1]
+    for question, category in zip(samples[0]["qa"], [4.0, None, math.nan, 3.0, 5.0], strict=True):
+        question["category"] = category
+    row = by_system(measure(saved(tmp_path / "sittings.json", samples)))["amem"]
+    assert set(row["categories"]) == {"single-hop", "uncategorized"}
+    keyed = saved(tmp_path / "plain.json", plain(["I row", "I ski"], "Who skis?", [1.0]))
+    assert recall_of(by_system(measure(keyed))["amem"]) == 1

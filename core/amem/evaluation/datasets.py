@@ -123,7 +123,7 @@ def _plain_conversation(sample: dict[str, Any], number: int) -> Conversation:
     by_key = {item["key"]: item for item in items}
 
     def question(entry: dict[str, Any], _: int) -> Question:
-        category = str(entry.get("category", "uncategorized"))
+        category = locomo.category_of(entry.get("category"))
         asked = locomo.Question.checked(entry, category=category, evidence=_keys(entry.get("evidence")), keys=keys)
         sources = [by_key[key] for key in asked.evidence] or items
         quotes = checked_quotes(entry.get("quotes"), ((item["role"], item["text"]) for item in sources))
@@ -155,14 +155,14 @@ def _keys(cited: object) -> list[str]:
     """One key or a list of them. A key may be written as a number."""
     if cited is None:
         return []
-    return [str(key) for key in cited] if isinstance(cited, list) else [str(cited)]
+    return [locomo.as_label(key) for key in (cited if isinstance(cited, list) else [cited])]
 
 
 def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:
     key = turn.get("key")
     return {
         "text": validation.text(turn.get("text"), "text"),
-        "key": validation.name(str(key) if isinstance(key, int) else key, "key"),
+        "key": validation.name(locomo.as_label(key) if isinstance(key, str | int | float) else key, "key"),
         "at": validation.moment(turn.get("at"), "at"),
         "speaker": validation.optional_name(turn.get("speaker") or None, "speaker"),
         "role": _role(turn.get("role")),

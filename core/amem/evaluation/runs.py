@@ -7,7 +7,7 @@ from amem import validation
 from amem.errors import InvalidInputError
 from amem.evaluation.cases import Conversation, Question, checked_answer, checked_quotes
 from amem.messages import Message, as_message
-from amem.transfer.locomo import each_checked
+from amem.transfer.locomo import as_label, category_of, each_checked
 
 _ONE_THREAD = "all runs"
 
@@ -60,11 +60,11 @@ def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Quest
     return Question(
         text=validation.text(probe.get("message"), "the message", validation.MAX_QUERY),
         answer=checked_answer(probe.get("answer")),
-        category=str(probe.get("kind") or "uncategorized"),
+        category=category_of(probe.get("kind")),
         quotes=checked_quotes(probe.get("quotes"), ((each.role, each.text) for run in sources for each in run)),
         before=before,
     )
 
 
 def _id(value: object, what: str) -> str:
-    return validation.name(str(value) if isinstance(value, int) else value, what)
+    return validation.name(as_label(value) if isinstance(value, str | int | float) else value, what)

@@ -1,5 +1,6 @@
 """Reads LoCoMo's file format: conversations in dated sittings, with questions about them."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -76,6 +77,16 @@ def each_checked(entries: object, what: str, read: Callable[[dict[str, Any], int
     return found
 
 
+def as_label(value: object) -> str:
+    """A key or a category may be written as a number, which a table's export turns from 4 into 4.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def category_of(value: object) -> str:
+    is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+    return "uncategorized" if is_missing else as_label(value) or "uncategorized"
+
+
 def unique_keys(items: list[dict[str, Any]]) -> set[str]:
     """A repeated key would correct the earlier turn instead of adding one."""
     counts = Counter(item["key"] for item in items)
@@ -111,7 +122,7 @@ def _item(turn: Mapping[str, Any]) -> dict[str, Any]:
         text = f"{text} [image: {validation.text(caption, 'blip_caption')}]".lstrip()
     return {
         "text": validation.text(text, "text"),
-        "speaker": validation.name(turn.get("speaker"), "speaker"),
+        "speaker": validation.name(turn.get("speaker"), "speaker").strip(),
         "key": validation.name(turn.get("dia_id"), "dia_id"),
     }
 
@@ -127,7 +138,7 @@ def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
     evidence: list[str] = []
     for cited in validation.labels(entry.get("evidence") or [], "the evidence"):
         evidence += [cited] if cited in keys else re.split(r"[;,\s]+", cited)
-    category = str(entry.get("category", "uncategorized"))
+    category = category_of(entry.get("category"))
     return Question.checked(
         entry,
         category=_CATEGORIES.get(category, category),
