@@ -141,6 +141,7 @@ def test_import_says_what_it_did_and_finishes_the_queue(amem):
     assert amem("stats", "--json").json["waiting"] == 0
     assert "3 jobs waiting" in amem("import", SAMPLES / "notes.jsonl", "--no-wait").out
     assert "Replaced 1 note" in amem("import", "-", stdin='{"text": "I moved to Bern", "key": "move"}').out
+    assert "1 standing rule" in amem("import", "-", stdin='{"role": "user", "content": "Never use emojis."}').out
     assert amem("import", "-", "--json", stdin="Plain words.").json["format"] == "text"
 
 

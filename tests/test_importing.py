@@ -381,3 +381,43 @@ def test_a_system_prompt_beside_the_messages_is_kept(ada, save):
 def test_ts_is_a_time(ada, save):
     ada.import_file(save([{"role": "user", "content": "Hi", "ts": "1709285400.000200"}]))
     assert next(ada.notes()).at.replace(microsecond=0) == datetime(2024, 3, 1, 9, 30, tzinfo=UTC)
+
+
+def test_an_import_counts_the_rules_that_it_adds(memory, ada, save, tmp_path):
+    ada.add("Call me Ada.", role="user")
+    path = save(said("Always answer in German. Call me Ada.", "Gut"))
+    assert [ada.import_file(path).rules for _ in range(2)] == [1, 0]
+    ada.export(tmp_path / "ada.jsonl")
+    assert memory.scope("copy").import_file(tmp_path / "ada.jsonl").rules == 2
+
+
+JAZZ, OSLO = ({"role": "user", "content": text, "user_id": id} for text, id in [("Jazz?", "ada"), ("Oslo?", "bo")])
+MINGUS, COLD = ({"role": "assistant", "content": text} for text in ["Mingus", "Cold"])
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [COLD | {"session_id": 2}, JAZZ | {"session_id": 1}, OSLO | {"session_id": "2"}, MINGUS | {"Session_ID": 1}],
+        [[JAZZ, MINGUS], [COLD, OSLO]],
+        [{"messages": [JAZZ, MINGUS]}, {"messages": [COLD, OSLO]}],
+    ],
+    ids=["lines", "lists", "objects"],
+)
+def test_an_entry_that_names_no_user_goes_to_its_conversations_owner(memory, save, log):
+    split = memory.import_file(save(log), split_by="user_id")
+    assert {id: contents(memory.scope(id)) for id in split} == {"ada": ["Jazz?", "Mingus"], "bo": ["Cold", "Oslo?"]}
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ([each | {"session_id": 1} for each in (JAZZ, MINGUS, OSLO)], "line 2: .* its conversation has 2 owners"),
+        ([JAZZ | {"session_id": 1}, COLD | {"session_id": 2}], "line 2: it has no 'user_id' to split by; "),
+        ([{"text": "I row", "user_id": "ada"}, {"text": "I ski"}], "line 2: it has no 'user_id' to split by; "),
+    ],
+)
+def test_an_entry_with_no_one_owner_is_refused(memory, save, log, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        memory.import_file(save(log), split_by="user_id")
+    assert list(memory.scopes()) == []

@@ -156,6 +156,11 @@ def _described(read: Import, outcome: Outcome) -> list[str]:
         added.append(counted(outcome.facts, "fact"))
     threads = f" into {counted(len(outcome.threads), 'thread')}: {_listed(outcome.threads)}" if outcome.threads else ""
     lines = [f"Imported {' and '.join(added)}{threads}."]
+    if outcome.rules:
+        lines.append(
+            f"That adds {counted(outcome.rules, 'standing rule')} to every prompt. "
+            "`amem facts --kind rule` lists the rules, and `amem forget ID` removes one with its note."
+        )
     if outcome.replaced:
         kind = "fact" if read.format == "mem0" else "note"
         lines.append(f"Replaced {counted(outcome.replaced, kind)} that had the same key or id and other text.")

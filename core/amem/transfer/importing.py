@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -120,6 +120,15 @@ class Import:
     def store(
         self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress = _unreported
     ) -> Outcome:
+        before = _rules_in_force(writer, scope)
+        outcome = self._store(writer, before_store, scope, progress)
+        outcome.rules = len(_rules_in_force(writer, scope) - before)
+        return outcome
+
+    def close(self) -> None:
+        self._account.staged.close()
+
+    def _store(self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress) -> Outcome:
         with located(self._label):
             if self.format == "export":
                 restored = archive.restore(writer, scope, ((entry.line, entry.value) for entry in self._entries))
@@ -141,9 +150,6 @@ class Import:
                 progress(page * _EMBEDDED_PER_STEP, len(changed))
                 writer.vectors.embed_or_queue(scope, notes)
         return outcome
-
-    def close(self) -> None:
-        self._account.staged.close()
 
     def _read(self, file: BinaryIO) -> None:
         wanted = self._choices.format
@@ -194,7 +200,14 @@ class Import:
             self._read_records()
 
     def _read_records(self) -> None:
-        for entry in self._entries:
+        entries: Iterable[Entry] = self._entries
+        if self._choices.split_by:  # a conversation's owner may be named after the entry that needs one
+            entries = list(entries)
+            for entry in entries:
+                for inner, unnamed in _in_conversations(entry):
+                    with located(inner.where):
+                        self._owners.note_owner(inner.value, unnamed)
+        for entry in entries:
             for scope, own in self._by_scope(entry).items():
                 self._records_of(scope).read([own])
         if not any(records.count for records in self._records.values()):
@@ -203,17 +216,14 @@ class Import:
 
     def _by_scope(self, entry: Entry) -> dict[str, Entry]:
         """A list is split into a list for each scope."""
-        if not isinstance(entry.value, list):
-            return {self._scope_of(entry): entry}
         values = defaultdict(list)
-        for inner in entry.each(entry.value):
-            values[self._scope_of(inner)].append(inner.value)
+        for inner, unnamed in _in_conversations(entry):
+            with located(inner.where):
+                user = inner.value.get("user_id") if isinstance(inner.value, dict) else None
+                values[self._owners.scope_of(inner.value, user, unnamed)].append(inner.value)
+        if not isinstance(entry.value, list):
+            return dict.fromkeys(values, entry)
         return {scope: replace(entry, value=own) for scope, own in values.items()}
-
-    def _scope_of(self, entry: Entry) -> str:
-        with located(entry.where):
-            user = entry.value.get("user_id") if isinstance(entry.value, dict) else None
-            return self._owners.scope_of(entry.value, user)
 
     def _records_of(self, scope: str) -> Records:
         if scope not in self._records:
@@ -258,9 +268,22 @@ def import_split(
             logger.log(level, "if all of the import is new, analyzing it takes about %d model call(s)", calls)
         outcomes = {each: read.store(writer, before_store, each) for each in read.scopes}
     return {
-        each: Imported(notes=outcome.notes, messages=outcome.messages, facts=outcome.facts)
+        each: Imported(notes=outcome.notes, messages=outcome.messages, facts=outcome.facts, rules=outcome.rules)
         for each, outcome in outcomes.items()
     }
+
+
+def _in_conversations(entry: Entry) -> list[tuple[Entry, int]]:
+    """The entry or those of its list, each with a number for the conversation that it is in if it names none."""
+    if isinstance(entry.value, list):
+        return [(inner, id(entry.value)) for inner in entry.each(entry.value)]
+    return [(entry, 0)]
+
+
+def _rules_in_force(writer: NoteWriter, scope: str) -> set[str]:
+    with writer.db.read(scope) as data:
+        rules = data.facts.values("id", "superseded_by", kind="rule", supported=True)
+        return {id for id, successor in rules if successor is None}
 
 
 def _is_text(suffix: str, first_line: str) -> bool:

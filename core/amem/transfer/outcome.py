@@ -19,6 +19,7 @@ class Outcome:
     notes: int = 0
     messages: int = 0
     facts: int = 0
+    rules: int = 0
     #: Notes, passages or facts that the scope held under the same key, with other text.
     replaced: int = 0
     #: Messages and facts that were left out because the scope had forgotten them.
