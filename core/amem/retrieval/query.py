@@ -37,7 +37,7 @@ _SAID = (
 )
 _WHO_SAID = re.compile(
     rf"(?i)\bdid (i|you) (?:\w+ )?(?:{_SAY})\b|\b(i|you)(?:'ve|'d| have| had)? (?:\w+ly )?(?:{_SAID})\b"
-    r"|\b(you)r (?:advice|answer|suggestions?|recommendations?)\b"
+    r"|\b(?:how|what|which|why) (?:\w+ ){0,3}did (you)\b|\b(you)r (?:advice|answer|suggestions?|recommendations?)\b"
 )
 
 
