@@ -125,6 +125,16 @@ def test_one_record_of_a_long_list_comes_without_the_others(ada):
     assert "TP531" in recalled and "B31" in recalled and recalled.count("TP5") <= 2
 
 
+def test_an_errands_facts_leave_room_for_a_detail_that_none_of_them_kept(ada):
+    steps = [message for n in range(8) for message in tool("get_order", order(f"A{n}", ["kettle"], f"TRK77{n}"), n=n)]
+    talk(ada, "a", 100, user("The kettles that I ordered never came"), *steps, assistant("I will look into it."))
+    source = next(ada.notes(thread="a")).id
+    for n in range(60):
+        ada.add_fact(f"The assistant checked on the kettle that never came, at step {n}", sources=[source])
+    recalled = ask(ada, "What were the tracking numbers of my kettles that never came?").recalled
+    assert all(f"TRK77{n}" in recalled for n in range(8)) and "at step" in recalled
+
+
 def test_a_fact_comes_with_the_others_of_its_topic(ada):
     ada.add_fact("Is vegetarian", topic="food")
     ada.add_fact("Allergic to peanuts", topic="food")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from amem.facts import records, support
 from amem.facts.proposals import Proposal
-from amem.facts.rules import can_make_rules, held_for_one_chat
+from amem.facts.rules import held_for_one_chat, is_from_the_user
 from amem.settings import Settings
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -169,13 +169,13 @@ class Learner:
 
 def _has_lost_its_user(proposal: Proposal, kept: Sequence[NoteRow]) -> bool:
     """Only the assistant's "Will do" is left, which would count against the model as an unsupported rule."""
-    return any(map(can_make_rules, proposal.sources)) and not any(map(can_make_rules, kept))
+    return any(map(is_from_the_user, proposal.sources)) and not any(map(is_from_the_user, kept))
 
 
 def _with_its_true_kind(proposal: Proposal) -> Proposal:
     sources = proposal.sources
     if proposal.kind == "rule":
-        own = [note for note in sources if can_make_rules(note)]
+        own = [note for note in sources if is_from_the_user(note)]
         if not own:
             return proposal  # which its sources will not support
         own = [note for note in own if note.speaker == own[-1].speaker]

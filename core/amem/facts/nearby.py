@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from amem.facts.rules import can_make_rules
+from amem.facts.rules import is_from_the_user
 from amem.indexes.facts import FactIndex
 from amem.indexes.layout import indexed_text
 from amem.ports import Floats
@@ -33,7 +33,7 @@ def known_facts(index: FactIndex, data: ScopeData, notes: Sequence[NoteRow]) -> 
         rankings = [_nearest(index, others, note, vectors.get(note.id)) for note in notes]
         by_rank = [position for position in chain.from_iterable(zip_longest(*rankings)) if position is not None]
         chosen += list(dict.fromkeys(by_rank))[:_MOST_NEAREST]
-    speakers = {note.speaker for note in notes if can_make_rules(note)}
+    speakers = {note.speaker for note in notes if is_from_the_user(note)}
     rules = [index.fact(position) for position in sorted(index.rules)]
     rules = [rule for rule in rules if not rule.superseded_by and rule.speaker in speakers]
     # An import recognizes all its rules at once, long before the model reaches their notes.

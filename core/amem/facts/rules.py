@@ -15,7 +15,7 @@ _OWED = "rules_owed"
 _PRODUCTS_WITHOUT_RULES = ("chatgpt", "claude")
 
 
-def can_make_rules(note: NoteRow) -> bool:
+def is_from_the_user(note: NoteRow) -> bool:
     return (note.role or note.speaker or "").lower() == "user"
 
 
@@ -26,7 +26,7 @@ def held_for_one_chat(note: NoteRow, request: str) -> bool:
 
 def recognize(data: ScopeData, notes: Iterable[NoteRow]) -> None:
     """Store the plain instructions in these notes. Doing it twice changes nothing."""
-    own = (note for note in notes if can_make_rules(note) and not _is_from_an_account_export(note))
+    own = (note for note in notes if is_from_the_user(note) and not _is_from_an_account_export(note))
     stated = [(note, text) for note in own for text in standing_requests(note.content)]
     if not stated:
         return

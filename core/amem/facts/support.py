@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import regex
 
 from amem.facts.own_words import own_sentences
-from amem.facts.rules import can_make_rules
+from amem.facts.rules import is_from_the_user
 from amem.indexes.layout import indexed_text
 from amem.storage.rows import NoteRow
 from amem.text.chunks import sentences
@@ -169,7 +169,7 @@ def is_thin(text: str, sources: Sequence[NoteRow]) -> bool:
 
 
 def _is_the_users_request(text: str, evidence: Evidence) -> bool:
-    if not all(map(can_make_rules, evidence.sources)):
+    if not all(map(is_from_the_user, evidence.sources)):
         return False
     said = "\n".join(sentence for note in evidence.sources for sentence in own_sentences(note.content))
     context = "\n".join([said, *evidence.known])
@@ -246,7 +246,7 @@ def _has_its_speaker(text: str, claimed: set[str], evidence: Evidence) -> bool:
     who = subject(text, evidence.speakers)
     if who is None:
         return True
-    own = [note for note in evidence.sources if note.speaker == who or (who == "user" and can_make_rules(note))]
+    own = [note for note in evidence.sources if note.speaker == who or (who == "user" and is_from_the_user(note))]
     if not own and all(note.role == "tool" for note in evidence.sources):
         return not _WILL.search(text)  # a record can say what someone has, but not what they ask for
     if not own and any(note.role == "assistant" for note in evidence.sources):

@@ -77,7 +77,9 @@ class Packer:
             self.packed.reasons.setdefault(candidate, Reason.FLOOR)
         if len(notes) < len(eligible):
             exact = [(candidate, position) for candidate, position in pieces if not candidate.is_fact]
-            self._fill(exact, min(int(tuning.SHARE_OF_EXACT_WORDS * self._budget), limit), patiently=True)
+            is_errand = bool(notes) and notes[0].in_errand
+            share = tuning.SHARE_OF_EXACT_WORDS_IN_ERRAND if is_errand else tuning.SHARE_OF_EXACT_WORDS
+            self._fill(exact, min(int(share * self._budget), limit), patiently=True)
         self._fill(pieces, limit, patiently=True)
         self._fill(pieces, limit, patiently=False)
         if eligible and not any(each in self._taken for each in eligible):

@@ -207,6 +207,8 @@ REPEATED_TERMS = 0.7
 STAND_IN_MARGIN = 3.0
 #: Exact words have this much of the budget before any fact.
 SHARE_OF_EXACT_WORDS = 0.25
+#: All of an errand's facts rise with it, while what is asked for is often a detail that no fact kept.
+SHARE_OF_EXACT_WORDS_IN_ERRAND = 0.7
 
 #: The best notes of an agent that a query names are recalled however weakly they match.
 MOST_OF_NAMED_AGENT = 3
