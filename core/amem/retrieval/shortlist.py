@@ -52,6 +52,7 @@ def worth_reading(catalog: Catalog, ranked: Ranked, eligible: Mask, budget: int,
     is_split = _is_split(catalog, rows, budget)
     sizes = np.where(is_split, tuning.SPLIT_NOTE_TOKENS, catalog.tokens[rows]) + tuning.LENGTH_FLOOR // 2
     worth = ranked.scores[positions] - brevity * tuning.LENGTH_COST * np.log(sizes + tuning.LENGTH_FLOOR)
+    worth -= tuning.SPLIT_NOTE_LOSS * (is_split & ~catalog.in_errand[rows])
     worth[: tuning.SURE] = np.inf
     order = np.argsort(-worth, kind="stable")
     has_room = np.cumsum(sizes[order]) <= tuning.SHORTLIST_BUDGETS * budget

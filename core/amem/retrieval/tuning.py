@@ -90,10 +90,12 @@ WHOLE_SITTINGS = 4
 #: Notes whose text is read to look for a code.
 CODE_CANDIDATES = 30
 #: Notes are read from SQL until they would fill the budget this many times.
-SHORTLIST_BUDGETS = 1.6
+SHORTLIST_BUDGETS = 1.4
 MOST_SPLIT_NOTES = 36
 #: What a note that is shown by its passages is expected to take.
 SPLIT_NOTE_TOKENS = 25
+#: And outside an errand, how far its best passage is expected to trail it.
+SPLIT_NOTE_LOSS = 3.0
 
 # Features
 
@@ -198,7 +200,8 @@ DOUBTED_FACT_LEAD = -10.0
 #: A fact rises this far toward the best one of its topic, and toward the best one that the model linked it to.
 TOWARD_TOPIC = 0.4
 TOWARD_LINK = 0.3
-FACT_POOL = 2.0
+#: Facts are scored until they would fill the budget this many times, beside those that cite the best notes.
+FACT_POOL = 1.0
 #: When rules do not all fit, each factor e in a rule's place by age costs this much of its score.
 RULE_AGE_COST = 1.0
 #: A fact repeats its sources if they have this share of its terms.
