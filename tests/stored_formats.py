@@ -57,6 +57,9 @@ def fill(open_memory, location):
     ada.flush()
     chat.append([user("Look"), assistant(tool_calls=[{"id": "c", "name": "look", "args": {"at": 1}}])])
     chat.append(Message(role="tool", content=[{"type": "text", "text": "Seen"}], tool_call_id="c"))
+    errand = [user("Find it"), assistant(tool_calls=[{"id": "d", "name": "find", "args": {"what": "it"}}])]
+    ada.thread("errand", tool_notes=True).append([*errand, Message(role="tool", content="Found", tool_call_id="d")])
+    ada.values.put(["drinks", "warm"], {"kinds": ["tea", None]}, text="Warm drinks")
     ada.forget(thread="t", message_id="u5")
     ada.flush()
     return ada

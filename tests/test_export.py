@@ -29,7 +29,8 @@ def test_a_scope_round_trips_whole_and_a_second_import_adds_nothing(reopen, arch
     copy = reopen().scope("another name")
     imported = copy.import_file(file)
     assert copy.flush().waiting == 0 and describe(copy) == describe(ada)
-    assert imported.notes == ada.stats().notes and imported.messages == len(ada.thread("t").messages())
+    assert imported.notes == ada.stats().notes
+    assert imported.messages == sum(len(ada.thread(name).messages()) for name in ada.threads())
     assert [fact.text for fact in copy.facts()][-2:] == ["Ada works in York", "Always use metric units"]
     once = exported(copy)
     assert (copy.import_file(file).notes, copy.import_file(file).messages, exported(copy)) == (0, 0, once)

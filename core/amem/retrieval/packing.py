@@ -134,8 +134,9 @@ class Packer:
         positions = range(len(candidate.pieces))
         if self._take(candidate, positions, limit, reason):
             return True
+        headings = {piece.parent for piece in candidate.pieces}  # each comes with its first item, or not at all
         for position in positions:
-            if not self._take(candidate, [position], limit, reason):
+            if position not in headings and not self._take(candidate, [position], limit, reason):
                 break
         return candidate in self._taken
 
