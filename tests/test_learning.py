@@ -159,6 +159,14 @@ def test_a_fact_that_its_source_does_not_support_is_kept_back(open_memory, fact,
     assert texts(ada) == ([fact] if is_kept else [])
 
 
+def test_a_model_that_writes_one_fact_over_and_over_is_asked_for_no_more(open_memory):
+    llm = analyst(lambda shown: {"facts": [{"text": "Ada lives in Leeds"}] * 8})
+    ada = open_memory(llm=llm).scope("ada")
+    say(ada, "I live in Leeds", "I cycle to work")
+    assert ["Known facts" in prompt for prompt in llm.prompts] == [True, False, False]
+    assert texts(ada) == [] and all(note.context for note in ada.notes())
+
+
 def test_the_letters_of_a_code_are_no_invented_name(open_memory):
     ada = open_memory(llm=writing({"TRK": "Ada's parcel has the tracking number TRK68417315"})).scope("ada")
     say(ada, "My parcel's tracking number is TRK68417315")

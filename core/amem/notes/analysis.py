@@ -4,6 +4,7 @@ The model sees small numbers in place of ids, and can touch only the notes that 
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import Template
@@ -41,6 +42,7 @@ _END_CHARACTERS = 400
 _CUT = "[…]"
 _REPLY_TOKENS_PER_ITEM = 200
 _FACT_TOKENS_PER_NOTE = 300
+_REPEATS_OF_A_LOOP = 4
 _TERMS_OF_A_QUOTE = 4
 _LONGEST_REPLY = 200_000
 _PLACEHOLDERS = frozenset({"", "none", "null", "n/a", "string", "keyword", "keywords", "tag", "tags", "context"})
@@ -75,6 +77,12 @@ class Reply:
 
     def settles(self, note_id: str) -> bool:
         return note_id in self.analyses or note_id in self.skipped
+
+    @property
+    def loops(self) -> bool:
+        """A very small model writes one fact over and over, until the list may hold no more."""
+        written = Counter((fact.text, *(note.id for note in fact.sources)) for fact in self.facts or ())
+        return max(written.values(), default=0) >= _REPEATS_OF_A_LOOP
 
 
 class Request:

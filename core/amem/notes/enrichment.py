@@ -149,7 +149,7 @@ def _analyze(task: Task, request: Request, around: _Surroundings, *, alone: bool
     except LLMError as error:
         reply, failure = Reply(), error
     # The jobs stay due with no attempt counted, so this must not apply to the second try, which shows a note alone.
-    if task.model and len(request.shown) > 1 and request.is_mixed_up(reply):
+    if task.model and (reply.loops or (len(request.shown) > 1 and request.is_mixed_up(reply))):
         task.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
         return
     with task.commit() as data:
