@@ -38,6 +38,7 @@ class _Calls(ForkAware):
     def after_fork(self) -> None:
         #: For each urgent call, the event of its end and the time at which it stops being urgent.
         self.under_way: dict[threading.Event, float] = {}
+        self.last_deadline = 0.0
 
 
 _thread = _Thread()
@@ -51,7 +52,8 @@ def urgent(function: Callable[P, R]) -> Callable[P, R]:
     def marked(*args: P.args, **kwargs: P.kwargs) -> R:
         ended = threading.Event()
         earlier = _thread.urgent_until
-        _calls.under_way[ended] = _thread.urgent_until = time.monotonic() + _URGENT_SECONDS
+        _thread.urgent_until = time.monotonic() + _URGENT_SECONDS
+        _calls.under_way[ended] = _calls.last_deadline = _thread.urgent_until
         try:
             return function(*args, **kwargs)
         finally:
@@ -67,7 +69,7 @@ def give_way() -> None:
     if not _calls.under_way:
         return
     now = time.monotonic()
-    if now < _thread.urgent_until:
+    if now < _thread.urgent_until or now > _calls.last_deadline:
         return
     if now - _thread.last_passed > _LONGEST_GAP_SECONDS:
         _thread.stretch_ends = time.thread_time() + _STRETCH_SECONDS
