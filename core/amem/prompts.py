@@ -34,8 +34,9 @@ written as a command
 - "sources": the numbers of all notes needed to check it, at least one of them new. If a note says only "it", "we" or \
 "the order", also cite the note that names what is meant
 ${tasks}
-Then, under the number of each new note, give null if it is filler, or else "keywords" (2 to 4), "context" (what the \
-speaker says, in at most 15 words) and "tags" (1 or 2 broad topics).
+Then, under the number of each new note, give null if it is filler, or else "keywords" (2 to 5 that someone \
+would look for it by later, with everyday words in place of its codes and jargon), "context" (what the speaker says, \
+in at most 15 words) and "tags" (1 or 2 broad topics).
 Shape: $shape
 
 Known facts, oldest first:
