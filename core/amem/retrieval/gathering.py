@@ -39,9 +39,8 @@ class Gatherer:
             wanted = min(max(int(tuning.FACT_POOL * self.budget) // _TOKENS_PER_FACT, _LEAST_FACTS), _MOST_CANDIDATES)
             matches = facts.match(view, query, self.meaning, self.ranking, wanted)
         gathered = Gathered(
-            by_words_alone=self.meaning is None, is_vague=len(query.terms) <= tuning.MOST_TERMS_WHEN_VAGUE
+            by_words_alone=self.meaning is None, has_floor=not self._has_no_floor, is_vague=query.is_vague
         )
-        gathered.has_floor = not self._has_no_floor
         ranked = relevant = None
         if allowed.any():
             wanted = min(self.budget // _TOKENS_PER_CANDIDATE, _MOST_CANDIDATES)

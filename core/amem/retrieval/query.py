@@ -109,6 +109,11 @@ class Query:
         return is_topic or goes_on or not is_english or _speaks_of_self(text) or bool(_KNOWN_OR_PAST.search(text))
 
     @property
+    def is_vague(self) -> bool:
+        """It says so little that it probably goes on from the last conversation. "Tell me a joke" does not."""
+        return len(self.terms) <= tuning.MOST_TERMS_WHEN_VAGUE and (self.leans or self.is_personal)
+
+    @property
     def is_dangling(self) -> bool:
         """It has no subject, as "how much was it?" or an opening "any news?", and no turn before it gives one."""
         text = self.request.text
