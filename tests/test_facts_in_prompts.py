@@ -91,3 +91,39 @@ def test_the_facts_of_a_model_that_is_often_wrong_take_no_notes_place(open_memor
     ada.flush()
     assert len(list(ada.facts())) >= 12
     assert bool(ada.recall("Where does Ada keep jam?", budget=120).facts) == is_believed
+
+
+def test_of_too_many_rules_the_newest_and_the_relevant_stand_within_their_share(open_memory):
+    ada = open_memory().scope("ada")
+    relevant = ada.add_fact("Always give oven temperatures in Celsius", kind="rule", at="2023-01-01")
+    others = [
+        ada.add_fact(f"Always sign letter {day} with initials", kind="rule", at=f"2024-01-{day:02}")
+        for day in range(1, 31)
+    ]
+    question = "What oven temperature does bread need?"
+    recalled = ada.recall(question, budget=600)
+    assert {relevant.id, others[-1].id} <= {rule.id for rule in recalled.facts} and recalled.tokens <= 0.15 * 600
+    assert "rules' share" in ada.explain(question, others[0].id, budget=600).reason
+
+
+def test_in_a_group_a_rule_stands_only_in_its_speakers_prompts(open_memory):
+    group = open_memory().scope("group")
+    group.thread("first").append(user(PORTUGUESE, name="Ana"))
+    rules = {}
+    for name in ("Ana", "Bo"):
+        chat = group.thread(name)
+        chat.append(user("What is a good soup?", name=name))
+        rules[name] = [rule.text for rule in chat.context().facts]
+    assert rules == {"Ana": [PORTUGUESE], "Bo": []}
+
+
+def test_nothing_is_said_twice(open_memory):
+    ada = open_memory().scope("ada")
+    note = ada.add("I keep bees in Leeds", speaker="Ada")
+    ada.add_fact("Ada keeps bees in Leeds", sources=[note.id])
+    adding = ada.add_fact("Ada sells honey from her bees", sources=[note.id])
+    request = ada.add("Always write about bees in Spanish", role="user")
+    ada.add_fact("Write about bees in Spanish, always", kind="rule", sources=[request.id])
+    recalled = ada.recall("Where does Ada keep bees?")
+    assert (recalled.text.count("Leeds"), recalled.text.count("Spanish")) == (1, 1)
+    assert [fact.id for fact in recalled.facts if fact.kind == "fact"] == [adding.id]

@@ -270,6 +270,7 @@ def test_i_is_the_one_who_is_speaking(ada):
             else f"My locker number is 10{number}, that's my locker"
         )
         talk(ada, "gym", 300 + number, user("Which lockers are free?", name=name), user(said, name=name))
+    talk(ada, "gym", 350, user("When does the sauna open on weekends?", name="Chen"))
     chat = talk(ada, "now", 400, user("what's my locker?", name="Chen"), recall_budget=400)
     assert "731" in chat.context().recalled
 

@@ -33,7 +33,8 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
     own = gathered[0]
     rules = _fitting_rules(own.rules, budget, count)
     rules_text = rendering.rules(rule.fact for rule in rules)
-    as_rules = _said_as_rules(rules, own.notes)
+    restated = [rule for rule in own.rules if rules and rule.barred is Reason.REPEAT]
+    as_rules = _said_as_rules([*rules, *restated], own.notes)
     candidates = [each for scope in gathered for each in (*scope.notes, *scope.facts) if each not in as_rules]
     last_time = [note for note in own.last_time if note not in as_rules]
 

@@ -84,8 +84,8 @@ class FactReader:
                 rule.barred = Reason.REPEAT
         return rules
 
-    def facts(self, ranked: Ranked | None, relevant: Mask | None, *, has_floor: bool) -> list[Candidate]:
-        """Best first. `relevant` tells which of the `ranked` notes passed the floor."""
+    def facts(self, ranked: Ranked | None, relevant: Mask | None, links: float, *, has_floor: bool) -> list[Candidate]:
+        """Best first. `relevant` tells which of the `ranked` notes passed the floor. `links` scales that signal."""
         index, catalog = self._index, self._view.catalog
         notes = {} if ranked is None else {catalog.ids[row]: n for n, row in enumerate(ranked.rows.tolist())}
         positions = set(self._matches.best)
@@ -108,7 +108,7 @@ class FactReader:
                 candidate.barred = Reason.FLOOR
             related = [*fact.contradicts, fact.superseded_by]
             waiting += [index.positions[id] for id in related if id in index.positions]
-        _lift_related(found)
+        _lift_related(found, links)
         return _related(found)
 
     def _borrowed(self, position: int, ranked: Ranked | None, sources: list[int], typical: float) -> dict[str, float]:
@@ -171,7 +171,7 @@ def _typical_surroundings(ranked: Ranked) -> float:
     return statistics.median(best) if best else 0.0
 
 
-def _lift_related(found: dict[str, Candidate]) -> None:
+def _lift_related(found: dict[str, Candidate], weight: float) -> None:
     """A broad question needs the facts around its best matches, which share few of its words."""
     scores = {id: each.score for id, each in found.items() if each.barred is None}
     best_of_topic: dict[str, float] = {}
@@ -183,7 +183,7 @@ def _lift_related(found: dict[str, Candidate]) -> None:
         fact, score = candidate.fact, candidate.score
         linked = max((scores[id] for id in fact.links if id in scores), default=score)
         by_topic = tuning.TOWARD_TOPIC * (best_of_topic.get(fold(fact.topic), score) - score)
-        lift = max(by_topic, tuning.TOWARD_LINK * (linked - score))
+        lift = weight * max(by_topic, tuning.TOWARD_LINK * (linked - score))
         if candidate.barred is Reason.FLOOR and fold(fact.topic) in best_of_topic:
             candidate.barred = None
         if lift > 0:

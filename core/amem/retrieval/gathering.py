@@ -55,7 +55,7 @@ class Gatherer:
             self._read_notes(gathered, ranked, relevant, allowed, last_time)
         if matches:
             reader = facts.FactReader(view, query, matches, admitted, shown)
-            gathered.facts = reader.facts(ranked, relevant, has_floor=not self._has_no_floor)
+            gathered.facts = reader.facts(ranked, relevant, self.ranking.links, has_floor=not self._has_no_floor)
             gathered.rules = reader.rules() if request.rules else []
             need = 1.0 if self._has_no_floor else relevance.need(query, float(matches.evidence.max()), self._readable)
             gathered.need = max(gathered.need, need)
