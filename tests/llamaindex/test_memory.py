@@ -124,7 +124,10 @@ def test_the_engines_system_prompt_counts_against_the_budget(store, llm):
 
 def test_other_blocks_are_shown_fed_and_counted(store):
     rules = StaticMemoryBlock(name="rules", static_content="Never discuss prices. " * 10)
-    memory = AMemMemory.open(store, scope="ada", budget=400, memory_blocks=[rules, AMemBlock.open(store, scope="team")])
+    with pytest.warns(UserWarning, match="a scope of its own"):
+        memory = AMemMemory.open(
+            store, scope="ada", budget=400, memory_blocks=[rules, AMemBlock.open(store, scope="team")]
+        )
     memory.put_messages(given := turns(30))
     shown = text_of(memory.get())
     assert "Never discuss prices." in shown and "Noted 29." in shown
