@@ -127,3 +127,23 @@ def test_nothing_is_said_twice(open_memory):
     recalled = ada.recall("Where does Ada keep bees?")
     assert (recalled.text.count("Leeds"), recalled.text.count("Spanish")) == (1, 1)
     assert [fact.id for fact in recalled.facts if fact.kind == "fact"] == [adding.id]
+
+
+@pytest.mark.parametrize(
+    ("wording", "is_believed"),
+    [
+        ("Ada plum jam cellar shelf {}", False),
+        ("Ada talked about plum, jam, cellar, shelf, {}", False),
+        ("Ada keeps plum jam on cellar shelf {}", True),
+    ],
+)
+def test_a_model_that_only_lists_keywords_takes_no_notes_place(open_memory, wording, is_believed):
+    def write(shown):
+        return {"facts": [{"text": wording.format(text.split()[-1]), "sources": [n]} for n, text in shown.new.items()]}
+
+    ada = open_memory(llm=analyst(write)).scope("ada")
+    ada.add_many({"text": f"I keep my plum jam in the cellar, on shelf {n}", "speaker": "Ada"} for n in range(1, 25))
+    ada.flush()
+    assert len(list(ada.facts())) >= 12
+    recalled = ada.recall("Where does Ada keep jam?", budget=120)
+    assert (len(recalled.facts) > 1) == is_believed  # one may fit where no further note does
