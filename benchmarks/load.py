@@ -16,11 +16,11 @@ import numpy as np
 from sqlalchemy import insert
 
 from amem import AgenticMemory, Embedder, Scope
+from amem.jobs.leases import Leases
 from amem.storage import queue, schema
 from amem.storage.database import Database
 from amem.storage.rows import JobRow, ScopeRow, digest
 from amem.storage.scoped import column_names, in_pages
-from amem.tasks.leases import Leases
 from amem.testing import HashingEmbedder
 from amem.text.chunks import sentences
 from benchmarks.servers import Postgres

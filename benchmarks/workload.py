@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from amem import AgenticMemory, Ranking, Settings
-from amem.facts import records
+from amem.extraction import records
 from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
 from amem.storage.scoped import in_pages
 from amem.text.chunks import sentences

@@ -8,7 +8,8 @@ import pytest
 from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
 
-from amem import Imported, InvalidInputError, StorageError, validation
+from amem import Imported, InvalidInputError, StorageError
+from amem._support import validation
 from amem.conversation import transcript
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -13,9 +13,10 @@ from contextlib import closing
 import pytest
 
 import amem
-from amem import Backlog, InvalidInputError, Message, Settings, StorageError, precedence
+from amem import Backlog, InvalidInputError, Message, Settings, StorageError
+from amem._support import precedence
+from amem.jobs import worker
 from amem.providers import encoders
-from amem.runtime import worker
 from amem.storage import queue
 from amem.storage.backends.sqlite import SqliteFolder
 from amem.storage.database import Database
@@ -54,7 +55,7 @@ chat = memory.scope("ada").thread("t", budget=None, summarizer="map-reduce")
 chat.append([amem.Message(role="user", content=f"Day {n} was long. " * 100) for n in range(9)])
 chat.evict()
 assert called.wait(60)
-amem.runtime.worker._LONGEST_EXIT_WAIT = 600"""
+amem.jobs.worker._LONGEST_EXIT_WAIT = 600"""
     python(script, folder)
 
 

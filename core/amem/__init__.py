@@ -1,6 +1,8 @@
 """Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
 
-from amem.awaitable import to_thread
+from amem._support.awaitable import to_thread
+from amem._support.messages import Message
+from amem._support.ports import CutOffReply, Embedder
 from amem.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
@@ -16,14 +18,12 @@ from amem.errors import (
     NotFoundError,
     StorageError,
 )
+from amem.extraction.standalone import summarize
 from amem.memory import AgenticMemory
-from amem.messages import Message
-from amem.ports import CutOffReply, Embedder
 from amem.scope import Scope
 from amem.settings import Prompts, Ranking, Settings
-from amem.summaries.standalone import summarize
 from amem.thread import Thread
-from amem.toolbox import Toolbox
+from amem.tools import Toolbox
 from amem.types import (
     Backlog,
     Block,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from amem import validation
+from amem._support import validation
 from amem.conversation import sections
 from amem.conversation.blocks import appending, checked_name, edit, replacing
 from amem.errors import NotFoundError

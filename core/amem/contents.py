@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from amem import validation
-from amem.awaitable import awaitable
+from amem._support import validation
+from amem._support.awaitable import awaitable
+from amem._support.validation import When
 from amem.conversation import editing
-from amem.facts import given, records
-from amem.notes import documents, graph, paging, revisions, writing
-from amem.runtime.engine import Engine
+from amem.extraction import documents, given, graph, paging, records, revisions, writing
+from amem.jobs.engine import Engine
 from amem.types import (
     Document,
     Fact,
@@ -17,7 +17,6 @@ from amem.types import (
     Note,
     Revision,
 )
-from amem.validation import When
 
 #: An id does not tell which. With `Any` for `Fact`, code that handles only notes is checked and needs no `isinstance`.
 NoteOrFact: TypeAlias = Note | Any
@@ -37,6 +36,7 @@ class Contents:
         role: str | None = None,
         at: When | None = None,
         thread: str | None = None,
+        project: str | None = None,
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         keywords: Iterable[str] | None = None,
@@ -54,6 +54,7 @@ class Contents:
             role=role,
             at=at,
             thread=thread,
+            project=project,
             key=key,
             metadata=metadata,
             keywords=keywords,
@@ -98,6 +99,9 @@ class Contents:
         at: When | None = None,
         key: str | None = None,
         speaker: str | None = None,
+        project: str | None = None,
+        pinned: bool = False,
+        expires: When | None = None,
         tags: Iterable[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Fact:
@@ -107,7 +111,18 @@ class Contents:
         Adding a known `key` with other text corrects that fact.
         """
         fact = given.draft(
-            text, sources=sources, kind=kind, topic=topic, at=at, key=key, speaker=speaker, tags=tags, metadata=metadata
+            text,
+            sources=sources,
+            kind=kind,
+            topic=topic,
+            at=at,
+            key=key,
+            speaker=speaker,
+            project=project,
+            pinned=pinned,
+            expires=expires,
+            tags=tags,
+            metadata=metadata,
         )
         return given.add(self._engine.vectors, self.id, fact, self._engine.settings.max_revisions).as_fact(self.id)
 
@@ -149,13 +164,22 @@ class Contents:
         *,
         key: str,
         title: str | None = None,
+        project: str | None = None,
         at: When | None = None,
         tags: Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Document:
         """Store a long text as pages with a gist each. Changed text under a known `key` replaces that document."""
         return documents.add(
-            self._engine.writer, self.id, text, key=key, title=title, at=at, tags=tags, metadata=metadata
+            self._engine.writer,
+            self.id,
+            text,
+            key=key,
+            title=title,
+            project=project,
+            at=at,
+            tags=tags,
+            metadata=metadata,
         )
 
     def document(self, key: str) -> Document:

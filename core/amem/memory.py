@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-from amem import validation
-from amem.awaitable import awaitable
+from amem._support import validation
+from amem._support.awaitable import awaitable
+from amem._support.locations import IN_MEMORY, folder_at
+from amem._support.messages import Message
+from amem._support.ports import LLM, Embedder, TokenCounter
 from amem.forgetting import clearing, erase
-from amem.locations import IN_MEMORY, folder_at
-from amem.messages import Message
-from amem.ports import LLM, Embedder, TokenCounter
-from amem.runtime.engine import Engine
+from amem.jobs.engine import Engine
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import copying, queue

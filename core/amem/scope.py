@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TextIO
 
-from amem import validation
-from amem.awaitable import awaitable
+from amem._support import validation
+from amem._support.awaitable import awaitable
+from amem._support.filters import Filters
+from amem._support.precedence import urgent
+from amem._support.validation import When
 from amem.blocks import Blocks
 from amem.contents import Contents
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares, checked_shares
@@ -14,18 +17,16 @@ from amem.conversation.meter import Meter
 from amem.conversation.noting import checked_tool_notes
 from amem.conversation.policies import PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
-from amem.filters import Filters
+from amem.extraction import enrichment, paging
+from amem.extraction.strategies import Strategy, checked_strategy
 from amem.forgetting import erase, forget
 from amem.forgetting.selection import Selection
-from amem.notes import enrichment, paging
-from amem.precedence import urgent
+from amem.jobs.engine import Engine
 from amem.retrieval.query import checked_request
-from amem.runtime.engine import Engine
 from amem.storage import queue
-from amem.summaries.strategies import Strategy, checked_strategy
 from amem.text.dates import checked_timezone
 from amem.thread import Thread
-from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
 from amem.transfer.times import DateOrder
 from amem.types import (
@@ -37,7 +38,6 @@ from amem.types import (
     Recall,
     Stats,
 )
-from amem.validation import When
 from amem.values import Values
 
 if TYPE_CHECKING:
@@ -175,6 +175,7 @@ class Scope(Contents):
         id: str,
         budget: int | None = 4000,
         *,
+        project: str | None = None,
         system: str | None = None,
         shares: Shares | None = None,
         recall_budget: int | None = None,
@@ -191,6 +192,7 @@ class Scope(Contents):
 
         Args:
             budget: The tokens of the whole prompt. With None, nothing is ever evicted.
+            project: The conversation recalls this project and what was said outside any, and its notes belong to it.
             system: A system message that heads every prompt and is not stored.
             shares: The parts of the budget for the summary and for recalled notes.
             recall_budget: The most tokens of recalled notes. By default what the rest of the prompt leaves.
@@ -208,6 +210,7 @@ class Scope(Contents):
             raise InvalidInputError("store must be True or False")
         options = Options(
             budget=None if budget is None else validation.whole_number(budget, "budget", minimum=1),
+            project=validation.optional_name(project, "project"),
             system=None if system is None else validation.text(system, "system", blank=True),
             shares=checked_shares(shares),
             recall_budget=None if recall_budget is None else validation.whole_number(recall_budget, "recall_budget"),

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, fields
 from string import Template
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
-from amem.prompts import ANALYSIS_PROMPT, FACTS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
+from amem.text.prompts import ANALYSIS_PROMPT, FACTS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +91,10 @@ class Settings:
     cache_megabytes: int = 512
     #: Scopes with fewer notes are searched exactly even when `index` names Chroma.
     chroma_min_notes: int = 50_000
+    #: Mask credentials and card numbers everywhere but in the conversation in which they were said.
+    mask_secrets: bool = True
+    #: The worker prunes conversations that are older than this. With None, they are kept.
+    retention_days: int | None = None
     prompts: Prompts = Prompts()
     ranking: Ranking = Ranking()
 
@@ -99,6 +103,8 @@ class Settings:
             validation.whole_number(getattr(self, name), name, minimum=1)
         validation.whole_number(self.max_revisions, "max_revisions", minimum=3)
         validation.whole_number(self.chroma_min_notes, "chroma_min_notes")
+        if self.retention_days is not None:
+            validation.whole_number(self.retention_days, "retention_days", minimum=1)
         validation.amount(self.retry_delay, "retry_delay")
         for name, kind in (("prompts", Prompts), ("ranking", Ranking)):
             if not isinstance(getattr(self, name), kind):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from amem.notes.local import keywords
-from amem.ports import Floats
+from amem._support.ports import Floats
+from amem.extraction.local import keywords
 from amem.text.words import terms
 
 __all__ = ["AnalysisPrompt", "HashingEmbedder", "ScriptedLLM"]

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from amem import validation
-from amem.awaitable import awaitable
+from amem._support import validation
+from amem._support.awaitable import awaitable
+from amem._support.messages import Message, as_message
+from amem._support.precedence import urgent
 from amem.conversation import histories, overflow, sections
 from amem.conversation.address import Address, Delegation
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
 from amem.conversation.intake import Intake
 from amem.conversation.prompter import Prompter
 from amem.conversation.temporary_recall import TemporaryRetriever
-from amem.messages import Message, as_message
-from amem.precedence import urgent
-from amem.runtime.engine import Engine
+from amem.jobs.engine import Engine
 from amem.storage import transcripts
 from amem.storage.rows import digest
-from amem.toolbox import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.types import Explanation, Recall
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ class Note:
     speaker: str | None = field(repr=False)
     role: str | None
     thread: str | None = field(repr=False)
+    project: str | None = field(repr=False)
     message_id: str | None = field(repr=False)
     metadata: dict[str, Any] = field(repr=False)
     keywords: list[str] = field(repr=False)
@@ -45,6 +46,11 @@ class Fact:
     topic: str = field(repr=False)
     at: datetime
     speaker: str | None = field(repr=False)
+    project: str | None = field(repr=False)
+    #: A pinned fact is part of the profile, which stands in every prompt.
+    pinned: bool
+    #: After this time the fact leaves the profile, and is recalled as past.
+    expires: datetime | None
     sources: list[str]
     links: list[str]
     #: The ids of the facts that disagree with this one, where neither is known to be the right one.

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.filters import Filters
 from amem.errors import InvalidInputError, NotFoundError
-from amem.filters import Filters
-from amem.notes import writing
-from amem.runtime.engine import Engine
+from amem.extraction import writing
+from amem.jobs.engine import Engine
 from amem.storage.rows import INDEXED, UNINDEXED, VALUE_KEY, NoteRow, digest
 from amem.storage.scoped import in_pages
 

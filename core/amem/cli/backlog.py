@@ -4,12 +4,12 @@ import sys
 import threading
 from contextlib import suppress
 
-from amem.administration import Administration
 from amem.cli.common import progress
 from amem.cli.output import counted
 from amem.errors import AmemError, EmbedderError
 from amem.memory import AgenticMemory
 from amem.types import Backlog
+from amem.viewer.administration import Administration
 
 _POLL_SECONDS = 0.5
 

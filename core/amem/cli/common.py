@@ -10,10 +10,10 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from amem._support.ports import LLM, Embedder
 from amem.errors import EmbedderError
 from amem.indexes.vectorizer import stored_embedder
 from amem.memory import AgenticMemory
-from amem.ports import LLM, Embedder
 from amem.settings import Settings
 from amem.storage.database import Database
 from amem.storage.migrate import require_store

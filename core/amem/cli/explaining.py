@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from amem.administration import Administration
 from amem.cli.output import excerpt, fact_excerpt, flat, say
 from amem.errors import NotFoundError
 from amem.scope import Scope
 from amem.types import Explanation, Fact, Note
+from amem.viewer.administration import Administration
 
 _NEAR_MISSES = 10
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from amem import validation
+from amem._support import validation
 from amem.cli.common import EmbedderOption, IndexOption, LLMOption, MemoryOption, ScopeOption, open_memory
 from amem.cli.output import logging_live
 from amem.errors import MissingExtraError

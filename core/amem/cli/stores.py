@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from amem import doctor as checks
+from amem._support.locations import DATABASE_FILE, folder_at, is_url
+from amem.cli import doctor as checks
 from amem.cli.common import (
     EmbedderOption,
     IndexOption,
@@ -18,7 +19,6 @@ from amem.cli.common import (
 )
 from amem.cli.output import counted, flat, say, say_json
 from amem.errors import AmemError, InvalidInputError
-from amem.locations import DATABASE_FILE, folder_at, is_url
 from amem.storage import queue
 from amem.storage.database import Database
 from amem.storage.migrate import require_store

@@ -9,9 +9,9 @@ from amem.cli.common import EmbedderOption, JsonOption, LLMOption, progress, rep
 from amem.cli.options import input_text
 from amem.cli.output import counted, say, say_json
 from amem.errors import InvalidInputError
+from amem.extraction import standalone
+from amem.extraction.strategies import PIECE_TOKENS, Strategy
 from amem.providers.openai_llm import OpenAILLM
-from amem.summaries import standalone
-from amem.summaries.strategies import PIECE_TOKENS, Strategy
 from amem.text.tokens import count_tokens
 
 

@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from amem.administration import Administration
 from amem.cli import backlog
 from amem.cli.common import (
     AnyScopeOption,
@@ -29,6 +28,7 @@ from amem.errors import AmemError, InvalidInputError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
 from amem.types import Backlog
+from amem.viewer.administration import Administration
 
 _POLL_SECONDS = 0.2
 

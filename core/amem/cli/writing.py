@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from amem import validation
-from amem.administration import Administration
+from amem._support import validation
 from amem.cli import backlog
 from amem.cli.common import (
     EmbedderOption,
@@ -24,12 +23,13 @@ from amem.cli.common import (
 from amem.cli.options import STDIN, WaitOption, input_file, input_text, pairs
 from amem.cli.output import counted, excerpt, flat, say, say_json
 from amem.errors import InvalidInputError
-from amem.notes import writing
+from amem.extraction import writing
 from amem.settings import Settings
 from amem.transfer.importing import Choices, Format, Import
 from amem.transfer.outcome import Outcome
 from amem.transfer.times import DateOrder
 from amem.types import Backlog
+from amem.viewer.administration import Administration
 
 _MOST_NAMES_LISTED = 5
 

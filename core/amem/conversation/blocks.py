@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError, NotFoundError
 from amem.storage.rows import BlockRow
 from amem.storage.scoped import ScopeData

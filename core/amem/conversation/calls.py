@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
+from amem._support.messages import Message
 from amem.conversation.tool_specs import TOOL_NAMES
-from amem.messages import Message
 from amem.storage import lookups, transcripts
 from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData

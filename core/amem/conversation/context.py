@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import Message
 from amem.conversation.meter import Meter
 from amem.conversation.noting import ToolNotes
 from amem.conversation.policies import PagingPolicy
 from amem.conversation.window import Item
 from amem.errors import InvalidInputError
-from amem.messages import Message
+from amem.extraction.strategies import Strategy
 from amem.storage.rows import ThreadRow
-from amem.summaries.strategies import Strategy
 from amem.types import Fact, Hit, Note
 
 DEFAULT_RECALL_BUDGET = 1200
@@ -108,6 +108,7 @@ def _joined(first: str | list[Any], second: str | list[Any]) -> str | list[Any]:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     budget: int | None
+    project: str | None
     system: str | None
     shares: Shares
     recall_budget: int | None

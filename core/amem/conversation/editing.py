@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import block_text
 from amem.conversation.transcript import fingerprint
 from amem.errors import InvalidInputError
-from amem.facts import embedding, given, records
+from amem.extraction import embedding, given, graph, records, revisions, writing
+from amem.extraction.writing import NoteWriter, Replaced
 from amem.indexes.vectors import discard
-from amem.messages import block_text
-from amem.notes import graph, revisions, writing
-from amem.notes.writing import NoteWriter, Replaced
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import Entry

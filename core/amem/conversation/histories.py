@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from amem._support.messages import Message
+from amem._support.ports import TokenCounter
 from amem.conversation import editing, overflow, sections, transcript
 from amem.conversation.context import Snapshot
 from amem.conversation.meter import Meter
@@ -11,8 +13,6 @@ from amem.conversation.thinking import turn_start
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
 from amem.indexes.sittings import LONGEST_PAUSE
-from amem.messages import Message
-from amem.ports import TokenCounter
 from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import Entry

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from amem._support.messages import BeforeStore, Message
 from amem.conversation import histories, transcript
 from amem.conversation.address import Address
 from amem.conversation.context import Options
 from amem.conversation.recognition import Arrival
 from amem.conversation.thinking import HeldPrompts
 from amem.conversation.transcript import Recorded
-from amem.messages import BeforeStore, Message
-from amem.notes import graph
-from amem.notes.writing import NoteWriter, Replaced
+from amem.extraction import graph
+from amem.extraction.writing import NoteWriter, Replaced
 from amem.storage import transcripts
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amem.keeping import as_json
-from amem.messages import Message, block_text
-from amem.ports import TokenCounter
+from amem._support.keeping import as_json
+from amem._support.messages import Message, block_text
+from amem._support.ports import TokenCounter
 from amem.text.tokens import largest_fitting
 
 #: The role and the separators that chat formats put around each message.

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import Message
 from amem.conversation.calls import Call, as_noted, is_memory_result
 from amem.conversation.sections import without_recalled
-from amem.messages import Message
-from amem.notes import writing
+from amem.extraction import writing
 from amem.storage.rows import NoteRow
 from amem.text.speech import without_thinking
 

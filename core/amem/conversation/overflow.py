@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from amem._support.messages import Message
+from amem._support.ports import TokenCounter
 from amem.conversation.calls import with_origin
+from amem.extraction.background import summarizer_for
+from amem.extraction.extractive import most_informative
+from amem.extraction.strategies import PIECE_TOKENS, checked_strategy
+from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
-from amem.messages import Message
-from amem.ports import TokenCounter
 from amem.storage import queue, transcripts
 from amem.storage.rows import Excerpt, MessageRow, Summary, ThreadRow
 from amem.storage.scoped import ScopeData, in_pages
-from amem.summaries.background import summarizer_for
-from amem.summaries.extractive import most_informative
-from amem.summaries.strategies import PIECE_TOKENS, checked_strategy
-from amem.tasks.task import Task
 from amem.text import chunks
 from amem.text.dates import spelled_day
 from amem.text.quoting import entry, inert, one_line

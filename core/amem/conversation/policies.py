@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import Message
 from amem.errors import InvalidInputError
-from amem.messages import Message
 from amem.text.words import terms
 
 

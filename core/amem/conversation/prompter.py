@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from amem._support.messages import Message
 from amem.conversation import histories, sections, thinking
 from amem.conversation.address import Address
 from amem.conversation.composer import Composer
@@ -10,7 +11,6 @@ from amem.conversation.context import Context, Options, Snapshot
 from amem.conversation.recalling import LatestRecalls
 from amem.conversation.transcript import fingerprint
 from amem.conversation.window import Item, Unbudgeted
-from amem.messages import Message
 from amem.retrieval.retriever import Retriever
 from amem.storage.transcripts import Entry
 from amem.types import Explanation, Recall

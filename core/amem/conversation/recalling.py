@@ -9,15 +9,15 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 
-from amem import validation
+from amem._support import validation
+from amem._support.filters import Filters
+from amem._support.forking import ForkAware
+from amem._support.messages import Message
 from amem.conversation import sections
 from amem.conversation.calls import is_memory_result
 from amem.conversation.meter import MESSAGE_OVERHEAD
 from amem.conversation.transcript import fingerprint
 from amem.conversation.window import Item
-from amem.filters import Filters
-from amem.forking import ForkAware
-from amem.messages import Message
 from amem.retrieval.assembly import Recalled
 from amem.retrieval.candidate import Gathered
 from amem.retrieval.query import Request

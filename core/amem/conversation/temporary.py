@@ -5,9 +5,9 @@ import weakref
 from collections import deque
 from typing import NamedTuple
 
-from amem.forking import ForkAware
+from amem._support.forking import ForkAware
+from amem._support.locations import IN_MEMORY
 from amem.indexes.cache import Indexes
-from amem.locations import IN_MEMORY
 from amem.settings import Settings
 from amem.storage.database import Database
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
+from amem._support.filters import Filters
 from amem.conversation.temporary import TemporaryChat
 from amem.errors import EmbedderError
-from amem.filters import Filters
 from amem.indexes.vectors import Vectors
 from amem.retrieval.candidate import Gathered
 from amem.retrieval.query import Request

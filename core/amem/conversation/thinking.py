@@ -9,11 +9,11 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from amem._support.forking import ForkAware
+from amem._support.messages import Message
 from amem.conversation.context import Context
 from amem.conversation.meter import Meter
 from amem.conversation.transcript import fingerprint
-from amem.forking import ForkAware
-from amem.messages import Message
 
 # Claude's limit is 200,000 tokens or more, and the default budget of an agent leaves 15% of it free.
 _MOST_TOKENS_OVER_BUDGET = 16_000

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import BeforeStore, Message, as_message, block_text
 from amem.conversation.calls import Call, Calls, outdated_notes
 from amem.conversation.noting import ToolNotes, note_of
 from amem.conversation.recognition import Arrival, Arriving, recognize
-from amem.messages import BeforeStore, Message, as_message, block_text
-from amem.notes import graph, writing
-from amem.notes.writing import NoteWriter, Replaced
+from amem.extraction import graph, writing
+from amem.extraction.writing import NoteWriter, Replaced
 from amem.storage import transcripts
 from amem.storage.rows import MessageRow, NoteRow, ThreadRow, digest
 from amem.storage.scoped import ScopeData

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from amem._support.messages import Message
 from amem.conversation.meter import Meter
 from amem.conversation.policies import PagingPolicy, Turn
 from amem.errors import BudgetError, InvalidInputError
-from amem.messages import Message
 
 # A turn that must shed steps sheds enough for several more, so that the prompt's prefix seldom changes.
 _TARGET_WITHIN_TURN = 0.7

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import cycle
 from uuid import uuid4
 
-from amem.messages import Message
+from amem._support.messages import Message
 from amem.scope import Scope
 from amem.thread import Thread
 from amem.types import Note

@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from amem._support.ports import Floats
 from amem.conversation import sections
 from amem.evaluation import systems
 from amem.evaluation.model import Model, Written
 from amem.evaluation.systems import Size
 from amem.evaluation.transcript import Transcript
+from amem.extraction.extractive import most_informative
 from amem.indexes.vectorizer import Vectorizer
-from amem.ports import Floats
-from amem.summaries.extractive import most_informative
 from amem.text.quoting import inert
 from amem.text.tokens import count_tokens
 from amem.text.words import terms

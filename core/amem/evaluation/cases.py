@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 from amem.evaluation.scoring import letters_and_digits
 

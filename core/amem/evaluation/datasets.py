@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import ROLE_SYNONYMS
 from amem.errors import InvalidInputError
 from amem.evaluation import runs
 from amem.evaluation.cases import Conversation, Question, checked_quotes
-from amem.facts import given
-from amem.messages import ROLE_SYNONYMS
+from amem.extraction import given
 from amem.transfer import locomo
 
 _NOTE_FIELDS = {"keywords", "tags", "context"}

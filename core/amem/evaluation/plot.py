@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from amem import files
+from amem._support import files
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.evaluation import measures, tables
 from amem.evaluation.figures import Report

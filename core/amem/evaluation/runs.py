@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import Message, as_message
 from amem.errors import InvalidInputError
 from amem.evaluation.cases import Conversation, Question, checked_answer, checked_quotes
-from amem.messages import Message, as_message
 from amem.transfer.locomo import as_label, category_of, each_checked
 
 _ONE_THREAD = "all runs"

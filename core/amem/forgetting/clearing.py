@@ -1,8 +1,8 @@
 """Getting deleted text off the disk, and saying truly what is left."""
 
+from amem._support.locations import CHROMA_FOLDER
 from amem.errors import StorageError
 from amem.indexes.cache import Indexes
-from amem.locations import CHROMA_FOLDER
 from amem.storage import debts
 from amem.storage.database import Database, drop_property, read_property
 from amem.storage.schema import FEEDS_A_CHROMA_SERVER

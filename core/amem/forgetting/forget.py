@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from amem.facts import records
+from amem._support.ports import TokenCounter
+from amem.extraction import graph, records
 from amem.forgetting import clearing, leftovers, names
 from amem.forgetting.derived.gists import pages_of
 from amem.forgetting.selection import Doomed, Selection, with_their_turns
@@ -12,8 +13,6 @@ from amem.forgetting.traces import Traces
 from amem.forgetting.withdraw import withdraw
 from amem.forgetting.withdrawal import Withdrawal, Withdrawn
 from amem.indexes.vectors import Vectors
-from amem.notes import graph
-from amem.ports import TokenCounter
 from amem.storage import transcripts
 from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData

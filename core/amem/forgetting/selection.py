@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.filters import Filters
 from amem.conversation.calls import stored_memory_results
 from amem.errors import InvalidInputError, NotFoundError
-from amem.facts import records
-from amem.filters import Filters
+from amem.extraction import graph, records
 from amem.forgetting.phrase import Phrase
 from amem.forgetting.texts import fact_text, labels_of, message_text, revision_text
-from amem.notes import graph
 from amem.storage.facts import FactRow
 from amem.storage.rows import MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from amem.conversation.calls import stored_memory_results
+from amem.extraction.revisions import CALLERS_CAUSES
 from amem.forgetting.rarity import Rarity, rarity
 from amem.forgetting.selection import Doomed
 from amem.forgetting.texts import labels_of, message_text
 from amem.forgetting.traces import passages, units
-from amem.notes.revisions import CALLERS_CAUSES
 from amem.storage.scoped import ScopeData
 
 #: What a quote is known by: a rare word, or a passage.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from amem.messages import ROLES
+from amem._support.messages import ROLES
 from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.words import fold

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import regex
 
+from amem._support.ports import TokenCounter
 from amem.conversation.sections import without_recalled
+from amem.extraction.writing import Replaced
 from amem.forgetting.derived import blocks, facts, fields, gists, results, summaries
 from amem.forgetting.texts import message_text, own_text
 from amem.forgetting.traces import Traces, units
 from amem.forgetting.withdrawal import Withdrawal, Withdrawn
-from amem.notes.writing import Replaced
-from amem.ports import TokenCounter
 from amem.storage import lookups
 from amem.storage.rows import MessageRow, NoteRow
 from amem.storage.scoped import ScopeData, version_of

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from amem._support.ports import TokenCounter
 from amem.forgetting.phrase import Phrase
 from amem.forgetting.traces import Traces
-from amem.ports import TokenCounter
 
 
 @dataclass(frozen=True, kw_only=True)

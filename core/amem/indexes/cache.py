@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from amem._support.forking import ForkAware
+from amem._support.locations import CHROMA_FOLDER
+from amem._support.ports import Floats, Positions
 from amem.errors import InvalidInputError, StorageError
-from amem.forking import ForkAware
 from amem.indexes import chroma, chroma_client, layout, saving
 from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import ChromaIndex
@@ -18,8 +20,6 @@ from amem.indexes.entry import FEWEST_TEXTS_TO_SAVE, Entry, with_vocabulary
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
 from amem.indexes.port import VectorIndex
-from amem.locations import CHROMA_FOLDER
-from amem.ports import Floats, Positions
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
 from amem.storage.scoped import ScopeData

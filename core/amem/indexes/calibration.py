@@ -9,7 +9,7 @@ from typing import TypedDict, TypeVar
 
 import numpy as np
 
-from amem.ports import Floats
+from amem._support.ports import Floats
 
 STATEMENTS = (
     "I repainted the hallway last weekend.",

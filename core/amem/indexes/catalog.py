@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.ports import Mask, Positions
+from amem._support.precedence import give_way
 from amem.indexes import layout, sittings
 from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
 from amem.indexes.sittings import NONE
 from amem.indexes.words import WordIndex
-from amem.ports import Mask, Positions
-from amem.precedence import give_way
 from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text import speech

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from amem.precedence import give_way
+from amem._support.precedence import give_way
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import PAGE, Rows

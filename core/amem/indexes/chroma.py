@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from amem._support.ports import Floats, Positions
 from amem.indexes.catalog import Catalog
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
-from amem.ports import Floats, Positions
 from amem.storage.database import Database, read_property, settle_property
 from amem.storage.schema import FEEDS_A_CHROMA_SERVER
 from amem.storage.scoped import ScopeData, in_pages

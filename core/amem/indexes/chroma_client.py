@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
+from amem._support.forking import ForkAware, no_fork
+from amem._support.locations import CHROMA_FOLDER
 from amem.errors import AmemError, InvalidInputError, MissingExtraError
-from amem.forking import ForkAware, no_fork
-from amem.locations import CHROMA_FOLDER
 
 _SECONDS_BETWEEN_ATTEMPTS = 3.0
 # A reply may be waiting, and the exact index can stand in, so a silent server is soon given up.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from amem._support.ports import Floats, Positions
+from amem._support.precedence import give_way
 from amem.indexes.catalog import Catalog
 from amem.indexes.sittings import NONE
-from amem.ports import Floats, Positions
-from amem.precedence import give_way
 from amem.storage.scoped import ScopeData, in_pages
 
 # A product is faster for many queries, but wakes threads that fight the embedding model's. vecdot stays on this one.

@@ -5,11 +5,11 @@ from datetime import datetime
 
 import numpy as np
 
+from amem._support.ports import Floats
 from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
 from amem.indexes.postings import Packed, Postings
 from amem.indexes.words import WordIndex
-from amem.ports import Floats
 from amem.storage.facts import FactRow
 from amem.storage.scoped import ScopeData, column_names, in_pages
 from amem.text.words import index_terms

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from amem._support.ports import Floats, Positions
 from amem.indexes.catalog import Catalog
-from amem.ports import Floats, Positions
 from amem.storage.scoped import ScopeData
 
 

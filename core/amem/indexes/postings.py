@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.ports import Mask
+from amem._support.precedence import give_way
 from amem.indexes.parts import Parts, to_json
-from amem.ports import Mask
-from amem.precedence import give_way
 
 PAIR_BYTES = 8
 _BYTES_PER_SAVED_KEY = 70

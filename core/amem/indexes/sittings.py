@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from amem.ports import Mask, Positions
+from amem._support.ports import Mask, Positions
 
 NONE = -1
 # A user who returns to a thread after this many seconds has usually come for something else.

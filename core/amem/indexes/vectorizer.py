@@ -7,11 +7,11 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from amem import validation
+from amem._support import validation
+from amem._support.ports import Embedder, Floats
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.indexes import calibration
 from amem.indexes.layout import chunks_of, searchable_fields
-from amem.ports import Embedder, Floats
 from amem.providers.local_embedder import DEFAULT_MODEL, LocalEmbedder, local_embedder
 from amem.storage.database import Database, read_property
 from amem.storage.rows import NoteRow

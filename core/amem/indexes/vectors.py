@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
+from amem._support.ports import Floats
 from amem.errors import EmbedderError
 from amem.indexes.cache import Indexes
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
-from amem.ports import Floats
 from amem.storage import queue
 from amem.storage.database import Database, drop_property, settle_property
 from amem.storage.rows import NoteRow, VectorRow

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.parts import Parts
 from amem.indexes.postings import PAIR_BYTES, Packed, Postings
-from amem.ports import Floats, Mask, Positions
 
 # Notes are short and a repeated word says little, so both are below the usual 1.2 and 0.75.
 _SATURATION = 0.6

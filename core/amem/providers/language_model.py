@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from typing import Any
 
-from amem import daemons
+from amem._support import daemons
+from amem._support.forking import ForkAware
+from amem._support.ports import LLM, CutOffReply, GuidedLLM
 from amem.errors import InvalidInputError, LLMError
-from amem.forking import ForkAware
-from amem.ports import LLM, CutOffReply, GuidedLLM
 from amem.providers import failures
 from amem.providers.openai_llm import OpenAILLM, configured_timeout
 from amem.providers.replies import is_long_enough, without_thinking

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from amem._support.forking import ForkAware, no_fork
+from amem._support.ports import Floats
 from amem.errors import EmbedderError, InvalidInputError, MissingExtraError
-from amem.forking import ForkAware, no_fork
-from amem.ports import Floats
 from amem.providers.encoders import BATCH, OnnxModel, Purpose, TorchModel
 from amem.text.tokens import load_tokenizer
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
+from amem._support.forking import ForkAware
+from amem._support.ports import CutOffReply
 from amem.errors import InvalidInputError, MissingExtraError
-from amem.forking import ForkAware
-from amem.ports import CutOffReply
 from amem.providers.failures import UnusableReplyError
 from amem.providers.replies import is_long_enough
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from amem.ports import TokenCounter
+from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, tuning
 from amem.retrieval.candidate import Candidate, Gathered, Reason
 from amem.retrieval.packing import Packer

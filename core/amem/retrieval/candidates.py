@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from amem.filters import Filters
+from amem._support.filters import Filters
+from amem._support.ports import Mask, Positions
 from amem.indexes.catalog import Catalog
 from amem.indexes.sittings import NONE
-from amem.ports import Mask, Positions
 from amem.storage.scoped import ScopeData
 
 _NEIGHBORS_EACH_WAY = 3

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from amem._support.ports import Mask, Positions
 from amem.indexes.cache import ScopeView
 from amem.indexes.calibration import Scale
 from amem.indexes.catalog import Catalog, Role
 from amem.indexes.sittings import LONGEST_PAUSE, NONE
-from amem.ports import Mask, Positions
 from amem.retrieval import tuning
 
 

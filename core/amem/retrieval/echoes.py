@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from amem._support.ports import Floats, Mask
 from amem.indexes.catalog import Catalog, Role, statement_of
-from amem.ports import Floats, Mask
 from amem.retrieval import tuning
 from amem.retrieval.query import Query
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from amem.filters import Filters
+from amem._support.filters import Filters
+from amem._support.ports import Floats, Mask
 from amem.indexes.cache import ScopeView
-from amem.ports import Floats, Mask
 from amem.retrieval import relevance, scoring, tuning
 from amem.retrieval.candidate import Candidate, Piece, Reason
 from amem.retrieval.candidates import top

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.catalog import Catalog, Role
 from amem.indexes.sittings import NONE
 from amem.indexes.words import WordMatches, rarity_of, strength_of
-from amem.ports import Floats, Mask, Positions
 from amem.retrieval import tuning
 from amem.retrieval.matching import term_weights
 from amem.retrieval.query import Query

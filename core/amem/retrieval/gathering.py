@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amem._support.ports import Mask, Positions
 from amem.indexes.cache import ScopeView
-from amem.ports import Mask, Positions
 from amem.retrieval import candidates, companions, echoes, facts, relevance, results, shortlist, tuning
 from amem.retrieval.candidate import Candidate, Gathered, Reason
 from amem.retrieval.matching import Meaning

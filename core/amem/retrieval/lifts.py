@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.ports import Floats, Mask, Positions
+from amem.extraction.graph import MODEL_LINK_BONUS
 from amem.indexes.catalog import Catalog
-from amem.notes.graph import MODEL_LINK_BONUS
-from amem.ports import Floats, Mask, Positions
 from amem.retrieval import tuning
 from amem.retrieval.candidates import top
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amem._support.ports import Floats
 from amem.indexes.calibration import Scale
 from amem.indexes.words import WordMatches
-from amem.ports import Floats
 from amem.retrieval.query import Query
 
 

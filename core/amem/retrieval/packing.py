@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from amem.ports import TokenCounter
+from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, tuning
 from amem.retrieval.candidate import Candidate, Piece, Reason
 from amem.settings import Ranking

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from amem._support.ports import Floats
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Role
 from amem.indexes.layout import Layout, as_words
-from amem.ports import Floats
 from amem.retrieval import tuning
 from amem.retrieval.matching import Meaning
 from amem.retrieval.query import Query

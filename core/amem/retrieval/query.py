@@ -8,8 +8,8 @@ from typing import Literal
 
 import regex
 
-from amem import validation
-from amem.filters import Filters
+from amem._support import validation
+from amem._support.filters import Filters
 from amem.retrieval import tuning
 from amem.text import inflections
 from amem.text.dates import without_dates
@@ -45,6 +45,8 @@ _WHO_SAID = re.compile(
 class Request:
     text: str
     filters: Filters = field(default_factory=Filters)
+    #: Recall reads this project and what belongs to none.
+    project: str | None = None
     #: The last question, the reply to it and the question before. Any may be empty.
     earlier: tuple[str, ...] = ()
     #: Who "I" is, if the message has a name.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from amem._support.ports import Floats, Mask
 from amem.indexes.catalog import Catalog, Role
-from amem.ports import Floats, Mask
 from amem.retrieval import tuning
 from amem.retrieval.query import Query
 from amem.retrieval.scoring import Ranked

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from amem._support.ports import Floats, Mask
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Catalog, Role
-from amem.ports import Floats, Mask
 from amem.retrieval import companions, shortlist, tuning
 from amem.retrieval.candidate import Gathered, Reason
 from amem.retrieval.query import Part, Query

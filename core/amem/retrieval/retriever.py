@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from amem import validation
+from amem._support import validation
+from amem._support.filters import Filters
+from amem._support.ports import TokenCounter
 from amem.errors import EmbedderError, NotFoundError
-from amem.filters import Filters
 from amem.indexes import calibration
 from amem.indexes.cache import Indexes, ScopeView
 from amem.indexes.vectorizer import Vectorizer
-from amem.ports import TokenCounter
 from amem.retrieval import candidates, shortlist
 from amem.retrieval.assembly import Recalled, assemble
 from amem.retrieval.candidate import Gathered, Reason

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Role
 from amem.indexes.sittings import NONE
-from amem.ports import Floats, Mask, Positions
 from amem.retrieval import candidates, echoes, features, lifts, tuning
 from amem.retrieval.candidates import top
 from amem.retrieval.matching import Meaning, term_weights, word_scores

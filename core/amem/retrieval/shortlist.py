@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from amem.filters import Filters
+from amem._support.filters import Filters
+from amem._support.ports import Mask, Positions
 from amem.indexes import layout
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import Catalog, Role
 from amem.indexes.sittings import NONE
-from amem.ports import Mask, Positions
 from amem.retrieval import passages, tuning
 from amem.retrieval.candidate import Candidate, Piece
 from amem.retrieval.matching import Meaning

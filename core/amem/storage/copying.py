@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import delete, insert, select, update
 
+from amem._support.locations import DATABASE_FILE, folder_at
 from amem.errors import InvalidInputError, StorageError
-from amem.locations import DATABASE_FILE, folder_at
 from amem.storage import schema
 from amem.storage.backends.sqlite import SqliteFolder, prepare_folder
 from amem.storage.database import Database, drop_property, settle_property

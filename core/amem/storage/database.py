@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection, bindparam, delete, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from amem._support.forking import ForkAware, no_fork
 from amem.errors import StorageError
-from amem.forking import ForkAware, no_fork
 from amem.storage import debts, schema
 from amem.storage.backends import backend_for
 from amem.storage.migrate import upgrade

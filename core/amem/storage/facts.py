@@ -26,6 +26,9 @@ facts = Table(
     Column("at", Time, nullable=False),
     Column("stored_at", Time, nullable=False),
     Column("speaker", AnyText),
+    Column("project", AnyText),
+    Column("pinned", Boolean, nullable=False),
+    Column("expires", Time),
     Column("key", AnyText),
     Column("key_digest", Text),
     Column("author", Text, nullable=False),
@@ -77,6 +80,10 @@ class FactRow:
     stored_at: datetime
     #: Whose fact or rule it is, if its sources name a speaker.
     speaker: str | None = None
+    project: str | None = None
+    #: Whether it belongs to the profile, until it `expires` or is superseded.
+    pinned: bool = False
+    expires: datetime | None = None
     key: str | None = None
     key_digest: str | None = None
     author: Author = "caller"
@@ -108,6 +115,9 @@ class FactRow:
             topic=self.topic,
             at=self.at,
             speaker=self.speaker,
+            project=self.project,
+            pinned=self.pinned,
+            expires=self.expires,
             sources=list(self.sources),
             links=list(self.links),
             contradicts=list(self.contradicts),

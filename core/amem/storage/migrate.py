@@ -7,13 +7,13 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import SQLAlchemyError
 
+from amem._support.locations import DATABASE_FILE, is_url
 from amem.errors import StorageError
-from amem.locations import DATABASE_FILE, is_url
 from amem.storage import schema
 from amem.storage.backends import backend_for
 from amem.storage.backends.base import Backend
 
-FORMATS = ("1", "2")
+FORMATS = ("1", "2", "3")
 VERSION_TABLE = "amem_format"
 
 _alembic_is_global = threading.Lock()

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from typing_extensions import TypedDict  # pydantic, which checks exports, cannot read typing's on Python 3.11
 
-from amem.messages import Message
-from amem.ports import Floats
+from amem._support.messages import Message
+from amem._support.ports import Floats
 from amem.types import Cause, Note
 
 #: A message's state: in the window, evicted and awaiting the summary, in the summary, a system message that a
@@ -87,6 +87,7 @@ class NoteRow:
     speaker: str | None = None
     role: str | None = None
     thread: str | None = None
+    project: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     keywords: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
@@ -134,6 +135,7 @@ class NoteRow:
             speaker=self.speaker,
             role=self.role,
             thread=self.thread,
+            project=self.project,
             message_id=self.message_id,
             metadata=self.metadata,
             keywords=self.keywords,
@@ -180,6 +182,7 @@ class RevisionRow:
 class ThreadRow:
     digest: str
     name: str
+    project: str | None = None
     #: The latest few rolling summaries, oldest first. Forgetting falls back on an earlier one.
     summaries: list[Summary] = field(default_factory=list)
     excerpts: list[Excerpt] = field(default_factory=list)

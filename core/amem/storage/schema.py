@@ -21,7 +21,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from amem.precedence import give_way
+from amem._support.precedence import give_way
 
 # PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
@@ -118,7 +118,7 @@ notes = Table(
     _key("id", Text),
     *_required(BigInteger, "seq", "version"),
     *_required(AnyText, "content", "context"),
-    *_optional(AnyText, "key", "speaker", "role", "thread", "message_id"),
+    *_optional(AnyText, "key", "speaker", "role", "thread", "project", "message_id"),
     *_optional(Text, "key_digest", "superseded_by", "document"),
     *_required(Time, "at", "stored_at"),
     *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods", "call"),
@@ -171,6 +171,7 @@ threads = Table(
     _key("scope", BigInteger),
     _key("digest", Text),
     *_required(AnyText, "name"),
+    *_optional(AnyText, "project"),
     *_required(Json, "summaries", "excerpts"),
     *_required(Text, "summarizer"),
     *_required(Integer, "summary_budget"),

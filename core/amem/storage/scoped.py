@@ -23,8 +23,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from amem.filters import Filters
-from amem.precedence import give_way
+from amem._support.filters import Filters
+from amem._support.precedence import give_way
 from amem.storage import facts, rows, saved_indexes, schema
 
 R = TypeVar("R")

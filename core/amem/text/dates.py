@@ -13,8 +13,8 @@ from typing import TypeAlias
 
 from dateutil import tz
 
+from amem._support.forking import no_fork
 from amem.errors import InvalidInputError
-from amem.forking import no_fork
 
 #: The first and last day, as ordinals.
 Period: TypeAlias = tuple[int, int]

@@ -7,7 +7,7 @@ from functools import cache
 import regex
 import tiktoken
 
-from amem.ports import TokenCounter
+from amem._support.ports import TokenCounter
 
 # Byte-pair encoding is quadratic in the length of an unbroken run, so long text is counted in slices.
 _SLICE = 20_000

@@ -14,13 +14,12 @@ from typing import Any, TextIO
 
 from pydantic import TypeAdapter, ValidationError
 
-from amem import files, validation
+from amem._support import files, validation
+from amem._support.messages import Message
 from amem.conversation import calls
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError
-from amem.facts import embedding, rules
-from amem.messages import Message
-from amem.notes import writing
+from amem.extraction import embedding, rules, writing
 from amem.storage import queue, rows
 from amem.storage.database import Database
 from amem.storage.facts import FactRow

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
-from amem.facts import given, records
+from amem.extraction import given, records
 from amem.storage.facts import FactRow
 from amem.storage.rows import digest, is_id
 from amem.storage.scoped import ScopeData

@@ -12,10 +12,10 @@ from itertools import chain
 from pathlib import PurePath
 from typing import BinaryIO, Literal, TypeAlias, get_args
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import BeforeStore
 from amem.errors import InvalidInputError
-from amem.messages import BeforeStore
-from amem.notes.writing import NoteWriter
+from amem.extraction.writing import NoteWriter
 from amem.storage.rows import digest
 from amem.storage.scoped import in_pages
 from amem.transfer import archive, locomo, reading, storing

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from amem._support.messages import Message
 from amem.conversation import transcript
-from amem.messages import Message
-from amem.notes.writing import NoteWriter
+from amem.extraction.writing import NoteWriter
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 from amem.transfer import shapes
 

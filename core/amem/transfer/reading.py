@@ -15,7 +15,7 @@ from typing import IO, Any, BinaryIO, TextIO
 
 import chardet
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from amem._support.messages import Message
 from amem.conversation.transcript import fingerprint
 from amem.errors import InvalidInputError
-from amem.messages import Message
-from amem.notes import writing
+from amem.extraction import writing
 from amem.storage.rows import NoteRow, digest
 from amem.transfer import locomo, shapes
 from amem.transfer.reading import Entry, located

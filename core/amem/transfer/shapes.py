@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import ROLE_SYNONYMS, ROLES, Message
 from amem.errors import InvalidInputError
-from amem.messages import ROLE_SYNONYMS, ROLES, Message
-from amem.notes import writing
+from amem.extraction import writing
 from amem.transfer.times import DateOrder, read_time
 
 _TIME_FIELDS = (

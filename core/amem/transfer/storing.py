@@ -3,10 +3,10 @@
 import logging
 from itertools import chain, count
 
+from amem._support.messages import BeforeStore, Message
 from amem.conversation import transcript
-from amem.messages import BeforeStore, Message
-from amem.notes import documents
-from amem.notes.writing import NoteWriter
+from amem.extraction import documents
+from amem.extraction.writing import NoteWriter
 from amem.storage.rows import NoteRow, digest
 from amem.storage.scoped import ScopeData
 from amem.transfer.outcome import Outcome

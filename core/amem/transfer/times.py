@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from dateutil import parser
 
-from amem import validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]

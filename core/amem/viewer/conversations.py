@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from amem.messages import block_text
+from amem._support.messages import block_text
 from amem.storage.rows import MessageRow, NoteRow, ThreadRow, digest
 from amem.viewer.data import call_text
 from amem.viewer.snapshot import Snapshot

@@ -4,7 +4,7 @@ import json
 from itertools import groupby
 from typing import Any
 
-from amem.facts import records
+from amem.extraction import records
 from amem.storage.facts import FactRow
 from amem.storage.rows import BlockRow, NoteRow, digest
 from amem.types import Revision

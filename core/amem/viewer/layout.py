@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
-from amem.ports import Floats
+from amem._support.ports import Floats
 
 Points: TypeAlias = NDArray[np.float64]
 

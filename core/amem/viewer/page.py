@@ -10,11 +10,11 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from amem import files, validation
-from amem.administration import Administration
+from amem._support import files, validation
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.errors import MissingExtraError, StorageError
 from amem.scope import Scope
+from amem.viewer.administration import Administration
 
 DEFAULT_LIMIT = 5000
 _SCRIPTS = (

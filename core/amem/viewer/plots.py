@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from amem.administration import Administration
+from amem._support.ports import Floats
 from amem.errors import EmbedderError
 from amem.indexes.vectors import EMBED_BATCH
-from amem.ports import Floats
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import in_pages
 from amem.viewer import layout
+from amem.viewer.administration import Administration
 from amem.viewer.snapshot import Snapshot
 
 #: "tag" or "keyword", and its text.

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amem.administration import Administration
 from amem.errors import EmbedderError
-from amem.notes import writing
+from amem.extraction import writing
 from amem.scope import Scope
 from amem.types import Explanation
+from amem.viewer.administration import Administration
 from amem.viewer.snapshot import Snapshot
 
 # The page shows two.

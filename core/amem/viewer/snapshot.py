@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from amem.notes import revisions
-from amem.ports import Floats
+from amem._support.ports import Floats
+from amem.extraction import revisions
 from amem.storage.facts import FactRow
 from amem.storage.rows import BlockRow, DocumentRow, MessageRow, NoteRow, ThreadRow
 from amem.storage.scoped import ScopeData

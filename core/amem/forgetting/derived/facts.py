@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from amem.facts import records, rules, support
-from amem.facts.recognizer import standing_requests
+from amem.extraction import records, rules, support
+from amem.extraction.recognizer import standing_requests
 from amem.forgetting.withdrawal import Sources, Withdrawal
 from amem.storage import queue
 from amem.storage.facts import FactRevision, FactRow

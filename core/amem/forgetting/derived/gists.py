@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
+from amem.extraction import documents, gists
 from amem.forgetting.withdrawal import Sources, Withdrawal
-from amem.notes import documents
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
-from amem.summaries import gists
 
 
 def pages_of(notes: Iterable[NoteRow]) -> set[tuple[str, int]]:

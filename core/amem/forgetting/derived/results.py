@@ -4,9 +4,9 @@ import re
 
 from amem.conversation.calls import stored_memory_results
 from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
+from amem.extraction import graph
 from amem.forgetting.texts import message_text
 from amem.forgetting.withdrawal import Sources, Withdrawal
-from amem.notes import graph
 from amem.storage.scoped import ScopeData
 
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")

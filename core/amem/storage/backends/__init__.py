@@ -2,8 +2,8 @@
 
 import os
 
+from amem._support.locations import IN_MEMORY, folder_at
 from amem.errors import InvalidInputError
-from amem.locations import IN_MEMORY, folder_at
 from amem.storage.backends.base import Backend
 from amem.storage.backends.postgres import Postgres
 from amem.storage.backends.sqlite import SqliteFolder, SqliteMemory

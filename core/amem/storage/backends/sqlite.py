@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, QueuePool, StaticPool, create_engine, event
 
+from amem._support.locations import DATABASE_FILE, IN_MEMORY
 from amem.errors import StorageError
-from amem.locations import DATABASE_FILE, IN_MEMORY
 from amem.storage.backends.base import Backend
 
 # The first with RETURNING and DROP COLUMN.

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from amem import validation
+from amem._support import validation
 from amem.storage.rows import digest
 from amem.transfer.accounts.parts import Part, Shape, branch, said, shaped, time_of
 from amem.transfer.times import DateOrder

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from amem import validation
-from amem.facts import given
-from amem.messages import Message
-from amem.notes import writing
+from amem._support import validation
+from amem._support.messages import Message
+from amem.extraction import given, writing
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow, digest
 from amem.text import chunks

@@ -2,11 +2,11 @@
 
 from typing import IO
 
+from amem._support.messages import BeforeStore, Message
 from amem.conversation import transcript
 from amem.errors import InvalidInputError
-from amem.facts import embedding, given
-from amem.messages import BeforeStore, Message
-from amem.notes.writing import NoteWriter
+from amem.extraction import embedding, given
+from amem.extraction.writing import NoteWriter
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData

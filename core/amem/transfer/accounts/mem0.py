@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from amem.facts import given
+from amem.extraction import given
 from amem.storage.rows import digest
 from amem.transfer.accounts.parts import Part, Shape, shaped, time_of
 from amem.transfer.times import DateOrder

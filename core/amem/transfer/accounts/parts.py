@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from amem import validation
+from amem._support import validation
+from amem._support.messages import Message
 from amem.errors import InvalidInputError
-from amem.messages import Message
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.transfer.times import DateOrder, read_time

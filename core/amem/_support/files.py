@@ -1,0 +1,46 @@
+"""Writing a file that the user named, such as an export, a page or a plot."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from amem._support.locations import is_part_of_a_store
+from amem.errors import InvalidInputError, StorageError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], *, private: bool = True) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only if the block succeeds. A `private` one is its owner's alone."""
+    try:
+        target = Path(os.path.realpath(path))
+        if is_part_of_a_store(target):
+            raise InvalidInputError(f"cannot write {path}: it is part of an amem store")
+        if Path(path).exists() and not target.is_file():
+            # A pipe or a device, such as /dev/stdout, has no earlier content and must stay what it is.
+            with Path(path).open("wb") as stream:
+                yield stream
+            return
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        with _draft_of(target, 0o600 if private else 0o666) as file:
+            yield file
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or type(error).__name__}") from None
+
+
+@contextmanager
+def _draft_of(target: Path, mode: int) -> Iterator[BinaryIO]:
+    draft = target.with_name(f".amem-{secrets.token_hex(4)}.partial")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,62 @@
+"""What a filter means. Searching and forgetting both ask here."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from amem._support import validation
+from amem.text.words import fold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    since: datetime | None = None
+    until: datetime | None = None
+    as_of: datetime | None = None
+    tags: list[str] = field(default_factory=list)
+    thread: str | None = None
+    where: dict[str, Any] = field(default_factory=dict)
+    #: The only notes to consider.
+    ids: Collection[str] | None = None
+    #: Messages that the prompt shows already.
+    except_messages: Collection[int] = ()
+
+    @classmethod
+    def checked(
+        cls,
+        since: validation.When | None = None,
+        until: validation.When | None = None,
+        as_of: validation.When | None = None,
+        tags: Iterable[str] | None = None,
+        thread: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> "Filters":
+        return cls(
+            since=None if since is None else validation.moment(since, "since"),
+            until=None if until is None else validation.moment(until, "until", end_of_day=True),
+            as_of=None if as_of is None else validation.moment(as_of, "as_of", end_of_day=True),
+            tags=[] if tags is None else [fold(tag) for tag in validation.labels(tags, "tags")],
+            thread=validation.optional_name(thread, "thread"),
+            where=validation.metadata(where, "where"),
+        )
+
+    def admits_time(self, timestamps: Any) -> Any:
+        """Takes one timestamp, or an array of them."""
+        first = self.since.timestamp() if self.since else -math.inf
+        last = min((limit.timestamp() for limit in (self.until, self.as_of) if limit), default=math.inf)
+        return (timestamps >= first) & (timestamps <= last)
+
+    def admits_thread(self, thread: str | None) -> bool:
+        return self.thread in (None, thread)
+
+    def admits_tags(self, tags: Iterable[str]) -> bool:
+        return set(self.tags) <= set(map(fold, tags))
+
+    def admits_metadata(self, metadata: Mapping[str, Any]) -> bool:
+        return self.where.items() <= metadata.items()
+
+    def admits(self, at: datetime, thread: str | None, tags: Iterable[str], metadata: Mapping[str, Any]) -> bool:
+        in_time = self.admits_time(at.timestamp())
+        return in_time and self.admits_thread(thread) and self.admits_tags(tags) and self.admits_metadata(metadata)

@@ -1,0 +1,89 @@
+"""Long texts, kept as ReadAgent does: pages with a gist each. A page's passages are notes, so recall finds them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amem._support import validation
+from amem.errors import NotFoundError
+from amem.extraction import gists, graph, writing
+from amem.storage.rows import DocumentRow, NoteRow, PageRow, digest
+from amem.storage.scoped import ScopeData
+from amem.text import chunks
+from amem.types import Document
+
+_PAGE_TOKENS = 600
+_PASSAGE_TOKENS = 120
+
+
+def _pieces(text: str, tokens: int) -> list[str]:
+    """Like `chunks.split`, but blank stretches join a neighbor, since a note cannot be blank."""
+    pieces = [""]
+    for piece in chunks.split(text, tokens):
+        if piece.strip() and pieces[-1].strip():
+            pieces.append("")
+        pieces[-1] += piece
+    return pieces
+
+
+def add(
+    writer: writing.NoteWriter,
+    scope: str,
+    text: str,
+    *,
+    key: str,
+    title: str | None,
+    project: str | None = None,
+    at: validation.When | None,
+    tags: Sequence[str] | None,
+    metadata: Mapping[str, Any] | None,
+) -> Document:
+    validation.text(text, "the document", validation.MAX_DOCUMENT)
+    document = DocumentRow(
+        digest=digest(validation.name(key, "key")), key=key, title=validation.name(title or key, "title")
+    )
+    pages, passages = [], []
+    for number, page in enumerate(_pieces(text, _PAGE_TOKENS), 1):
+        pages.append(PageRow(document=document.digest, number=number, gist=gists.local_gist(page)))
+        source = {**validation.metadata(metadata), "document": key, "title": document.title, "page": number}
+        for passage in _pieces(page, _PASSAGE_TOKENS):
+            note = writing.draft(passage, role="document", at=at, project=project, tags=tags, metadata=source)
+            note.document, note.page = document.digest, number
+            passages.append(note)
+    with writer.db.write(scope) as data:
+        old = data.notes.find("seq", document=document.digest)
+        if _substance(old) == _substance(passages):
+            return describe(data, key)
+        graph.remove(data, old)
+        drop(data, document.digest)
+        writer.withdraw(data, writing.Replaced(notes=old, new_texts=[text, key, document.title]))
+        data.documents.insert([document])
+        data.pages.insert(pages)
+        writer.store(data, passages)
+        gists.queue_for(data, pages, needs_llm=writer.has_model)
+    writer.vectors.embed_or_queue(scope, passages)
+    return Document(key=key, title=document.title, gists=[page.gist for page in pages])
+
+
+def _substance(passages: Sequence[NoteRow]) -> list[object]:
+    return [(passage.content, passage.project, passage.metadata, passage.tags) for passage in passages]
+
+
+def drop(data: ScopeData, document: str) -> None:
+    numbers = [number for (number,) in data.pages.values("number", document=document)]
+    data.jobs.delete(kind="gist", target__in=[f"{document}:{number}" for number in numbers])
+    data.pages.delete(document=document)
+    data.documents.delete(digest=document)
+
+
+def describe(data: ScopeData, key: str) -> Document:
+    if (document := data.documents.first(digest=digest(validation.name(key, "key")))) is None:
+        raise NotFoundError("this scope has no document with that key")
+    of_pages = [gist for (gist,) in data.pages.values("gist", order="number", document=document.digest)]
+    return Document(key=key, title=document.title, gists=of_pages)
+
+
+def read_page(data: ScopeData, key: str, number: int) -> str:
+    pages = describe(data, key).pages
+    if validation.whole_number(number, "the page number", minimum=1) > pages:
+        raise NotFoundError(f"the document's pages are numbered from 1 to {pages}")
+    return data.page_text(digest(key), number)

@@ -1,0 +1,176 @@
+"""Storing new notes, and the caller's corrections to old ones."""
+
+import inspect
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from amem._support import validation
+from amem.errors import InvalidInputError
+from amem.extraction import graph, local, revisions, rules
+from amem.indexes.vectors import Vectors, discard
+from amem.settings import Settings
+from amem.storage import queue
+from amem.storage.database import Database
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, digest
+from amem.storage.scoped import ScopeData
+from amem.text.dates import mentioned_periods
+
+# Analysis waits a moment so that notes added together share a model call, and longer while a reply is on its way.
+GATHER_SECONDS = 0.25
+AWAIT_REPLY_SECONDS = 15.0
+EMBED_SECONDS_PER_NOTE = 0.005
+
+
+def draft(
+    text: str,
+    *,
+    speaker: str | None = None,
+    role: str | None = None,
+    at: validation.When | None = None,
+    thread: str | None = None,
+    project: str | None = None,
+    key: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    keywords: Iterable[str] | None = None,
+    tags: Iterable[str] | None = None,
+    context: str | None = None,
+) -> NoteRow:
+    """A checked note with local analysis, not yet stored."""
+    now = datetime.now(UTC)
+    content = validation.text(text, "text")
+    said = now if at is None else validation.moment(at, "at")
+    given = dict(zip(FIELDS, (keywords, tags, context), strict=True))
+    return NoteRow(
+        id=secrets.token_hex(8),
+        content=content,
+        at=said,
+        stored_at=now,
+        key=validation.optional_name(key, "key"),
+        key_digest=None if key is None else digest(key),
+        speaker=validation.optional_name(speaker or None, "speaker"),
+        role=validation.optional_name(role, "role"),
+        thread=validation.optional_name(thread, "thread"),
+        project=validation.optional_name(project, "project"),
+        metadata=validation.metadata(metadata),
+        keywords=local.keywords(content) if keywords is None else validation.labels(keywords, "keywords"),
+        tags=[] if tags is None else validation.labels(tags, "tags"),
+        context="" if context is None else validation.text(context, "context", validation.MAX_NAME, blank=True),
+        given=[name for name, value in given.items() if value is not None],
+        periods=[list(period) for period in mentioned_periods(content, said)],
+    )
+
+
+_ITEM_FIELDS = tuple(inspect.signature(draft).parameters)
+
+
+def drafts(items: object) -> list[NoteRow]:
+    made = []
+    for position, item in enumerate(validation.batch(items, "items")):
+        try:
+            fields = {"text": item} if isinstance(item, str) else item
+            if not isinstance(fields, Mapping) or "text" not in fields:
+                raise InvalidInputError("it must be a dict with a 'text'")
+            if unknown := [name for name in fields if name not in _ITEM_FIELDS]:
+                raise InvalidInputError(f"{unknown[0]!r} is not one of {', '.join(_ITEM_FIELDS)}")
+            made.append(draft(**fields))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"item {position}: {error}") from None
+    return made
+
+
+@dataclass
+class Stored:
+    #: One for each draft, in order.
+    notes: list[NoteRow]
+    #: The new and the corrected ones, which need vectors.
+    changed: list[NoteRow]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replaced:
+    """Rows as they were before an edit changed or removed them."""
+
+    notes: Sequence[NoteRow] = ()
+    messages: Sequence[MessageRow] = ()
+    #: What takes their place, if it is not stored in the same rows.
+    new_texts: Sequence[str] = ()
+
+
+def wants_model(note: NoteRow) -> bool:
+    """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
+    return note.document is None and len(note.given) < len(FIELDS)
+
+
+@dataclass(frozen=True)
+class NoteWriter:
+    db: Database
+    vectors: Vectors
+    settings: Settings
+    has_model: bool
+    #: Takes back all that was derived from replaced text. It lives in a higher layer, with forgetting.
+    withdraw: Callable[[ScopeData, Replaced], None]
+
+    def add(self, scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
+        awaits_reply = bool(new) and new[-1].role == "user" and self.has_model
+        with self.db.write(scope) as data:
+            if not revive:
+                buried = data.buried(data.key_tombstone(note.key) for note in new if note.key)
+                new = [note for note in new if not note.key or data.key_tombstone(note.key) not in buried]
+            stored = self.store(data, new, delay=AWAIT_REPLY_SECONDS if awaits_reply else GATHER_SECONDS)
+        self.vectors.embed_or_queue(scope, stored.changed)
+        return stored.notes
+
+    def store(self, data: ScopeData, new: Sequence[NoteRow], *, delay: float = GATHER_SECONDS) -> Stored:
+        """Insert drafts together with their jobs. A draft whose key is known corrects that note, or changes nothing."""
+        keys = {note.key_digest for note in new} - {None}
+        by_key = {note.key_digest: note for note in data.notes.scan(key_digest__in=keys)}
+        pairs, fresh = [], []
+        for note in new:
+            target = by_key.get(note.key_digest, note)
+            if target is note:
+                note.seq = data.next_seq()
+                fresh.append(note)
+                if note.key_digest:
+                    by_key[note.key_digest] = note
+            pairs.append((target, note))
+        data.notes.insert(fresh)
+        rules.recognize(data, fresh)
+        changed = {note.id: note for note in fresh}
+        replaced = []
+        for target, note in pairs:
+            if target is not note and target.content != note.content:
+                replaced.append(replace(target))
+                self.revise(data, target, note)
+                changed[target.id] = target
+        self.withdraw(data, Replaced(notes=replaced))
+        # The caller embeds next, and needs a head start on the worker.
+        self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
+        return Stored([target for target, _ in pairs], list(changed.values()))
+
+    def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
+        """Give `note` the correction's text, and whatever else it states. The caller must `withdraw` the old text."""
+        before = replace(note)
+        states_time = correction.at != correction.stored_at
+        note.content = correction.content
+        note.at = correction.at if states_time else note.at
+        for name in ("speaker", "role", "thread", "project", "metadata", "call"):
+            setattr(note, name, getattr(correction, name) or getattr(note, name))
+        for name in FIELDS:
+            if name in correction.given or name not in note.given:
+                setattr(note, name, getattr(correction, name))
+        note.given = [name for name in FIELDS if name in note.given or name in correction.given]
+        note.sources, note.analyzed = [], False
+        note.periods = [list(period) for period in mentioned_periods(note.content, note.at)]
+        revisions.record(data, before, note, "corrected", self.settings.max_revisions)
+        data.notes.save([note])
+        discard(data, [note.id])
+        if note.at != before.at:
+            graph.reorder(data, note, before.at)
+
+    def queue_analysis(self, data: ScopeData, notes: Sequence[NoteRow], delay: float) -> None:
+        for needs_llm in (True, False):
+            ids = [note.id for note in notes if (self.has_model and wants_model(note)) == needs_llm]
+            queue.enqueue(data, "analyze", ids, needs_llm=needs_llm, delay=delay)

@@ -1,0 +1,1 @@
+"""Background work: the worker, its handlers and leases, and the engine that wires an open memory together."""

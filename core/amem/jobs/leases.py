@@ -1,0 +1,73 @@
+"""The leases that this process holds. A lease gives one worker a scope's jobs."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+from amem._support.forking import ForkAware
+from amem.errors import StorageError
+from amem.storage import queue
+from amem.storage.database import Database
+
+
+class Leases(ForkAware):
+    def __init__(self, db: Database) -> None:
+        super().__init__()
+        self._db = db
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """The parent keeps its leases."""
+        self._scopes: dict[str, str] = {}
+        self._leasing = threading.Lock()
+        self._closed = threading.Event()
+        #: The pk of the scope that was served last. It starts anywhere, so that short-lived processes are fair too.
+        self._last_served = secrets.randbits(62)
+
+    def take(self, claim: queue.Claim) -> str | None:
+        """The token of a new lease, if a scope has work for this claim."""
+        token = secrets.token_hex(8)
+        with self._leasing:
+            leased = None if self._closed.is_set() else queue.lease(self._db, claim, token, self._last_served)
+            if leased is None:
+                return None
+            self._scopes[token] = leased.scope
+            if claim.scope is None:
+                self._last_served = leased.pk
+        return token
+
+    @contextmanager
+    def holding(self, token: str) -> Iterator[str]:
+        """Keeps a lease alive, and then releases it. Yields its scope."""
+        scope = self._scopes[token]
+        done = threading.Event()
+
+        def keep_lease() -> None:
+            while not done.wait(queue.LEASE_SECONDS / 4) and not self._closed.is_set():
+                with suppress(StorageError):
+                    queue.renew(self._db, scope, token)
+
+        threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
+        try:
+            yield scope
+        finally:
+            done.set()
+            try:
+                queue.release(self._db, scope, token)
+            finally:
+                del self._scopes[token]
+
+    def without_workers(self, scope: str) -> AbstractContextManager[object]:
+        """Holds the scope's lease, if it is free, so that no worker of any process starts on its jobs meanwhile."""
+        if scope in self._scopes.copy().values():
+            return nullcontext()
+        token = self.take(queue.Claim(with_llm=True, eager=True, scope=scope))
+        return self.holding(token) if token else nullcontext()
+
+    def close(self) -> None:
+        """Take no more, and hand back those that are held."""
+        self._closed.set()
+        with self._leasing, suppress(StorageError):  # an unreachable store lets the leases expire instead
+            for token, scope in list(self._scopes.items()):
+                queue.release(self._db, scope, token)

@@ -1,1 +1,0 @@
-"""A-MEM's notes: storing, analyzing, linking and evolving them."""

@@ -1,0 +1,9 @@
+"""Facts can be pinned to the profile, and can expire."""
+
+import sqlalchemy as sa
+from alembic import op
+
+
+def upgrade() -> None:
+    op.add_column("amem_facts", sa.Column("pinned", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("amem_facts", sa.Column("expires", sa.Text))

@@ -1,0 +1,99 @@
+"""What the command and the viewer need of an open memory beyond its public methods. It is not exported."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from amem._support.filters import Filters
+from amem._support.messages import Message
+from amem._support.ports import Floats
+from amem.conversation.meter import Meter
+from amem.conversation.recalling import Asking, Recaller
+from amem.conversation.window import Item
+from amem.indexes.vectorizer import Identity, stored_embedder
+from amem.memory import AgenticMemory
+from amem.retrieval.query import checked_request
+from amem.storage import queue
+from amem.storage.rows import NoteRow
+from amem.storage.scoped import ScopeData
+from amem.transfer.importing import Import
+from amem.transfer.outcome import Outcome, Progress
+from amem.types import Backlog, Explanation, Recall
+
+
+@dataclass(frozen=True, repr=False)
+class Asked:
+    """What a new conversation that opens with a query would be given."""
+
+    #: The core blocks and the recalled text, each in its wrapper.
+    text: str
+    recall: Recall
+    explanations: dict[str, Explanation]
+    #: The ids of the notes that are shown only in part.
+    excerpted: frozenset[str]
+    by_words_alone: bool
+
+
+class Administration:
+    def __init__(self, memory: AgenticMemory) -> None:
+        self._memory = memory
+        self._engine = memory._engine
+
+    @property
+    def label(self) -> str:
+        """The location, safe to print."""
+        return self._engine.db.label
+
+    @property
+    def embedder_name(self) -> str:
+        return self._engine.vectors.vectorizer.name
+
+    def stored_embedder(self) -> Identity | None:
+        return stored_embedder(self._engine.db)
+
+    def check_embedder(self) -> None:
+        self._engine.vectors.check_embedder()
+
+    def embed(self, notes: Sequence[NoteRow]) -> list[Floats]:
+        """Each note's vectors, which are not stored."""
+        return self._engine.vectors.vectorizer.embed_notes(notes)
+
+    def backlog(self, scope: str | None = None) -> Backlog:
+        return queue.backlog(self._engine.db, scope)
+
+    def lacks_vectors(self, scope: str | None) -> bool:
+        return queue.has_jobs(self._engine.db, scope, "embed")
+
+    def is_drained(self) -> bool:
+        return self._engine.worker.is_drained()
+
+    def prompt_for(self, scope: str, query: str, budget: int, ids: Collection[str]) -> Asked:
+        """`ids` are the notes and facts to explain, beside those that were candidates anyway."""
+        checked_request(query, budget, Filters())
+        asking = Asking(scope=scope)
+        recaller = Recaller(self._engine.retriever, asking, budget, None)
+        items = [Item(Message(role="user", content=query), None, Meter(self._engine.count, 0))]
+        turn = recaller.recall(items, budget)
+        recalled = turn.first.recalled
+        missed = recaller.explain_missed(turn, items, set(ids) - recalled.explanations.keys())
+        text = "\n\n".join(filter(None, [self._memory.scope(scope).blocks.render(), turn.first.text]))
+        return Asked(text, recalled.recall, recalled.explanations | missed, recalled.excerpted, recalled.by_words_alone)
+
+    def explain_recall(
+        self, scope: str, query: str, budget: int, filters: Mapping[str, Any], also: Sequence[str], ids: Collection[str]
+    ) -> dict[str, Explanation]:
+        """The fate, in `Scope.recall` with these arguments, of every candidate and of each of `ids`."""
+        retriever, request = self._engine.retriever, checked_request(query, budget, Filters.checked(**filters))
+        found = retriever.recall(scope, request, budget, also).explanations
+        return found | retriever.explain_missed(scope, request, budget, set(ids) - found.keys(), also)
+
+    def read(self, scope: str) -> AbstractContextManager[ScopeData]:
+        return self._engine.db.read(scope)
+
+    def add(self, scope: str, draft: NoteRow) -> str:
+        """Store a note that was checked before the store was opened, and return its id."""
+        return self._engine.writer.add(scope, [draft])[0].id
+
+    def store_import(self, scope: str, file: Import, progress: Progress) -> Outcome:
+        return file.store(self._engine.writer, self._engine.before_store, scope, progress)
