@@ -19,6 +19,8 @@ M = TypeVar("M", bound=BaseMessage)
 SOURCE = "lc_source"
 _UNSPOKEN = ("summarization", "amem")
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
+#: Stores hold ids that were made from these fields in this order, so the list must never change.
+_HASHED_FIELDS = ("role", "content", "id", "name", "at", "metadata", "tool_calls", "tool_call_id", "transient")
 
 logger = logging.getLogger("amem")
 
@@ -193,8 +195,7 @@ def _with_ids(messages: Sequence[Message]) -> list[Message]:
     identified, so_far = [], ""
     for message in messages:
         if message.role != "system":  # a system message may change from one request to the next
-            fields = dict(message) | {"id": None}
-            del fields["delegated"]  # the ids in existing stores were made without it
+            fields = {name: getattr(message, name) for name in _HASHED_FIELDS} | {"id": None}
             so_far = digest(so_far, repr(fields))
             message = message if message.id else message.model_copy(update={"id": so_far})
         identified.append(message)
