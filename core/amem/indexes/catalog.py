@@ -32,6 +32,7 @@ COLUMNS: dict[str, Any] = {
     "moment": np.float64,
     "day": np.int32,
     "thread": np.int32,
+    "project": np.int32,
     "run": np.int64,
     "speaker": np.int32,
     "role": np.int8,
@@ -78,6 +79,7 @@ class Catalog:
     day: NDArray[np.int32]
     #: Numbers from `threads`, `speakers` and `tag_sets`.
     thread: NDArray[np.int32]
+    project: NDArray[np.int32]
     speaker: NDArray[np.int32]
     tags: NDArray[np.int32]
     #: Equal for the notes of one thread or document on one day.
@@ -121,6 +123,7 @@ class Catalog:
         self.rows: dict[str, int] = {}
         self.speakers: dict[str, int] = {}
         self.threads: dict[str, int] = {}
+        self.projects: dict[str, int] = {}
         self.documents: dict[str, int] = {}
         self.tag_sets: dict[tuple[str, ...], int] = {}
         self.linked_rows = array("i")
@@ -141,6 +144,7 @@ class Catalog:
         state = json.loads(parts["state"])
         catalog.version, catalog.epoch = state["version"], state["epoch"]
         catalog.speakers, catalog.threads, catalog.documents = state["speakers"], state["threads"], state["documents"]
+        catalog.projects = state["projects"]
         catalog.tag_sets = {tuple(tags): number for tags, number in state["tag_sets"]}
         catalog.linked_rows.frombytes(parts["linked_rows"])
         catalog.link_weights.frombytes(parts["link_weights"])
@@ -165,6 +169,7 @@ class Catalog:
             "epoch": self.epoch,
             "speakers": _in_use(self.speakers, columns["speaker"]),
             "threads": _in_use(self.threads, columns["thread"]),
+            "projects": _in_use(self.projects, columns["project"]),
             "documents": _in_use(self.documents, sources[sources % 2 == 1] // 2),
             "tag_sets": list(_in_use(self.tag_sets, columns["tags"]).items()),
         }
@@ -219,6 +224,11 @@ class Catalog:
 
     def in_thread(self, name: str) -> Mask:
         return np.isin(self.thread, [self.threads[name]] if name in self.threads else [])
+
+    def visible_from(self, project: str | None) -> Mask:
+        """The notes of this project, and those that belong to none."""
+        visible: Mask = (self.project == NONE) | (self.project == self.projects.get(project or "", NONE))
+        return visible
 
     def links(self, row: int) -> dict[int, float]:
         start, end = self.link_span[row].tolist()
@@ -282,6 +292,7 @@ class Catalog:
         columns["moment"][row] = note.at.timestamp()
         columns["day"][row] = note.at.toordinal()
         columns["thread"][row] = thread
+        columns["project"][row] = _number(self.projects, note.project) if note.project else NONE
         columns["run"][row] = (source << _DAY_BITS) + note.at.toordinal()
         columns["role"][row] = role
         columns["speaker"][row] = _number(self.speakers, name) if name else NONE

@@ -71,6 +71,7 @@ class FactReader:
     def rules(self) -> list[Candidate]:
         """The newest and most relevant first."""
         found = [self._candidate(position, {}) for position in self._index.rules]
+        found = [rule for rule in found if rule.fact.project in (None, self._request.project)]
         by_age = sorted(found, key=lambda rule: (rule.source.at, rule.source.seq), reverse=True)
         claims = {rule: rule.score - tuning.RULE_AGE_COST * np.log1p(age) for age, rule in enumerate(by_age)}
         rules = sorted(found, key=claims.__getitem__, reverse=True)
@@ -150,6 +151,8 @@ class FactReader:
         filters, rows = self._request.filters, self._view.catalog.rows
         sources = [rows[id] for id in fact.sources if id in rows]
         by_sources = bool(sources) and all(map(self._admitted.item, sources))
+        if fact.project not in (None, self._request.project):
+            return Reason.FILTER
         if not (by_sources or filters.admits(fact.at, None, fact.tags, fact.metadata)):
             return Reason.FILTER
         is_shown = bool(sources) and all(map(self._shown.item, sources))

@@ -30,6 +30,7 @@ class Gatherer:
     def gather(self) -> Gathered:
         view, query, request = self.view, self.query, self.query.request
         admitted = candidates.admitted(request.filters, view.catalog, view.data)
+        admitted &= view.catalog.visible_from(request.project)
         shown = candidates.in_prompt(request.filters, request.except_ids, view.catalog)
         allowed = admitted & ~shown
         if request.is_result:

@@ -143,9 +143,10 @@ class Query:
         return [sorted(each) for each in forms.values()]
 
 
-def checked_request(text: str, budget: int, filters: Filters) -> Request:
+def checked_request(text: str, budget: int, filters: Filters, project: str | None = None) -> Request:
     validation.whole_number(budget, "budget")
-    return Request(text=validation.text(text, "the query", validation.MAX_QUERY), filters=filters)
+    text = validation.text(text, "the query", validation.MAX_QUERY)
+    return Request(text=text, filters=filters, project=validation.optional_name(project, "project"))
 
 
 def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
