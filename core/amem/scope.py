@@ -94,12 +94,14 @@ class Scope(Contents):
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
         also: Iterable[str] = (),
+        project: str | None = None,
     ) -> Recall:
         """Standing rules, and the facts and notes that best answer `query`, as text within `budget` tokens.
 
-        `also` names other scopes to recall from, in the same budget.
+        `also` names other scopes to recall from, in the same budget. What belongs to a project is recalled only
+        with that `project`.
         """
-        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where))
+        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where), project)
         return self._engine.retriever.recall(self.id, request, budget, self._others(also)).recall
 
     def explain(
@@ -115,9 +117,10 @@ class Scope(Contents):
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
         also: Iterable[str] = (),
+        project: str | None = None,
     ) -> Explanation:
         """Why `recall` with these arguments shows the note or fact with this id, or leaves it out."""
-        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where))
+        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where), project)
         return self._engine.retriever.explain(self.id, request, budget, id, self._others(also))
 
     def enrich(self) -> int:
