@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import IntEnum
 from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Table, Text
@@ -12,6 +13,17 @@ from amem.types import Cause, Fact, FactKind
 
 #: Who chose a fact's words. A recognized rule is a sentence of the user's, found with no model.
 Author: TypeAlias = Literal["caller", "model", "recognizer"]
+
+
+class Importance(IntEnum):
+    """When the profile is full, the facts of the lowest importance leave it first."""
+
+    PREFERENCE = 1
+    PLAN = 2
+    #: Who the user is and what limits them, and whatever the user or the application pins.
+    CORE = 3
+    SAFETY = 4
+
 
 facts = Table(
     "amem_facts",
@@ -28,6 +40,7 @@ facts = Table(
     Column("speaker", AnyText),
     Column("project", AnyText),
     Column("pinned", Boolean, nullable=False),
+    Column("importance", Integer, nullable=False),
     Column("expires", Time),
     Column("key", AnyText),
     Column("key_digest", Text),
@@ -83,6 +96,7 @@ class FactRow:
     project: str | None = None
     #: Whether it belongs to the profile, until it `expires` or is superseded.
     pinned: bool = False
+    importance: int = Importance.CORE.value
     expires: datetime | None = None
     key: str | None = None
     key_digest: str | None = None
@@ -104,6 +118,14 @@ class FactRow:
     history: list[FactRevision] = field(default_factory=list)
     #: A unit vector as little-endian float32, or None until the text is embedded.
     vector: bytes | None = None
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and self.expires < now
+
+    def stands(self, project: str | None, now: datetime) -> bool:
+        """Whether it is a rule or a pinned fact that holds in this project at this time."""
+        is_current = self.supported and self.superseded_by is None and not self.has_expired(now)
+        return (self.pinned or self.kind == "rule") and is_current and self.project in (None, project)
 
     def as_fact(self, scope: str) -> Fact:
         return Fact(

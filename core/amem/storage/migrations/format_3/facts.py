@@ -6,4 +6,5 @@ from alembic import op
 
 def upgrade() -> None:
     op.add_column("amem_facts", sa.Column("pinned", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("amem_facts", sa.Column("importance", sa.Integer, nullable=False, server_default="3"))
     op.add_column("amem_facts", sa.Column("expires", sa.Text))
