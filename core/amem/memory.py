@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from amem._support import validation
 from amem._support.awaitable import awaitable
@@ -22,6 +22,8 @@ from amem.storage import copying, queue
 from amem.transfer import importing
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Erased, Imported, Job, Stats
+
+T = TypeVar("T")
 
 _SHARED_KEPT_OPEN = 16
 _SECONDS_TO_CLOSE = 1.0
@@ -114,6 +116,11 @@ class AgenticMemory:
     def count_tokens(self, text: str) -> int:
         """The tokens of `text`, as this memory's budgets count them."""
         return self._engine.count(text)
+
+    def mask(self, value: T) -> T:
+        """A text or JSON value with its credentials masked as this memory masks them, for logs and traces."""
+        masked: T = self._engine.db.mask(value)
+        return masked
 
     def flush(self, timeout: float | None = None) -> Backlog:
         """Run or wait for the queued work, and say what remains. Retries that are not yet due stay queued."""

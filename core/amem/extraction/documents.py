@@ -37,7 +37,8 @@ def add(
     tags: Sequence[str] | None,
     metadata: Mapping[str, Any] | None,
 ) -> Document:
-    validation.text(text, "the document", validation.MAX_DOCUMENT)
+    # Masked whole, since a private key is longer than a passage.
+    text = writer.db.mask(validation.text(text, "the document", validation.MAX_DOCUMENT))
     document = DocumentRow(
         digest=digest(validation.name(key, "key")), key=key, title=validation.name(title or key, "title")
     )

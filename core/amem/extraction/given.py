@@ -63,6 +63,7 @@ def add(vectors: Vectors, scope: str, fact: FactRow, max_revisions: int) -> Fact
 
 def store(data: ScopeData, fact: FactRow, max_revisions: int) -> FactRow:
     """Insert a draft. One whose key is known corrects that fact, and one that repeats a fact adds its sources."""
+    fact.text, fact.metadata = data.mask(fact.text), data.mask(fact.metadata)
     sources = _sources(data, fact.sources)
     states_time = fact.at != fact.stored_at
     if sources:
@@ -88,6 +89,7 @@ def edit(
     data: ScopeData, fact: FactRow, text: str | None, tags: list[str] | None, metadata: dict[str, Any] | None, keep: int
 ) -> None:
     before = (fact.text, fact.tags, fact.metadata)
+    text, metadata = data.mask(text), data.mask(metadata)
     if text is not None and text != fact.text:
         fact.text, fact.author = validation.text(text, "a fact's text", LONGEST_TEXT), "caller"
     fact.tags = fact.tags if tags is None else tags

@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -99,6 +99,16 @@ class Replaced:
     new_texts: Sequence[str] = ()
 
 
+def mask_credentials(data: ScopeData, note: NoteRow, known: Collection[str] = ()) -> None:
+    """Mask a note in place. A saved value, which is the note's metadata, must read back as it was put."""
+    content = data.mask(note.content, known)
+    if content != note.content and "keywords" not in note.given:
+        note.keywords = local.keywords(content)
+    note.content = content
+    for name in (*FIELDS, "call") if note.holds_value() else (*FIELDS, "call", "metadata"):
+        setattr(note, name, data.mask(getattr(note, name), known))
+
+
 def wants_model(note: NoteRow) -> bool:
     """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
     return note.document is None and len(note.given) < len(FIELDS)
@@ -125,6 +135,8 @@ class NoteWriter:
 
     def store(self, data: ScopeData, new: Sequence[NoteRow], *, delay: float = GATHER_SECONDS) -> Stored:
         """Insert drafts together with their jobs. A draft whose key is known corrects that note, or changes nothing."""
+        for note in new:
+            mask_credentials(data, note)
         keys = {note.key_digest for note in new} - {None}
         by_key = {note.key_digest: note for note in data.notes.scan(key_digest__in=keys)}
         pairs, fresh = [], []
@@ -152,6 +164,7 @@ class NoteWriter:
 
     def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
         """Give `note` the correction's text, and whatever else it states. The caller must `withdraw` the old text."""
+        mask_credentials(data, correction)
         before = replace(note)
         states_time = correction.at != correction.stored_at
         note.content = correction.content

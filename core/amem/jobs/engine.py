@@ -58,7 +58,7 @@ class Engine:
         self.held_prompts = HeldPrompts()
         self.model = None if llm is None else LanguageModel(llm, settings.concurrency)
         vectorizer = Vectorizer(embedder)
-        self.db = Database(location)
+        self.db = Database(location, mask_secrets=settings.mask_secrets)
         try:
             stored = stored_embedder(self.db)
             if embedder is None and stored and stored["source"] and not reembed:

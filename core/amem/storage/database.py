@@ -19,6 +19,7 @@ from amem.storage.backends import backend_for
 from amem.storage.migrate import upgrade
 from amem.storage.rows import ScopeRow, digest
 from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
+from amem.text.secrets import Masker, masked_value, unmasked
 
 _scopes = schema.scopes.c
 _READ_SCOPE = select(schema.scopes).where(_scopes.digest == bindparam("wanted"))
@@ -50,8 +51,9 @@ def drop_property(connection: Connection, name: str) -> None:
 
 
 class Database(ForkAware):
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], *, mask_secrets: bool = True) -> None:
         self.closed = False
+        self.mask: Masker = masked_value if mask_secrets else unmasked
         #: Runs before each write to a scope.
         self.before_write: Callable[[], None] = lambda: None
         try:
@@ -62,7 +64,7 @@ class Database(ForkAware):
         self._reset_turns()
         try:
             with self.explained():
-                was_older = upgrade(self.backend)
+                was_older = upgrade(self.backend, mask_secrets=mask_secrets)
             with self.transaction(write=False) as connection:
                 self._salt: str = read_property(connection, "salt")
             if was_older and not self.backend.is_server:
@@ -95,7 +97,7 @@ class Database(ForkAware):
         with self.transaction(write=False) as connection:
             found = connection.execute(_READ_SCOPE, {"wanted": digest(scope)}).mappings().first()
             yield ScopeData(
-                connection, ScopeRow(**found) if found else ScopeRow(pk=0, digest="", name=scope), self._salt
+                connection, ScopeRow(**found) if found else ScopeRow(pk=0, digest="", name=scope), self._salt, self.mask
             )
 
     @contextmanager
@@ -108,7 +110,7 @@ class Database(ForkAware):
                 new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
                 values = {name: getattr(new, name) for name in column_names(ScopeRow)}
                 connection.execute(insert_if_absent(connection, schema.scopes), values)
-            data = ScopeData(connection, ScopeRow(**found), self._salt)
+            data = ScopeData(connection, ScopeRow(**found), self._salt, self.mask)
             yield data
             if not data.changed:
                 connection.rollback()

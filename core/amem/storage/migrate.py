@@ -31,7 +31,7 @@ def require_store(location: str) -> None:
         raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
 
 
-def upgrade(backend: Backend) -> bool:
+def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
     """Returns whether the store was in an older format."""
     with backend.begin(write=False) as connection:
         stored = _stored_format(connection, backend)
@@ -44,7 +44,7 @@ def upgrade(backend: Backend) -> bool:
     with _alembic_is_global, backend.migrating() as connection:
         if _stored_format(connection, backend) == FORMATS[-1]:
             return False  # another process came first
-        config = Config(attributes={"connection": connection})
+        config = Config(attributes={"connection": connection, "mask_secrets": mask_secrets})
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         command.upgrade(config, "head")
         backend.finish_migration(connection)

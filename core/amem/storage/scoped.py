@@ -26,6 +26,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from amem._support.filters import Filters
 from amem._support.precedence import give_way
 from amem.storage import facts, rows, saved_indexes, schema
+from amem.text.secrets import Masker
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -183,7 +184,9 @@ class Rows(Generic[R]):
 class ScopeData:
     """A scope's tables. A scope that does not exist reads as empty."""
 
-    def __init__(self, connection: Connection, scope: rows.ScopeRow, salt: str) -> None:
+    def __init__(self, connection: Connection, scope: rows.ScopeRow, salt: str, mask: Masker) -> None:
+        #: Masks the credentials in a text or a JSON value, unless the settings turn that off.
+        self.mask = mask
         self.connection = connection
         self.scope = scope
         self.changed = False

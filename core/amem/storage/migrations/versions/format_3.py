@@ -1,11 +1,15 @@
 """Format 3. Its steps, in `migrations/format_3`, commit together."""
 
-from amem.storage.migrations.format_3 import facts, projects
+from alembic import context
+
+from amem.storage.migrations.format_3 import facts, projects, secrets
 
 revision = "3"
 down_revision = "2"
 
 
 def upgrade() -> None:
+    if context.config.attributes["mask_secrets"]:
+        secrets.upgrade()
     projects.upgrade()
     facts.upgrade()
