@@ -3,12 +3,14 @@
 Its text never depends on the query, so that providers can cache it.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from amem._support.ports import TokenCounter
 from amem.storage.facts import FactRow, Importance
+from amem.storage.scoped import ScopeData, column_names
 from amem.text.dates import spelled_day
 from amem.text.quoting import one_line, quoted
 
@@ -21,6 +23,7 @@ SHORT_RULES_HEADING = "The user's standing requests:\n"
 #: Every heading with which a text of this module can begin.
 HEADINGS = (PROFILE_HEADING, RULES_HEADING, EARLIER_RULES_HEADING, SHORT_PROFILE_HEADING, SHORT_RULES_HEADING)
 
+_COLUMNS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
 _SHARE = 1 / 2
 _SHARE_OF_PROFILE = 1 / 3
 _SMALL_BUDGET = 300
@@ -37,6 +40,16 @@ class Standing:
     overflow: list[FactRow] = field(default_factory=list)
 
 
+def load(data: ScopeData) -> list[FactRow]:
+    """The scope's pinned facts and rules, without their histories and vectors. Do not save these rows."""
+    found = [
+        FactRow(**dict(zip(_COLUMNS, values, strict=True)))
+        for where in ({"kind": "rule"}, {"pinned": True})
+        for values in data.facts.values(*_COLUMNS, **where)
+    ]
+    return list({fact.id: fact for fact in found}.values())
+
+
 def select(
     facts: Iterable[FactRow],
     *,
@@ -50,9 +63,7 @@ def select(
     holding = by_importance(fact for fact in facts if fact.stands(project, now) and _applies_to(fact, speaker))
     if not holding:
         return Standing()
-    is_small = budget < _SMALL_BUDGET
-    profile = _Section(SHORT_PROFILE_HEADING if is_small else PROFILE_HEADING, count)
-    rules = _Section(SHORT_RULES_HEADING if is_small else RULES_HEADING, count)
+    profile, rules = _sections(budget, count)
     room = int(budget * _SHARE)
     for fact in holding:
         if fact.kind != "rule":
@@ -67,6 +78,14 @@ def select(
         facts=[*profile.facts(), *rules.facts()],
         overflow=[*profile.left_out, *rules.left_out],
     )
+
+
+def render(facts: Iterable[FactRow], budget: int) -> str:
+    """Some of the facts that `select` chose for this budget, as it would write them."""
+    profile, rules = _sections(budget, len)
+    for fact in facts:
+        (rules if fact.kind == "rule" else profile).offer(fact, math.inf)
+    return (profile.text() + rules.text()).removesuffix("\n")
 
 
 def earlier_rules(overflow: Sequence[FactRow], room: int, count: TokenCounter) -> Standing:
@@ -100,7 +119,7 @@ class _Section:
         self.left_out: list[FactRow] = []
         self.tokens = 0
 
-    def offer(self, fact: FactRow, limit: int) -> None:
+    def offer(self, fact: FactRow, limit: float) -> None:
         """Take the fact if the section then has at most `limit` tokens."""
         line = _line(fact)
         cost = self._count(line) + (0 if self._shown else self._count(self._heading))
@@ -118,6 +137,12 @@ class _Section:
 
     def _oldest_first(self) -> list[tuple[FactRow, str]]:
         return sorted(self._shown, key=lambda shown: (shown[0].at, shown[0].seq))
+
+
+def _sections(budget: int, count: TokenCounter) -> tuple[_Section, _Section]:
+    if budget < _SMALL_BUDGET:
+        return _Section(SHORT_PROFILE_HEADING, count), _Section(SHORT_RULES_HEADING, count)
+    return _Section(PROFILE_HEADING, count), _Section(RULES_HEADING, count)
 
 
 def _line(fact: FactRow) -> str:

@@ -60,6 +60,7 @@ facts = Table(
     Index("amem_facts_by_key", "scope", "key_digest", unique=True),
     Index("amem_facts_by_version", "scope", "version"),
     Index("amem_facts_by_kind", "scope", "kind", "seq"),
+    Index("amem_facts_by_pin", "scope", "pinned"),
 )
 SCOPED.append(facts)
 
