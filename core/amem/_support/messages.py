@@ -39,6 +39,7 @@ class Message(BaseModel):
     tool_call_id: str | None = None
     transient: bool = False
     delegated: bool = False
+    temporary: bool = False
 
     def __init__(self, **fields: Any) -> None:
         try:

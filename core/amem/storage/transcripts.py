@@ -10,7 +10,7 @@ from amem.storage.rows import MessageRow, State
 from amem.storage.scoped import ScopeData
 
 #: No longer part of the conversation.
-HIDDEN: tuple[State, ...] = ("forgotten", "cleared")
+HIDDEN: tuple[State, ...] = ("forgotten", "cleared", "discarded")
 #: Out of the window, and so in the summary or the extract.
 OUT_OF_WINDOW: tuple[State, ...] = ("evicted", "summarized")
 
@@ -28,7 +28,7 @@ class Entry:
 
 #: A message of which only the hash of its id is left.
 BURIED = Entry(0, "", "forgotten", 0, [])
-_ENTRY_COLUMNS = ("seq", "role", "place", "turn", "versions")
+_ENTRY_COLUMNS = ("seq", "role", "state", "turn", "versions")
 
 
 def entries_by_id(data: ScopeData, id_digests: set[str]) -> dict[str, Entry]:
@@ -44,12 +44,12 @@ def latest_entries(data: ScopeData, thread: str, limit: int) -> list[Entry]:
 
 def instructions(data: ScopeData, thread: str) -> list[Entry]:
     """The system messages that are in force."""
-    return _entries(data, "seq", None, thread=thread, role="system", place="window")
+    return _entries(data, "seq", None, thread=thread, role="system", state="window")
 
 
 def open_request(data: ScopeData, thread: str) -> Entry | None:
     """The user's message that a reply would answer."""
-    found = _entries(data, "-seq", 1, thread=thread, role="user", place__not="cleared")
+    found = _entries(data, "-seq", 1, thread=thread, role="user", state__not="cleared")
     return found[0] if found else None
 
 
@@ -68,21 +68,21 @@ def shown(data: ScopeData, thread: str) -> Iterator[MessageRow]:
 
 def states(data: ScopeData, thread: str) -> dict[int, State]:
     """The state of each message, by its `seq`."""
-    return dict(data.messages.values("seq", "place", thread=thread))
+    return dict(data.messages.values("seq", "state", thread=thread))
 
 
 def threads_awaiting_summary(data: ScopeData) -> list[str]:
-    return list({thread for (thread,) in data.messages.values("thread", place="evicted")})
+    return list({thread for (thread,) in data.messages.values("thread", state="evicted")})
 
 
 def in_state(data: ScopeData, thread: str, state: State, limit: int | None = None) -> list[MessageRow]:
     """Oldest first."""
-    return data.messages.find("seq", limit, thread=thread, place=state)
+    return data.messages.find("seq", limit, thread=thread, state=state)
 
 
 def latest_in_state(data: ScopeData, thread: str, state: State, limit: int) -> list[MessageRow]:
     """Oldest first."""
-    return data.messages.find("-seq", limit, thread=thread, place=state)[::-1]
+    return data.messages.find("-seq", limit, thread=thread, state=state)[::-1]
 
 
 def replies_before(data: ScopeData, thread: str, seq: int | None, limit: int) -> list[MessageRow]:
@@ -94,19 +94,19 @@ def replies_before(data: ScopeData, thread: str, seq: int | None, limit: int) ->
 
 def evict(data: ScopeData, seqs: Collection[int]) -> list[MessageRow]:
     """Returns those that were still in the window."""
-    leaving = data.messages.find("seq", seq__in=seqs, place="window")
+    leaving = data.messages.find("seq", seq__in=seqs, state="window")
     _set_state(data, [row.seq for row in leaving], "evicted")
     return leaving
 
 
 def mark_summarized(data: ScopeData, seqs: Collection[int], step: int) -> None:
-    data.messages.set({"place": "summarized", "summary_step": step}, seq__in=seqs)
+    data.messages.set({"state": "summarized", "summary_step": step}, seq__in=seqs)
 
 
 def unsummarize(data: ScopeData, thread: str, after_step: int) -> None:
     """The messages of the later summaries wait for a summary again."""
-    waiting = {"place": "evicted", "summary_step": 0}
-    data.messages.set(waiting, thread=thread, place="summarized", summary_step__above=after_step)
+    waiting = {"state": "evicted", "summary_step": 0}
+    data.messages.set(waiting, thread=thread, state="summarized", summary_step__above=after_step)
 
 
 def mark_replaced(data: ScopeData, seqs: Collection[int]) -> None:
@@ -124,7 +124,7 @@ def restore(data: ScopeData, seqs: Collection[int]) -> None:
 def forget(data: ScopeData, rows: Collection[MessageRow]) -> None:
     """Leave a placeholder of each, and a hash of its id."""
     data.bury(row.id_digest for row in rows if row.id_digest)
-    data.messages.set({"place": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in rows])
+    data.messages.set({"state": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in rows])
 
 
 def drop_thread(data: ScopeData, thread: str) -> None:
@@ -139,4 +139,4 @@ def _entries(data: ScopeData, order: str, limit: int | None, **where: str) -> li
 
 
 def _set_state(data: ScopeData, seqs: Collection[int], state: State) -> None:
-    data.messages.set({"place": state}, seq__in=seqs)
+    data.messages.set({"state": state}, seq__in=seqs)
