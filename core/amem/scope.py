@@ -290,4 +290,10 @@ class Scope(Contents):
     astats = awaitable(stats)
 
     def _others(self, also: Iterable[str] | None) -> list[str]:
-        return [scope for scope in validation.labels(also or (), "also") if scope != self.id]
+        others = validation.labels(also or (), "also")
+        if self.id in others:
+            raise InvalidInputError(
+                "this scope is among those in also=, so its user would write to what all the others read. "
+                "Keep users' ids apart from shared scopes' ids, for example with a prefix"
+            )
+        return others

@@ -13,8 +13,9 @@ from amem._support.ports import Floats
 from amem.types import Cause, Note
 
 #: A message's state: in the window, evicted and awaiting the summary, in the summary, a system message that a
-#: newer one replaced, set aside by a reset, or an empty placeholder that stops a resent history from reviving it.
-State: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "forgotten"]
+#: newer one replaced, set aside by a reset, on a branch that the user abandoned, or an empty placeholder that stops
+#: a resent history from reviving it.
+State: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "discarded", "forgotten"]
 JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
 
 FIELDS = ("keywords", "tags", "context")
@@ -195,8 +196,7 @@ class MessageRow:
     seq: int
     thread: str
     role: str
-    #: The stored name of `state`.
-    place: State = "window"
+    state: State = "window"
     id_digest: str | None = None
     turn: int
     at: datetime
@@ -205,14 +205,10 @@ class MessageRow:
     #: Fingerprints of each version seen; the last is the one in `body`.
     versions: list[str] = field(default_factory=list)
     summary_step: int = 0
-
-    @property
-    def state(self) -> State:
-        return self.place
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self.place = state
+    #: It arrived as the first message of a history, so its sender knew of nothing before it.
+    opens_history: bool = False
+    #: Set on eviction if it holds a credential, which its own conversation must still be shown.
+    has_secret: bool = False
 
     def as_message(self) -> Message:
         return Message.model_construct(**{**self.body, "role": self.role, "at": self.at})
@@ -229,6 +225,8 @@ class BlockRow:
     by_model: bool = False
     #: The turn during which the model made this edit.
     turn: int | None = None
+    #: Set for a block that the model wrote in a project. Only that project's prompts show it.
+    project: str | None = None
 
 
 @dataclass(slots=True, kw_only=True, repr=False)

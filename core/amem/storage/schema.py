@@ -182,14 +182,15 @@ messages = Table(
     tables,
     _key("scope", BigInteger),
     _key("seq", BigInteger),
-    *_required(Text, "thread", "role", "place"),
+    *_required(Text, "thread", "role", "state"),
     *_optional(Text, "id_digest"),
     *_required(BigInteger, "turn"),
     *_required(Time, "at", "stored_at"),
     *_required(Json, "body", "versions"),
     *_required(Integer, "summary_step"),
+    *_required(Boolean, "opens_history", "has_secret"),
     Index("amem_messages_by_thread", "scope", "thread", "seq"),
-    Index("amem_messages_by_place", "scope", "thread", "place", "seq"),
+    Index("amem_messages_by_state", "scope", "thread", "state", "seq"),
     Index("amem_messages_by_id", "scope", "id_digest", unique=True),
 )
 
@@ -203,6 +204,7 @@ blocks = Table(
     *_required(Integer, "size_limit"),
     *_required(Time, "at"),
     *_required(Boolean, "current", "by_model"),
+    *_optional(AnyText, "project"),
     *_optional(BigInteger, "turn"),
 )
 

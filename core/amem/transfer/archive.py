@@ -118,6 +118,8 @@ def _checked(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, str, Any
             return
         if not isinstance(kind, str) or kind not in _KINDS:
             raise InvalidInputError(f"line {line}: this is not a record of an export")
+        if "place" in record:  # a message's state, until version 2
+            record["state"] = record.pop("place")
         try:
             row = _reader(kind).validate_python(record)
         except ValidationError as error:

@@ -65,7 +65,7 @@ def _entries(
 def _message(row: MessageRow, note: NoteRow | None, tool_of_call: dict[str | None, str]) -> dict[str, Any]:
     message = row.as_message()
     tool_of_call.update({call["id"]: call["name"] for call in message.tool_calls})
-    entry: dict[str, Any] = {"state": row.place, "speaker": message.name}
+    entry: dict[str, Any] = {"state": row.state, "speaker": message.name}
     if row.role == "tool":
         entry["speaker"] = message.name or tool_of_call.get(message.tool_call_id)
     if note:

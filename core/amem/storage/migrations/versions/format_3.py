@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from amem.storage.migrations.format_3 import facts, projects, secrets
+from amem.storage.migrations.format_3 import conversations, facts, projects, secrets
 
 revision = "3"
 down_revision = "2"
@@ -13,3 +13,4 @@ def upgrade() -> None:
         secrets.upgrade()
     projects.upgrade()
     facts.upgrade()
+    conversations.upgrade()
