@@ -52,6 +52,7 @@ def add(
             passages.append(note)
     with writer.db.write(scope) as data:
         old = data.notes.find("seq", document=document.digest)
+        writing.check_key_is_free(old[0].project if old else None, project)
         if _substance(old) == _substance(passages):
             return describe(data, key)
         graph.remove(data, old)

@@ -1,6 +1,7 @@
 """Reading a scope's notes, facts or threads, a page at a time."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 
 from amem._support import validation
@@ -31,20 +32,30 @@ def notes(
     return islice(pages(first), limit)
 
 
-def facts(db: Database, scope: str, kind: FactKind | None, limit: int | None, after: str | None) -> Iterator[Fact]:
+def facts(
+    db: Database, scope: str, kind: FactKind | None, limit: int | None, after: str | None, *, held_back: bool
+) -> Iterator[Fact]:
     where = {} if kind is None else {"kind": checked_kind(kind)}
     first, size = _seq_of(db, scope, "facts", after), _page_size(limit)
 
     def pages(seq: int) -> Iterator[Fact]:
         while True:
             with db.read(scope) as data:
-                page = data.facts.find("seq", size, seq__above=seq, supported=True, **where)
+                page = data.facts.find("seq", size, seq__above=seq, supported=not held_back, **where)
             yield from (fact.as_fact(scope) for fact in page if fact.superseded_by is None)
             if len(page) < size:
                 return
             seq = page[-1].seq
 
     return islice(pages(first), limit)
+
+
+def profile(db: Database, scope: str, project: str | None) -> list[Fact]:
+    """With no `project`, the pinned facts of all projects."""
+    project, now = validation.optional_name(project, "project"), datetime.now(UTC)
+    with db.read(scope) as data:
+        pinned = data.facts.find("seq", pinned=True)
+    return [fact.as_fact(scope) for fact in pinned if fact.stands(project or fact.project, now)]
 
 
 def threads(db: Database, scope: str) -> Iterator[str]:

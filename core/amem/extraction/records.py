@@ -4,11 +4,19 @@ import secrets
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
+import regex
+
 from amem.storage import queue
-from amem.storage.facts import Author, FactRevision, FactRow
+from amem.storage.facts import Author, FactRevision, FactRow, Importance
 from amem.storage.rows import NoteRow, RemovalRow, is_id
 from amem.storage.scoped import ScopeData
 from amem.types import Cause, FactKind, Revision
+
+# A fact that the user or the application pins has no model to rate it, so these stems mark a safety constraint.
+_SAFETY = regex.compile(
+    r"(?i)all?[eé]rg|ana[pf]h?[iy]la|epi-?pen|intol[eé]ran|unverträglich|c[oe]+l[ií]a[cq]|zöliak|diab[eè]t|epilep"
+    r"|asth?ma|insulin|warfarin|pacemaker|pregnan|аллерг|алерг|过敏|過敏|アレルギ|알레르기|حساسية|एलर्जी"
+)
 
 
 def draft(text: str, kind: FactKind, author: Author, sources: Sequence[NoteRow]) -> FactRow:
@@ -25,6 +33,11 @@ def draft(text: str, kind: FactKind, author: Author, sources: Sequence[NoteRow])
         project=sources[0].project if sources else None,
         sources=[note.id for note in sources],
     )
+
+
+def pin(fact: FactRow, importance: Importance = Importance.CORE) -> None:
+    fact.pinned = True
+    fact.importance = int(Importance.SAFETY if _SAFETY.search(fact.text) else importance)
 
 
 def insert(data: ScopeData, facts: Sequence[FactRow], shown: Sequence[str] = ()) -> None:
@@ -94,7 +107,7 @@ def remove(data: ScopeData, facts: Collection[FactRow]) -> None:
 
 
 def find(data: ScopeData, id: object) -> FactRow | None:
-    return data.facts.first(id=id, supported=True) if is_id(id) else None
+    return data.facts.first(id=id) if is_id(id) else None
 
 
 def history(fact: FactRow) -> list[Revision]:

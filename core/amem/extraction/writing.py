@@ -109,6 +109,12 @@ def mask_credentials(data: ScopeData, note: NoteRow, known: Collection[str] = ()
         setattr(note, name, data.mask(getattr(note, name), known))
 
 
+def check_key_is_free(owner: str | None, project: str | None) -> None:
+    """Keys are the scope's, so one project could otherwise overwrite what another stored."""
+    if owner is not None and project is not None and owner != project:
+        raise InvalidInputError("another project of this scope uses that key; put the project's name in the key")
+
+
 def wants_model(note: NoteRow) -> bool:
     """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
     return note.document is None and len(note.given) < len(FIELDS)
@@ -142,6 +148,7 @@ class NoteWriter:
         pairs, fresh = [], []
         for note in new:
             target = by_key.get(note.key_digest, note)
+            check_key_is_free(target.project, note.project)
             if target is note:
                 note.seq = data.next_seq()
                 fresh.append(note)

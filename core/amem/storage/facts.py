@@ -18,6 +18,8 @@ Author: TypeAlias = Literal["caller", "model", "recognizer"]
 class Importance(IntEnum):
     """When the profile is full, the facts of the lowest importance leave it first."""
 
+    #: The user or the application unpinned it, so the model may not pin it again.
+    DECLINED = 0
     PREFERENCE = 1
     PLAN = 2
     #: Who the user is and what limits them, and whatever the user or the application pins.
@@ -148,4 +150,5 @@ class FactRow:
             tags=list(self.tags),
             metadata=self.metadata,
             by_model=self.author == "model",
+            held_back=not self.supported,
         )
