@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 from amem._support import validation
@@ -108,7 +109,8 @@ class Contents:
         """Store a fact, a standing rule or an outcome, which the model never rewrites.
 
         `sources` are the ids of the notes that it came from, and `at` and `speaker` are by default the first one's.
-        Adding a known `key` with other text corrects that fact.
+        Adding a known `key` with other text corrects that fact. A `pinned` fact stands in every prompt until it
+        `expires`, and is then recalled as past.
         """
         fact = given.draft(
             text,
@@ -126,9 +128,23 @@ class Contents:
         )
         return given.add(self._engine.vectors, self.id, fact, self._engine.settings.max_revisions).as_fact(self.id)
 
-    def facts(self, kind: FactKind | None = None, limit: int | None = None, after: str | None = None) -> Iterator[Fact]:
-        """The current facts in the order of storing. For the next page, pass the last one's id as `after`."""
-        yield from paging.facts(self._engine.db, self.id, kind, limit, after)
+    def facts(
+        self,
+        kind: FactKind | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        *,
+        held_back: bool = False,
+    ) -> Iterator[Fact]:
+        """The current facts in the order of storing. For the next page, pass the last one's id as `after`.
+
+        With `held_back`, the facts that the model wrote and their sources do not bear out, which no prompt shows.
+        """
+        yield from paging.facts(self._engine.db, self.id, kind, limit, after, held_back=held_back)
+
+    def profile(self, *, project: str | None = None) -> list[Fact]:
+        """The pinned facts that hold now: all of them, or those that a conversation in `project` sees."""
+        return paging.profile(self._engine.db, self.id, project)
 
     def update(
         self,
@@ -137,13 +153,17 @@ class Contents:
         text: str | None = None,
         tags: Iterable[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
+        pinned: bool | None = None,
+        expires: When | EllipsisType | None = ...,
     ) -> NoteOrFact:
         """Change a note or a fact, and return it. What is given replaces the old value, and leaves a revision.
 
         A note's new text also replaces its message's, and all that was derived from the old text goes.
         A value's note takes only tags; `Values.put` changes the rest.
+        Only a fact takes `pinned` and `expires`, and `expires=None` removes its end.
         """
-        return editing.update(self._engine.writer, self.id, id, editing.Edit.checked(text, tags, metadata))
+        edit = editing.Edit.checked(text, tags, metadata, pinned, expires)
+        return editing.update(self._engine.writer, self.id, id, edit)
 
     def supersede(self, id: str, *, by: str | None) -> Note:
         """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""
@@ -199,6 +219,7 @@ class Contents:
     aadd_many = awaitable(add_many)
     aadd_fact = awaitable(add_fact)
     aadd_document = awaitable(add_document)
+    aprofile = awaitable(profile)
     aget = awaitable(get)
     ahistory = awaitable(history)
     aupdate = awaitable(update)

@@ -59,6 +59,8 @@ class Fact:
     tags: list[str] = field(repr=False)
     metadata: dict[str, Any] = field(repr=False)
     by_model: bool
+    #: The model wrote it, and its sources do not bear it out. It is never in a prompt.
+    held_back: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +123,8 @@ class Stats:
 
     scopes: int
     notes: int
+    #: Facts that the model wrote and their sources do not bear out. `Scope.facts(held_back=True)` lists them.
+    held_back: int
     waiting: int
     retrying: int
     failed: int

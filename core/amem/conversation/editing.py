@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
+from types import EllipsisType
 from typing import Any
 
 from amem._support import validation
@@ -24,20 +26,31 @@ _CORRECTED = "corrected"
 
 @dataclass(frozen=True)
 class Edit:
-    """What is None stays as it is."""
+    """What is None stays as it is, but for `expires`, which stays if it is `...`."""
 
     text: str | None
     tags: list[str] | None
     metadata: dict[str, Any] | None
+    pinned: bool | None
+    expires: datetime | EllipsisType | None
 
     @classmethod
-    def checked(cls, text: str | None, tags: Iterable[str] | None, metadata: Mapping[str, Any] | None) -> "Edit":
-        if text is None and tags is None and metadata is None:
-            raise InvalidInputError("say what to change: text, tags or metadata")
+    def checked(
+        cls,
+        text: str | None,
+        tags: Iterable[str] | None,
+        metadata: Mapping[str, Any] | None,
+        pinned: bool | None,
+        expires: validation.When | EllipsisType | None,
+    ) -> "Edit":
+        if text is None and tags is None and metadata is None and pinned is None and expires is ...:
+            raise InvalidInputError("say what to change: text, tags or metadata, or a fact's pinned or expires")
         return cls(
             None if text is None else validation.text(text, "text"),
             None if tags is None else validation.labels(tags, "tags"),
             None if metadata is None else validation.metadata(metadata),
+            None if pinned is None else given.checked_pinned(pinned),
+            ... if expires is ... else given.checked_expiry(expires),
         )
 
 
@@ -48,9 +61,9 @@ def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
             needs_vector = _edit_note(writer, data, graph.require(data, id), edit)
             note = graph.require(data, id)
         else:
-            given.edit(data, fact, edit.text, edit.tags, edit.metadata, writer.settings.max_revisions)
+            given.edit(data, fact, **vars(edit), max_revisions=writer.settings.max_revisions)
     if fact is not None:
-        if fact.vector is None:
+        if fact.vector is None and fact.supported:
             embedding.embed_or_leave_queued(writer.vectors, scope, [id])
         return fact.as_fact(scope)
     if needs_vector:
@@ -71,6 +84,8 @@ def with_text(content: str | list[Any], text: str) -> str | list[Any]:
 
 def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -> bool:
     """False if that changes nothing."""
+    if edit.pinned is not None or edit.expires is not ...:
+        raise InvalidInputError("only a fact can be pinned or expire; make one with add_fact(text, sources=note.id)")
     if note.holds_value() and (edit.text is not None or edit.metadata is not None):
         raise InvalidInputError(
             "this note holds a store's item, whose text and metadata follow its value; "

@@ -14,6 +14,7 @@ from sqlalchemy import ColumnElement, Executable, bindparam, case, false, func, 
 
 from amem.storage import debts, schema
 from amem.storage.database import Database
+from amem.storage.facts import facts
 from amem.storage.rows import JobKind, JobRow, digest
 from amem.storage.scoped import ScopeData, column_names
 from amem.types import Backlog, Job, Stats
@@ -205,9 +206,11 @@ def stats(db: Database, scope: str | None) -> Stats:
         queued, retrying, failed, oldest = connection.execute(queue).one()
         usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
         notes = select(func.count()).select_from(schema.notes).where(_in_scope(schema.notes.c.scope, scope))
+        held_back = select(func.count()).where(~facts.c.supported, _in_scope(facts.c.scope, scope))
         return Stats(
             scopes=usage[0],
             notes=connection.execute(notes).scalar_one(),
+            held_back=connection.execute(held_back).scalar_one(),
             waiting=queued,
             retrying=retrying,
             failed=failed,
