@@ -116,7 +116,7 @@ def with_secrets(stores: Stores) -> str:
     return location
 
 
-def with_debts(stores: Stores) -> str:
+def with_purges(stores: Stores) -> str:
     location = with_secrets(stores)
     with open_store(location) as memory:
         for id in DOOMED:
@@ -145,7 +145,7 @@ def operations() -> list[Operation]:
     return [
         Operation("forget", with_secrets, forget),
         Operation("erase", with_secrets, lambda memory: memory.erase(DOOMED)),
-        Operation("compact", with_debts, AgenticMemory.compact),
+        Operation("compact", with_purges, AgenticMemory.compact),
         Operation("migration", Stores.in_format_1, lambda memory: None, ("ada", released)),
     ]
 

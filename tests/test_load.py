@@ -7,14 +7,13 @@ import shutil
 import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 import amem
 from amem import Backlog, InvalidInputError, Message, Settings, StorageError
-from amem._support import precedence
 from amem.jobs import worker
 from amem.providers import encoders
 from amem.storage import queue
@@ -98,7 +97,7 @@ async def test_awaited_writes_that_wait_hold_up_no_other_user(open_memory, postg
 async def test_an_erase_holds_up_neither_reads_nor_the_applications_threads(open_memory, monkeypatch):
     rewriting, gate = threading.Event(), threading.Event()
 
-    def long_rewrite(backend, debts):
+    def long_rewrite(backend, purges):
         with backend.begin(write=True):
             rewriting.set()
             assert gate.wait(60)
@@ -128,8 +127,7 @@ async def test_to_thread_carries_the_context_and_the_error():
         await amem.to_thread("ada", divmod, 1, 0)
 
 
-@pytest.mark.parametrize("patience", [60, 0.05])
-def test_an_import_pauses_for_a_recall_but_not_for_a_stuck_one(open_memory, monkeypatch, patience):
+def test_a_stuck_recall_does_not_stop_an_import(open_memory):
     asked, gate = threading.Event(), threading.Event()
 
     class Slow(HashingEmbedder):
@@ -139,17 +137,15 @@ def test_an_import_pauses_for_a_recall_but_not_for_a_stuck_one(open_memory, monk
                 assert gate.wait(60)
             return self.embed([text])[0]
 
-    monkeypatch.setattr(precedence, "_URGENT_SECONDS", patience)
     memory = open_memory(embedder=Slow())
     memory.scope("bo").add("kayak")
     with ThreadPoolExecutor(2) as pool:
         recall = pool.submit(memory.scope("bo").recall, "kayak")
         assert asked.wait(30)
         importing = pool.submit(memory.scope("ada").add_many, SMALL_TALK * 20)
-        wait([importing], 30 if patience < 1 else 0.5)
-        was_paused = not importing.done()
+        assert len(importing.result(30)) == 240
         gate.set()
-    assert was_paused == (patience > 1) and recall.result().notes and len(importing.result()) == 240
+    assert recall.result().notes
 
 
 def test_pytorch_takes_a_batch_in_small_parts_once_another_thread_asks_too(monkeypatch):

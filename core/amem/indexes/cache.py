@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from amem._support.forking import ForkAware
+from amem._support.concurrency import after_fork
 from amem._support.locations import CHROMA_FOLDER
 from amem._support.ports import Floats, Positions
 from amem.errors import InvalidInputError, StorageError
@@ -68,17 +68,17 @@ class ScopeView:
         return question(self._entry.exact)
 
 
-class Indexes(ForkAware):
+class Indexes:
     def __init__(self, db: Database, index: str, settings: Settings) -> None:
-        super().__init__()
+        after_fork(self._reset)
         self._db = db
         self._settings = settings
         if index == "chroma" and db.backend.is_server:
             raise InvalidInputError("embedded Chroma needs a store in a folder; with PostgreSQL, give a server's URL")
         self.chroma = None if index == "exact" else Chroma(index, db.backend.folder)
-        self.after_fork()
+        self._reset()
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         self._entries: OrderedDict[str, Entry] = OrderedDict()
         self._bytes = 0
         self._unpushed: set[str] = set()

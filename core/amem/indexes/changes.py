@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from amem._support.precedence import give_way
+from amem._support.concurrency import paced
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import PAGE, Rows
@@ -18,6 +18,4 @@ def changed_since(rows: Rows[R], version: int) -> Iterator[R]:
     if few is None or len(few) == PAGE:
         yield from rows.scan("seq", version__above=version)
         return
-    for row in sorted(few, key=lambda row: row.seq):
-        give_way()
-        yield row
+    yield from paced(sorted(few, key=lambda row: row.seq))

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
-from amem._support.forking import ForkAware, no_fork
+from amem._support.concurrency import after_fork, no_fork
 from amem._support.locations import CHROMA_FOLDER
 from amem.errors import AmemError, InvalidInputError, MissingExtraError
 
@@ -30,11 +30,11 @@ class ChromaUnavailableError(AmemError):
     """Chroma cannot be used just now. The exact index stands in."""
 
 
-class Chroma(ForkAware):
+class Chroma:
     def __init__(self, index: str, store_folder: Path | None) -> None:
         if find_spec("chromadb") is None:
             raise MissingExtraError.naming("chroma", "a Chroma index")
-        super().__init__()
+        after_fork(self._reset)
         self.url = None if index == "chroma" else index.rstrip("/")
         if self.url and not urlsplit(self.url).hostname:
             raise InvalidInputError("a Chroma server's URL must be of the form http://host:port")
@@ -93,7 +93,7 @@ class Chroma(ForkAware):
         if self._scratch:
             self._scratch.cleanup()
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         self._connecting = threading.RLock()
         if not self.url:
             # Embedded Chroma hangs in the child of a process that used it, and the lock is still the parent's.

@@ -5,19 +5,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
-from amem._support.forking import ForkAware
+from amem._support.concurrency import after_fork
 from amem.errors import StorageError
 from amem.storage import queue
 from amem.storage.database import Database
 
 
-class Leases(ForkAware):
+class Leases:
     def __init__(self, db: Database) -> None:
-        super().__init__()
+        after_fork(self._reset)
         self._db = db
-        self.after_fork()
+        self._reset()
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         """The parent keeps its leases."""
         self._scopes: dict[str, str] = {}
         self._leasing = threading.Lock()

@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from amem._support import daemons
-from amem._support.forking import ForkAware
+from amem._support.concurrency import after_fork, start_daemon, waiting_for_llm
 from amem._support.ports import TokenCounter
 from amem.errors import AmemError, StorageError
 from amem.extraction.task import StaleTaskError, Task
@@ -19,7 +18,7 @@ from amem.forgetting import clearing
 from amem.indexes.vectors import Vectors
 from amem.jobs import handlers
 from amem.jobs.leases import Leases
-from amem.providers.language_model import LanguageModel, threads_awaiting_a_model
+from amem.providers.language_model import LanguageModel
 from amem.settings import Settings
 from amem.storage import queue
 
@@ -55,12 +54,12 @@ def await_threads() -> None:
     deadline = time.monotonic() + _LONGEST_EXIT_WAIT
     for thread in threading.enumerate():
         while thread.name == _THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
-            if thread.ident in threads_awaiting_a_model | daemons.threads_awaiting_others:
+            if thread.ident in waiting_for_llm:
                 break
             thread.join(_FLUSH_POLL_SECONDS)
 
 
-class Worker(ForkAware):
+class Worker:
     def __init__(
         self,
         vectors: Vectors,
@@ -71,7 +70,7 @@ class Worker(ForkAware):
         *,
         background: bool,
     ) -> None:
-        super().__init__()
+        after_fork(self._reset)
         self._db = vectors.db
         self._indexes = vectors.indexes
         self._handlers = handlers.handlers(vectors)
@@ -80,12 +79,12 @@ class Worker(ForkAware):
         self._settings = settings
         self._count = count
         self._background = background
-        self.after_fork()
+        self._reset()
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         """The child starts its own thread when it first writes."""
         self._starting = threading.Lock()
-        #: Held while the dispatcher reads the debts, so that an idle memory has no connection open once it is closed.
+        #: Held while the dispatcher reads the purges, so that an idle memory has no connection open once it is closed.
         self._looking = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
@@ -111,7 +110,7 @@ class Worker(ForkAware):
             self._drain(scope, math.inf)
             return
         # A model call cannot be interrupted, so only another thread can keep to the deadline.
-        outcome = daemons.start(partial(self._drain, scope, time.monotonic() + timeout), _THREAD_NAME)
+        outcome = start_daemon(partial(self._drain, scope, time.monotonic() + timeout), _THREAD_NAME)
         if wait([outcome], min(timeout, threading.TIMEOUT_MAX)).done:
             outcome.result()
 

@@ -10,8 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from typing import Any
 
-from amem._support import daemons
-from amem._support.forking import ForkAware
+from amem._support.concurrency import after_fork, start_daemon, waiting_for_llm
 from amem._support.ports import LLM, CutOffReply, GuidedLLM
 from amem.errors import InvalidInputError, LLMError
 from amem.providers import failures
@@ -23,16 +22,14 @@ _PATIENCE_SECONDS = 600.0
 
 logger = logging.getLogger("amem")
 
-threads_awaiting_a_model: set[int] = set()
-
 
 class ModelExitedError(Exception):
     """The model raised SystemExit or the like, which must not end the thread that asked it."""
 
 
-class LanguageModel(ForkAware):
+class LanguageModel:
     def __init__(self, llm: LLM | str, concurrency: int) -> None:
-        super().__init__()
+        after_fork(self._reset)
         if isinstance(llm, str):
             provider, _, model = llm.partition(":")
             if provider != "openai" or not model:
@@ -76,14 +73,14 @@ class LanguageModel(ForkAware):
             # In the caller's context, a framework would stream this call to the user.
             return contextvars.Context().run(self._call, prompt, schema, max_tokens)
 
-        threads_awaiting_a_model.add(threading.get_ident())
+        waiting_for_llm.add(threading.get_ident())
         try:
             with self._slots:
                 reply = self._within_patience(call) if unattended else call()
         except (Exception, CancelledError) as error:  # the second leaks from models that wrap an async client
             raise self._explained(error) from None
         finally:
-            threads_awaiting_a_model.discard(threading.get_ident())
+            waiting_for_llm.discard(threading.get_ident())
         if not isinstance(reply, str):
             raise LLMError(f"the model returned {type(reply).__name__}, not text")
         # Of JSON, the items that are whole can be used.
@@ -94,12 +91,12 @@ class LanguageModel(ForkAware):
             raise LLMError("the model's reply was empty")
         return answer
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         self._slots = threading.BoundedSemaphore(self._concurrency)
 
     def _within_patience(self, call: Callable[[], object]) -> object:
         """A call cannot be interrupted, so one that hangs is left behind in a thread of its own."""
-        outcome = daemons.start(call, "amem-model")
+        outcome = start_daemon(call, "amem-model")
         if not wait([outcome], self._patience).done:
             raise TimeoutError
         error = outcome.exception()

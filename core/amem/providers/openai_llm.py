@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from amem._support.forking import ForkAware
+from amem._support.concurrency import after_fork
 from amem._support.ports import CutOffReply
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.providers.failures import UnusableReplyError
@@ -26,13 +26,13 @@ def configured_timeout(default: float) -> float:
         raise InvalidInputError("AMEM_LLM_TIMEOUT must be a number of seconds") from None
 
 
-class OpenAILLM(ForkAware):
+class OpenAILLM:
     """Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL` and `AMEM_LLM_TIMEOUT`."""
 
     def __init__(self, model: str) -> None:
         if find_spec("openai") is None:
             raise MissingExtraError.naming("openai", 'llm="openai:MODEL"')
-        super().__init__()
+        after_fork(self._reset)
         self._model = model
         self._base_url = os.environ.get("OPENAI_BASE_URL") or None
         # The client insists on a key, and local servers have none.
@@ -60,7 +60,7 @@ class OpenAILLM(ForkAware):
             return text
         return CutOffReply(text)
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         self._client = None
 
     def _negotiate(self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> Any:

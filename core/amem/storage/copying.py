@@ -50,7 +50,7 @@ def _fill(target: Database, source: Database) -> None:
         if connection.execute(select(schema.scopes.c.pk).limit(1)).first():
             raise InvalidInputError(f"{target.label} already holds a memory; copy to a new folder or database")
     if isinstance(source.backend, SqliteFolder) and isinstance(target.backend, SqliteFolder):
-        # Pages are copied as they are, so the source's debts for its database hold for the copy too.
+        # Pages are copied as they are, so the source's purges for its database hold for the copy too.
         with source.transaction(write=False), target.explained():  # the first refuses a closed or lost store
             source.backend.copy_to(target.backend)
     else:
@@ -58,7 +58,7 @@ def _fill(target: Database, source: Database) -> None:
     with target.transaction(write=True) as connection:
         connection.execute(update(schema.scopes).values(lease=None, lease_until=0.0))
         # The copies now change apart, so they must not share collections on a Chroma server.
-        connection.execute(delete(schema.debts).where(schema.debts.c.kind.startswith("chroma")))
+        connection.execute(delete(schema.pending_purges).where(schema.pending_purges.c.kind.startswith("chroma")))
         drop_property(connection, schema.FEEDS_A_CHROMA_SERVER)
         drop_property(connection, "store_id")
         settle_property(connection, "store_id", secrets.token_hex(8))
@@ -69,7 +69,7 @@ def _copy_rows(target: Database, source: Database) -> None:
         writing.execute(delete(schema.properties))
         writing.execute(delete(schema.tombstones))
         for table in schema.tables.sorted_tables:
-            if table is schema.debts:
+            if table is schema.pending_purges:
                 continue  # no deleted row is copied
             stream = reading.execute(select(table), execution_options={"stream_results": True})
             for page in stream.mappings().partitions(PAGE):

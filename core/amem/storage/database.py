@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection, bindparam, delete, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from amem._support.forking import ForkAware, no_fork
+from amem._support.concurrency import after_fork, before_fork, no_fork
 from amem.errors import StorageError
-from amem.storage import debts, schema
+from amem.storage import purges, schema
 from amem.storage.backends import backend_for
 from amem.storage.migrate import upgrade
 from amem.storage.rows import ScopeRow, digest
@@ -50,7 +50,7 @@ def drop_property(connection: Connection, name: str) -> None:
     connection.execute(delete(schema.properties).where(schema.properties.c.name == name))
 
 
-class Database(ForkAware):
+class Database:
     def __init__(self, location: str | os.PathLike[str], *, mask_secrets: bool = True) -> None:
         self.closed = False
         self.mask: Masker = masked_value if mask_secrets else unmasked
@@ -75,7 +75,8 @@ class Database(ForkAware):
             if isinstance(error, OSError):
                 raise StorageError(f"cannot open {self.label}: {error}") from None
             raise
-        super().__init__()
+        before_fork(self.backend.before_fork)
+        after_fork(self._reset)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
@@ -130,7 +131,7 @@ class Database(ForkAware):
         """Get deleted rows off the disk, however long it takes if `thorough`. Returns the reasons why some remain."""
         with self.explained(), self.backend.clearing():
             with self.transaction(write=False) as connection:
-                owed = debts.outstanding(connection)
+                owed = purges.pending(connection)
             in_database, in_log = owed["database"], owed["log"]
             if not (thorough or in_database or in_log):
                 return []
@@ -144,7 +145,7 @@ class Database(ForkAware):
                 return [*pending, "another connection is using the write-ahead log, so it could not be cleared"]
             if in_log:
                 with self.transaction(write=True) as connection:
-                    debts.settle(connection, in_log)
+                    purges.settle(connection, in_log)
             return pending
 
     def _rewrite(self, owed: list[int], *, thorough: bool) -> str | None:
@@ -158,7 +159,7 @@ class Database(ForkAware):
             return f"the database could not be rewritten ({error})"
         if obstacle is None:
             with self.transaction(write=True) as connection:
-                debts.pass_to_log(connection, owed)
+                purges.pass_to_log(connection, owed)
         return obstacle
 
     def problems(self) -> list[str]:
@@ -175,10 +176,7 @@ class Database(ForkAware):
         self.closed = True
         self.backend.close()
 
-    def before_fork(self) -> None:
-        self.backend.before_fork()
-
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         self.backend.after_fork()
         self._reset_turns()
 

@@ -12,7 +12,7 @@ from functools import cache
 
 from sqlalchemy import ColumnElement, Executable, bindparam, case, false, func, or_, select, true, update
 
-from amem.storage import debts, schema
+from amem.storage import purges, schema
 from amem.storage.database import Database
 from amem.storage.facts import facts
 from amem.storage.rows import JobKind, JobRow, digest
@@ -218,7 +218,7 @@ def stats(db: Database, scope: str | None) -> Stats:
             llm_calls=int(usage[1]),
             llm_failures=int(usage[2]),
             llm_tokens=int(usage[3]),
-            pending=debts.reasons(connection, db.backend),
+            pending=purges.reasons(connection, db.backend),
         )
 
 

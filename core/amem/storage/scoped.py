@@ -4,7 +4,7 @@ import json
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import (
@@ -23,8 +23,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from amem._support.concurrency import paced
 from amem._support.filters import Filters
-from amem._support.precedence import give_way
 from amem.storage import facts, rows, saved_indexes, schema
 from amem.text.secrets import Masker
 
@@ -43,7 +43,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
 
 
 def in_pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
-    iterator = iter(items)
+    iterator = paced(items)
     while page := list(islice(iterator, size)):
         yield page
 
@@ -126,10 +126,7 @@ class Rows(Generic[R]):
             with self._data.connection.execute(
                 statement, {**parameters, "limit": limit}, execution_options={"stream_results": streams}
             ) as result:
-                for part in result.partitions(PAGE):
-                    for row in part:
-                        give_way()
-                        yield row
+                yield from paced(chain.from_iterable(result.partitions(PAGE)))
 
     def count(self, **where: Any) -> int:
         statement = select(func.count()).select_from(self._table).where(*_conditions(self._table, tuple(where)))
@@ -220,7 +217,7 @@ class ScopeData:
         values = {name: getattr(self.scope, name) for name in columns}
         self.connection.execute(update(schema.scopes).where(schema.scopes.c.pk == self.scope.pk).values(values))
 
-    def withdraw_prompts(self) -> None:
+    def invalidate(self) -> None:
         """Make every model call now in flight for this scope drop its reply, and delete its saved indexes."""
         self.scope.epoch += 1
         self.save_scope("epoch")
@@ -239,12 +236,12 @@ class ScopeData:
     def key_tombstone(self, key: str) -> str:
         return rows.digest(self._salt, self.scope.name, key)
 
-    def bury(self, digests: Iterable[str]) -> None:
+    def add_tombstones(self, digests: Iterable[str]) -> None:
         for page in in_pages(digests):
             self.changed = True
             self.connection.execute(insert_if_absent(self.connection, schema.tombstones), [{"digest": d} for d in page])
 
-    def buried(self, digests: Iterable[str]) -> set[str]:
+    def tombstoned(self, digests: Iterable[str]) -> set[str]:
         column = schema.tombstones.c.digest
         found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(digests))
         return {digest for page in found for digest in page}

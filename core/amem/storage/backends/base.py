@@ -37,8 +37,8 @@ class Backend:
         """Why the files are rewritten only when `compact` asks for it, if that is so."""
         return None
 
-    def rewrite(self, debts: Sequence[int]) -> str | None:
-        """Write the files anew, without the rows that these debts stand for. Returns why that failed, if it did."""
+    def rewrite(self, purges: Sequence[int]) -> str | None:
+        """Write the files anew, without the rows that these purges stand for. Returns why that failed, if it did."""
         return None
 
     def empty_log(self) -> bool:

@@ -27,8 +27,8 @@ _TABLE_LOCK_WAIT = "3s"
 _SNAPSHOT_WAIT_SECONDS = 3
 _SNAPSHOT_POLL_SECONDS = 0.05
 
-# A debt's row was inserted by the deleting transaction. One so old that its age has wrapped around holds nothing back.
-_AGE_OF_LAST_DELETION = "(SELECT min(age(xmin)) FROM amem_debts WHERE id = ANY(:debts) AND age(xmin) >= 0)"
+# The deleting transaction inserted the purge's row. One so old that its age has wrapped around holds nothing back.
+_AGE_OF_LAST_DELETION = "(SELECT min(age(xmin)) FROM amem_pending_purges WHERE id = ANY(:purges) AND age(xmin) >= 0)"
 _OLDER_TRANSACTION = text(
     "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND "
     "greatest(age(backend_xid), CASE WHEN datname = current_database() THEN age(backend_xmin) END) "
@@ -79,24 +79,24 @@ class Postgres(Backend):
     def why_rewriting_waits(self) -> str | None:
         return "PostgreSQL keeps deleted rows in its files until its tables are rewritten"
 
-    def rewrite(self, debts: Sequence[int]) -> str | None:
-        self._outwait_older_transactions(debts)
+    def rewrite(self, purges: Sequence[int]) -> str | None:
+        self._outwait_older_transactions(purges)
         for table in schema.tables.sorted_tables:
-            if table is schema.debts:
+            if table is schema.pending_purges:
                 continue
-            if obstacle := self._rewrite_table(table.name, debts):
+            if obstacle := self._rewrite_table(table.name, purges):
                 return obstacle
         return None
 
-    def _outwait_older_transactions(self, debts: Sequence[int]) -> None:
+    def _outwait_older_transactions(self, purges: Sequence[int]) -> None:
         deadline = time.monotonic() + _SNAPSHOT_WAIT_SECONDS
         while time.monotonic() < deadline:
             with self.begin(write=False) as connection:
-                if connection.execute(_OLDER_TRANSACTION, {"debts": list(debts)}).first() is None:
+                if connection.execute(_OLDER_TRANSACTION, {"purges": list(purges)}).first() is None:
                     return
             time.sleep(_SNAPSHOT_POLL_SECONDS)
 
-    def _rewrite_table(self, name: str, debts: Sequence[int]) -> str | None:
+    def _rewrite_table(self, name: str, purges: Sequence[int]) -> str | None:
         """CLUSTER does what VACUUM FULL does, but in a transaction, and it fails where VACUUM only warns and skips."""
         from psycopg.errors import LockNotAvailable
 
@@ -109,7 +109,7 @@ class Postgres(Backend):
                 if isinstance(error.orig, LockNotAvailable):
                     return f"a long transaction is using {name}, so it could not be rewritten"
                 raise
-            kept = connection.execute(_KEPT_DELETED_ROWS, {"name": name, "debts": list(debts)}).scalar()
+            kept = connection.execute(_KEPT_DELETED_ROWS, {"name": name, "purges": list(purges)}).scalar()
             connection.commit()
         if kept:
             return (

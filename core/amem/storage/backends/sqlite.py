@@ -131,7 +131,7 @@ class SqliteFolder(Backend):
             return "the database is too large to rewrite at once, and may hold stale copies of rows"
         return None
 
-    def rewrite(self, debts: Sequence[int]) -> str | None:
+    def rewrite(self, purges: Sequence[int]) -> str | None:
         # secure_delete zeroes deleted rows, but not the stale copies that moving rows between pages leaves.
         # VACUUM builds a whole copy in the temporary store, which must therefore not be memory.
         with self._writer, self.engine.connect() as connection, _pragma(connection, "temp_store", "FILE"):

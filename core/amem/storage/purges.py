@@ -1,7 +1,7 @@
-"""The record of deleted bytes that are still on disk.
+"""Pending purges: the record of deleted bytes that are still on disk.
 
-A debt is written by the transaction that deletes, and removed only once the bytes are gone, so that no crash in
-between can make a store look clean. It names neither the scope nor the text.
+Deleted rows stay in the database file until it is rewritten. The transaction that deletes them records a pending purge,
+which is removed once the bytes are gone, so no crash can make a store look clean. It names neither scope nor text.
 """
 
 import secrets
@@ -15,7 +15,7 @@ from amem.storage import schema
 from amem.storage.backends.base import Backend
 from amem.storage.scoped import in_pages
 
-#: Where the bytes are. Once the database is rewritten, its debts pass to the log, until that is emptied.
+#: Where the bytes are. Once the database is rewritten, its purges pass to the log, until that is emptied.
 Kind: TypeAlias = Literal["database", "log", "chroma-folder", "chroma-server"]
 
 _REASONS: dict[Kind, str] = {
@@ -24,35 +24,35 @@ _REASONS: dict[Kind, str] = {
     "chroma-folder": "Chroma's files keep deleted vectors (they never hold text)",
     "chroma-server": "the Chroma server may keep deleted vectors (it never holds text)",
 }
-_debts = schema.debts.c
+_purges = schema.pending_purges.c
 
 
 def record(connection: Connection, kinds: Iterable[Kind]) -> None:
     for kind in kinds:
-        connection.execute(insert(schema.debts), {"id": secrets.randbits(62), "kind": kind})
+        connection.execute(insert(schema.pending_purges), {"id": secrets.randbits(62), "kind": kind})
 
 
-def outstanding(connection: Connection) -> defaultdict[Kind, list[int]]:
-    """The ids of the debts. Read them before clearing, and settle only those: a later deletion may not be covered."""
+def pending(connection: Connection) -> defaultdict[Kind, list[int]]:
+    """The ids of the purges. Read them before clearing, and settle only those: a later deletion may not be covered."""
     found: defaultdict[Kind, list[int]] = defaultdict(list)
-    for id, kind in connection.execute(select(_debts.id, _debts.kind)):
+    for id, kind in connection.execute(select(_purges.id, _purges.kind)):
         found[kind].append(id)
     return found
 
 
 def kinds(connection: Connection) -> list[Kind]:
-    present = set(connection.scalars(select(_debts.kind).distinct()))
+    present = set(connection.scalars(select(_purges.kind).distinct()))
     return [kind for kind in _REASONS if kind in present]
 
 
 def pass_to_log(connection: Connection, ids: Sequence[int]) -> None:
     for page in in_pages(ids):
-        connection.execute(update(schema.debts).where(_debts.id.in_(page)).values(kind="log"))
+        connection.execute(update(schema.pending_purges).where(_purges.id.in_(page)).values(kind="log"))
 
 
 def settle(connection: Connection, ids: Sequence[int]) -> None:
     for page in in_pages(ids):
-        connection.execute(delete(schema.debts).where(_debts.id.in_(page)))
+        connection.execute(delete(schema.pending_purges).where(_purges.id.in_(page)))
 
 
 def reason(kind: Kind, backend: Backend) -> str:
