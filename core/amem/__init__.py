@@ -1,6 +1,6 @@
 """Long-term memory for LLM agents: linked, evolving notes, and conversations that always fit their budget."""
 
-from amem._support.awaitable import to_thread
+from amem._support.concurrency import to_thread
 from amem._support.messages import Message
 from amem._support.ports import CutOffReply, Embedder
 from amem.blocks import Blocks

@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import Any, TypeAlias
 
 from amem._support import validation
-from amem._support.awaitable import awaitable
+from amem._support.concurrency import awaitable
 from amem._support.validation import When
 from amem.conversation import editing
 from amem.extraction import documents, given, graph, paging, records, revisions, writing

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from amem._support import validation
-from amem._support.awaitable import awaitable
+from amem._support.concurrency import awaitable
 from amem._support.locations import IN_MEMORY, folder_at
 from amem._support.messages import Message
 from amem._support.ports import LLM, Embedder, TokenCounter

@@ -6,9 +6,8 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TextIO
 
 from amem._support import validation
-from amem._support.awaitable import awaitable
+from amem._support.concurrency import awaitable, foreground
 from amem._support.filters import Filters
-from amem._support.precedence import urgent
 from amem._support.validation import When
 from amem.blocks import Blocks
 from amem.contents import Contents
@@ -58,7 +57,7 @@ class Scope(Contents):
         """The ids of all threads, read in pages."""
         yield from paging.threads(self._engine.db, self.id)
 
-    @urgent
+    @foreground
     def search(
         self,
         query: str,
@@ -81,7 +80,7 @@ class Scope(Contents):
         filters = Filters.checked(since, until, as_of, tags, thread, where)
         return self._engine.retriever.search(self.id, query, k, filters, distinct=distinct)
 
-    @urgent
+    @foreground
     def recall(
         self,
         query: str,

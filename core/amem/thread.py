@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from amem._support import validation
-from amem._support.awaitable import awaitable
+from amem._support.concurrency import awaitable, foreground
 from amem._support.messages import Message, as_message
-from amem._support.precedence import urgent
 from amem.conversation import histories, overflow, sections
 from amem.conversation.address import Address, Delegation
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
@@ -81,7 +80,7 @@ class Thread:
         """
         self._intake.record(_listed(history), "resent")
 
-    @urgent
+    @foreground
     def context(
         self,
         history: Messages | None = None,
@@ -113,7 +112,7 @@ class Thread:
         unstored = [] if pending is None else _listed(pending)
         return self._prompter.context(snapshot, given, unstored, _listed(unbudgeted))
 
-    @urgent
+    @foreground
     def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> Recall:
         """Core blocks, summary and recalled text within `budget` tokens, for a window that another component keeps.
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from amem._support import validation
-from amem._support.awaitable import awaitable
+from amem._support.concurrency import awaitable
 from amem._support.filters import Filters
 from amem._support.messages import Message
 from amem.contents import Contents

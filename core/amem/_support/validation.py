@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, ValuesView
 from datetime import UTC, date, datetime, time
 from typing import Any, TypeAlias, TypeVar
 
-from amem._support.precedence import give_way
 from amem.errors import InvalidInputError
 
 T = TypeVar("T")
@@ -28,7 +27,6 @@ MAX_LINE = 50_000_000
 
 
 def text(value: object, what: str, limit: int = MAX_TEXT, *, blank: bool = False) -> str:
-    give_way()  # every record of a large input passes here
     if not isinstance(value, str):
         raise InvalidInputError(f"{what} must be a string, not {type(value).__name__}")
     if len(value) > limit:

@@ -137,7 +137,7 @@ def keep_only(data: ScopeData, thread: str, entries: Sequence[Entry | None], cou
     if row and any(state in transcripts.OUT_OF_WINDOW for state in dropped.values()):
         row.excerpts = [excerpt for excerpt in row.excerpts if excerpt["seq"] not in dropped]
         overflow.fall_back(data, row, [], count)
-        data.withdraw_prompts()
+        data.invalidate()
 
 
 def _as_shown(message: Message) -> Message:

@@ -3,15 +3,14 @@
 Within a tool loop, what the model has seen stays word for word, so that a provider's cache of it holds.
 """
 
-import threading
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 
 from amem._support import validation
+from amem._support.concurrency import fork_safe_lock
 from amem._support.filters import Filters
-from amem._support.forking import ForkAware
 from amem._support.messages import Message
 from amem.conversation import sections
 from amem.conversation.calls import is_memory_result
@@ -66,16 +65,12 @@ class TurnRecall:
         return next((each for each in found if each.shown), self.first.recalled.explanations.get(id))
 
 
-class LatestRecalls(ForkAware):
+class LatestRecalls:
     """The latest recall of each recent thread of this process."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.after_fork()
-
-    def after_fork(self) -> None:
         self._recalls: OrderedDict[Hashable, TurnRecall] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def get(self, thread: Hashable) -> TurnRecall | None:
         return self._recalls.get(thread)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from amem.conversation.alignment import Mark, align
 from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
-from amem.storage.transcripts import BURIED, Entry
+from amem.storage.transcripts import TOMBSTONED, Entry
 
 #: "new": ids are taken at their word. "resent": a framework's history, whose ids may have been made afresh. "whole":
 #: the caller's statement of the entire conversation.
@@ -33,7 +33,9 @@ def recognize(data: ScopeData, thread: str, arriving: Mapping[int, Arriving], ar
         if each.known is None and (each.id_digest is None or arrival != "new")
     }
     recognized = _instructions(data, thread, unsure)
-    said = {position: each for position, each in arriving.items() if each.role != "system" and each.known is not BURIED}
+    said = {
+        position: each for position, each in arriving.items() if each.role != "system" and each.known is not TOMBSTONED
+    }
     if unsure.keys().isdisjoint(said) or _ids_suffice(list(said.values()), arrival):
         return recognized
     stored = transcripts.latest_entries(data, thread, max(_STORED_PER_ARRIVING * len(said), _LEAST_COMPARED))

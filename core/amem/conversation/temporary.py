@@ -1,11 +1,10 @@
 """The transcripts of temporary chats, which exist only in this process's memory."""
 
-import threading
 import weakref
 from collections import deque
 from typing import NamedTuple
 
-from amem._support.forking import ForkAware
+from amem._support.concurrency import fork_safe_lock
 from amem._support.locations import IN_MEMORY
 from amem.indexes.cache import Indexes
 from amem.settings import Settings
@@ -22,15 +21,11 @@ class Storage(NamedTuple):
     indexes: Indexes
 
 
-class TemporaryChat(ForkAware):
+class TemporaryChat:
     def __init__(self, scope: str) -> None:
         self.scope = scope
-        super().__init__()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._storage: Storage | None = None
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     @property
     def storage(self) -> Storage:
@@ -47,17 +42,13 @@ class TemporaryChat(ForkAware):
             self._storage = None
 
 
-class TemporaryChats(ForkAware):
+class TemporaryChats:
     """A chat lasts while a `Thread` refers to it, or it is among the most recently used."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._open: weakref.WeakValueDictionary[tuple[str, str], TemporaryChat] = weakref.WeakValueDictionary()
         self._recent: deque[TemporaryChat] = deque(maxlen=_RECENT_CHATS_KEPT)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     def chat(self, scope: str, thread: str) -> TemporaryChat:
         with self._lock:

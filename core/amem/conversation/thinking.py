@@ -4,12 +4,11 @@ amem's prompt changes from turn to turn, so earlier turns' blocks are left out, 
 turn in progress must go back, so while a turn has any, its prompt is held: it only grows at the end.
 """
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from amem._support.forking import ForkAware
+from amem._support.concurrency import fork_safe_lock
 from amem._support.messages import Message
 from amem.conversation.context import Context
 from amem.conversation.meter import Meter
@@ -70,16 +69,12 @@ def extended(context: Context, steps: Sequence[Message], meter: Meter, budget: i
     return replace(context, messages=[*context.messages, *steps], window=[*context.window, *steps], tokens=tokens)
 
 
-class HeldPrompts(ForkAware):
+class HeldPrompts:
     """The prompts of this process's turns in progress. One thread has several if several agents work on it."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._by_thread: OrderedDict[Hashable, dict[Hashable, Held]] = OrderedDict()
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     def get(self, thread: Hashable, agent: Hashable) -> Held | None:
         with self._lock:

@@ -15,7 +15,7 @@ from amem.extraction.writing import NoteWriter, Replaced
 from amem.storage import transcripts
 from amem.storage.rows import MessageRow, NoteRow, ThreadRow, digest
 from amem.storage.scoped import ScopeData
-from amem.storage.transcripts import BURIED, Entry
+from amem.storage.transcripts import TOMBSTONED, Entry
 
 #: The last version of a memory tool's result from which forgotten text was removed.
 SCRUBBED = "scrubbed"
@@ -129,8 +129,8 @@ class _Recorder:
 
     def _add(self, message: Message, id_digest: str | None, version: str, request: Entry | None) -> Entry:
         answered = request if message.role in ("assistant", "tool") else None
-        if answered is BURIED:
-            return BURIED
+        if answered is TOMBSTONED:
+            return TOMBSTONED
         seq = self._data.next_seq()
         row = MessageRow(
             seq=seq,

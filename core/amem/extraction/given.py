@@ -104,7 +104,7 @@ def store(data: ScopeData, fact: FactRow, max_revisions: int) -> FactRow:
         records.pin(known)
     if known != before:
         records.revise(data, known, "corrected", max_revisions)
-        data.withdraw_prompts()
+        data.invalidate()
     records.add_sources(data, known, sources)
     return known
 
@@ -137,7 +137,7 @@ def edit(
         records.pin(fact, Importance(max(fact.importance, Importance.CORE)))
     if fact != before:
         records.revise(data, fact, "corrected", max_revisions)
-        data.withdraw_prompts()
+        data.invalidate()
 
 
 def _sources(data: ScopeData, ids: list[str]) -> list[NoteRow]:

@@ -101,7 +101,7 @@ def remove(data: ScopeData, facts: Collection[FactRow]) -> None:
             fact.superseded_by = successors[fact.superseded_by]
     data.facts.save(touched.values(), "links", "contradicts", "superseded_by")
     data.facts.delete(id__in=ids)
-    data.bury(data.key_tombstone(fact.key) for fact in facts if fact.key)
+    data.add_tombstones(data.key_tombstone(fact.key) for fact in facts if fact.key)
     data.jobs.delete(kind="embed", target__in=ids)
     data.removals.insert(RemovalRow(version=0, id=id) for id in ids)
 

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from amem._support.daemons import map_in_threads
+from amem._support.concurrency import map_in_threads
 from amem._support.ports import Floats, TokenCounter
 from amem.errors import InvalidInputError, LLMError, MissingExtraError
 from amem.settings import Prompts

@@ -133,8 +133,8 @@ class NoteWriter:
         awaits_reply = bool(new) and new[-1].role == "user" and self.has_model
         with self.db.write(scope) as data:
             if not revive:
-                buried = data.buried(data.key_tombstone(note.key) for note in new if note.key)
-                new = [note for note in new if not note.key or data.key_tombstone(note.key) not in buried]
+                tombstoned = data.tombstoned(data.key_tombstone(note.key) for note in new if note.key)
+                new = [note for note in new if not note.key or data.key_tombstone(note.key) not in tombstoned]
             stored = self.store(data, new, delay=AWAIT_REPLY_SECONDS if awaits_reply else GATHER_SECONDS)
         self.vectors.embed_or_queue(scope, stored.changed)
         return stored.notes

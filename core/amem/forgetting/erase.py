@@ -50,13 +50,13 @@ def erase_many(db: Database, indexes: Indexes, scopes: Sequence[str], *, dry_run
 
 
 def _count_messages(data: ScopeData) -> int:
-    return data.messages.count(place__not="forgotten")
+    return data.messages.count(state__not="forgotten")
 
 
 def _drop(data: ScopeData, db: Database, indexes: Indexes) -> None:
-    data.bury(digest for (digest,) in data.messages.values("id_digest") if digest)
-    data.bury(data.key_tombstone(key) for (key,) in data.notes.values("key") if key)
-    data.bury(data.key_tombstone(key) for (key,) in data.facts.values("key") if key)
+    data.add_tombstones(digest for (digest,) in data.messages.values("id_digest") if digest)
+    data.add_tombstones(data.key_tombstone(key) for (key,) in data.notes.values("key") if key)
+    data.add_tombstones(data.key_tombstone(key) for (key,) in data.facts.values("key") if key)
     data.drop_scope()
     clearing.owe(data, db, indexes)
 

@@ -43,7 +43,7 @@ def forget(
         left = leftovers.left(data, scope, selection, within_words)
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
         if data.changed or (phrase and not data.is_new):
-            data.withdraw_prompts()
+            data.invalidate()
             clearing.owe(data, vectors.db, vectors.indexes)
         changed = data.changed = data.changed and not dry_run
     if changed:
@@ -116,7 +116,7 @@ def _texts(data: ScopeData, rows: list[NoteRow | MessageRow]) -> list[str]:
 def _remove(data: ScopeData, doomed: Doomed, whole_thread: str | None) -> None:
     graph.remove(data, doomed.notes)
     records.remove(data, doomed.facts)
-    data.bury(data.key_tombstone(note.key) for note in doomed.notes if note.key)
+    data.add_tombstones(data.key_tombstone(note.key) for note in doomed.notes if note.key)
     transcripts.forget(data, doomed.messages)
     if whole_thread and data.threads.first(digest=whole_thread):
         transcripts.drop_thread(data, whole_thread)

@@ -36,7 +36,7 @@ def withdraw(data: ScopeData, withdrawal: Withdrawal) -> dict[str, list[str]]:
     """Call this once the withdrawn text itself is changed or gone. Returns what changed, by kind."""
     changed = {name: kind(data, withdrawal) for name, kind in KINDS.items()}
     if data.changed:
-        data.withdraw_prompts()
+        data.invalidate()
     return changed
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.concurrency import paced
 from amem._support.ports import Mask, Positions
-from amem._support.precedence import give_way
 from amem.indexes import layout, sittings
 from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
@@ -210,8 +210,7 @@ class Catalog:
         # Notes point at later ones too. Until those have rows, one string takes far less memory than the links do.
         references = [(self._put(note, after_withdrawal), " ".join(note.links), note.superseded_by) for note in changed]
         self.expose()
-        for row, linked_ids, replacement in references:
-            give_way()
+        for row, linked_ids, replacement in paced(references):
             self.linked_rows.extend(self.rows[id] for id in linked_ids.split())
             self.replacement[row] = self.rows[replacement] if replacement else NONE
         if self._disturbed_runs:

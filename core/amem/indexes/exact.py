@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from amem._support.concurrency import paced
 from amem._support.ports import Floats, Positions
-from amem._support.precedence import give_way
 from amem.indexes.catalog import Catalog
 from amem.indexes.sittings import NONE
 from amem.storage.scoped import ScopeData, in_pages
@@ -66,8 +66,7 @@ class ExactIndex:
             return list(found.values())
         first_chunks = self._starts[self._segment]
         cosines = self._to_first_chunks(self._matrix[first_chunks[asking]], first_chunks[: max(asking)])
-        for row, to_rows in zip(asking, cosines, strict=True):
-            give_way()
+        for row, to_rows in paced(zip(asking, cosines, strict=True)):
             of_rows = np.where(absent[:row], -np.inf, to_rows[:row])
             for _ in range(min(k, row)):
                 best = int(of_rows.argmax())
@@ -89,8 +88,7 @@ class ExactIndex:
     def _to_first_chunks(self, queries: Floats, first_chunks: Positions) -> Floats:
         cosines = np.empty((len(queries), len(first_chunks)), np.float32)
         many = len(queries) > _MOST_QUERIES_WITHOUT_BLAS
-        for start in range(0, len(first_chunks), _CHUNKS_PER_BLOCK):
-            give_way()
+        for start in paced(range(0, len(first_chunks), _CHUNKS_PER_BLOCK)):
             block = self._matrix[first_chunks[start : start + _CHUNKS_PER_BLOCK]]
             cosines[:, start : start + len(block)] = queries @ block.T if many else np.vecdot(queries[:, None], block)
         return cosines

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from amem._support.concurrency import paced
 from amem._support.ports import Mask
-from amem._support.precedence import give_way
 from amem.indexes.parts import Parts, to_json
 
 PAIR_BYTES = 8
@@ -84,10 +84,7 @@ class Postings:
     def packed(self) -> Packed:
         if self._added:
             keys = sorted({*self._packed.keys, *self._added})
-            lists = []
-            for key in keys:
-                give_way()
-                lists.append(self.of(key))
+            lists = [self.of(key) for key in paced(keys)]
             bounds = np.cumsum([0, *map(len, lists)], dtype=np.int64) // PAIR_BYTES
             self._packed = Packed(keys, bounds, np.frombuffer(b"".join(lists), np.intc).reshape(-1, 2))
             self._added = {}

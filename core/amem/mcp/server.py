@@ -10,7 +10,7 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from amem._support.awaitable import to_thread
+from amem._support.concurrency import to_thread
 from amem.errors import AmemError
 from amem.mcp import briefing
 from amem.scope import Scope

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from amem._support.forking import ForkAware, no_fork
+from amem._support.concurrency import after_fork, no_fork
 from amem._support.ports import Floats
 from amem.errors import EmbedderError, InvalidInputError, MissingExtraError
 from amem.providers.encoders import BATCH, OnnxModel, Purpose, TorchModel
@@ -53,9 +53,9 @@ class LocalEmbedder:
         return LocalEmbedder(self._model, plain_documents=True)
 
 
-class _SharedModel(ForkAware):
+class _SharedModel:
     def __init__(self, source: str, runtime: str) -> None:
-        super().__init__()
+        after_fork(self._reset)
         self.source = source
         self._runtime = runtime
         self._model: OnnxModel | TorchModel | None = None
@@ -75,7 +75,7 @@ class _SharedModel(ForkAware):
         with no_fork():
             return self._loaded().marks_documents
 
-    def after_fork(self) -> None:
+    def _reset(self) -> None:
         # Neither runtime's thread pool survives a fork.
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)

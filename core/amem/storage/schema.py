@@ -21,8 +21,6 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from amem._support.precedence import give_way
-
 # PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
@@ -41,7 +39,6 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        give_way()  # a statement with many rows is one long loop over its values
         return None if value is None else _escape(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
@@ -53,7 +50,6 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str:
-        give_way()
         return _escape(json.dumps(value, ensure_ascii=False))
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
@@ -95,7 +91,7 @@ properties = Table("amem_properties", tables, _key("name", Text), *_required(Jso
 #: The property that is set while a Chroma server may hold vectors of this store.
 FEEDS_A_CHROMA_SERVER = "feeds_a_chroma_server"
 
-debts = Table("amem_debts", tables, _key("id", BigInteger), *_required(Text, "kind"))
+pending_purges = Table("amem_pending_purges", tables, _key("id", BigInteger), *_required(Text, "kind"))
 
 tombstones = Table("amem_tombstones", tables, _key("digest", Text))
 

@@ -27,14 +27,14 @@ class Entry:
 
 
 #: A message of which only the hash of its id is left.
-BURIED = Entry(0, "", "forgotten", 0, [])
+TOMBSTONED = Entry(0, "", "forgotten", 0, [])
 _ENTRY_COLUMNS = ("seq", "role", "state", "turn", "versions")
 
 
 def entries_by_id(data: ScopeData, id_digests: set[str]) -> dict[str, Entry]:
     stored = data.messages.values("id_digest", *_ENTRY_COLUMNS, id_digest__in=id_digests)
     found = {id_digest: Entry(*rest) for id_digest, *rest in stored}
-    return dict.fromkeys(data.buried(id_digests - found.keys()), BURIED) | found
+    return dict.fromkeys(data.tombstoned(id_digests - found.keys()), TOMBSTONED) | found
 
 
 def latest_entries(data: ScopeData, thread: str, limit: int) -> list[Entry]:
@@ -123,12 +123,12 @@ def restore(data: ScopeData, seqs: Collection[int]) -> None:
 
 def forget(data: ScopeData, rows: Collection[MessageRow]) -> None:
     """Leave a placeholder of each, and a hash of its id."""
-    data.bury(row.id_digest for row in rows if row.id_digest)
+    data.add_tombstones(row.id_digest for row in rows if row.id_digest)
     data.messages.set({"state": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in rows])
 
 
 def drop_thread(data: ScopeData, thread: str) -> None:
-    data.bury([digest for (digest,) in data.messages.values("id_digest", thread=thread) if digest])
+    data.add_tombstones([digest for (digest,) in data.messages.values("id_digest", thread=thread) if digest])
     data.messages.delete(thread=thread)
     data.threads.delete(digest=thread)
     data.jobs.delete(kind="summarize", target=thread)

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from dateutil import tz
 
-from amem._support.forking import no_fork
+from amem._support.concurrency import no_fork
 from amem.errors import InvalidInputError
 
 #: The first and last day, as ordinals.

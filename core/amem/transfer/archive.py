@@ -28,8 +28,8 @@ from amem.transfer import archived_facts
 from amem.types import Imported
 
 FORMAT = "amem-export"
-VERSION = 2
-_READABLE_VERSIONS = (1, 2)
+VERSION = 3
+_READABLE_VERSIONS = (1, 2, 3)
 
 # In the order in which they are written, which puts each record after those that it refers to.
 _KINDS: dict[str, tuple[type, str, str]] = {

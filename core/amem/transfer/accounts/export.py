@@ -87,7 +87,7 @@ def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) ->
     for note in part.notes:
         if note.message_id in allowed and note.message_id and part.thread and note.key:
             row = data.messages.first(id_digest=data.message_digest(part.thread, note.message_id))
-            if row and row.state != "forgotten" and not data.buried([data.key_tombstone(note.key)]):
+            if row and row.state != "forgotten" and not data.tombstoned([data.key_tombstone(note.key)]):
                 note.turn = row.turn
                 kept.append(note)
     return kept
@@ -95,10 +95,10 @@ def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) ->
 
 def _store_facts(writer: NoteWriter, data: ScopeData, facts: list[FactRow], outcome: Outcome) -> list[str]:
     """Returns the ids of those that need vectors."""
-    buried = data.buried(data.key_tombstone(fact.key) for fact in facts if fact.key)
+    tombstoned = data.tombstoned(data.key_tombstone(fact.key) for fact in facts if fact.key)
     changed = []
     for fact in facts:
-        if fact.key and data.key_tombstone(fact.key) in buried:
+        if fact.key and data.key_tombstone(fact.key) in tombstoned:
             outcome.forgotten += 1
             continue
         known = data.facts.first(key_digest=fact.key_digest)

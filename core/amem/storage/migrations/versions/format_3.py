@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from amem.storage.migrations.format_3 import conversations, facts, projects, secrets
+from amem.storage.migrations.format_3 import conversations, facts, projects, renames, secrets
 
 revision = "3"
 down_revision = "2"
@@ -11,6 +11,7 @@ down_revision = "2"
 def upgrade() -> None:
     if context.config.attributes["mask_secrets"]:
         secrets.upgrade()
+    renames.upgrade()
     projects.upgrade()
     facts.upgrade()
     conversations.upgrade()
