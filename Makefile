@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Pinned here and not in the package: an unpinned install can fetch a GPU build of several gigabytes.
+# Only the tests of other embedders need PyTorch. Unpinned, it can be a GPU build of several gigabytes.
 TORCH := torch==2.13.0
 
 .PHONY: demo test lint bench faults
@@ -29,14 +29,14 @@ faults: .venv/.dev
 .venv/.base:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1"
-	$(BIN)/pip install --quiet $(TORCH)
 	touch $@
 
 .venv/.demo: .venv/.base pyproject.toml
-	$(BIN)/pip install --quiet -e ".[langchain,openai,onnx]"
+	$(BIN)/pip install --quiet -e ".[langchain,openai]"
 	touch $@
 
 .venv/.dev: .venv/.base pyproject.toml
+	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet -e ".[all]" --group dev
 	touch $@
 

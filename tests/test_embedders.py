@@ -1,15 +1,17 @@
-"""Query and document prompts, on a real model that needs them and whose configuration names none."""
+"""Local embedders: the default one on ONNX, and the prompts of a real model whose configuration names none."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 
-from amem import EmbedderMismatchError
-from amem.providers.local_embedder import local_embedder
+from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
+from support import python
 
 E5 = "intfloat/e5-small-v2"
 NOTE = "My sister keeps bees on her roof"
@@ -45,26 +47,27 @@ def test_a_models_own_prompts_come_first(tmp_path, reference):
     shutil.rmtree(configuration.parent)
 
 
-def test_a_store_made_without_prompts_goes_on_without_them_until_it_is_embedded_again(open_memory, folder, reference):
-    class AsReleased:
-        name = "e5-small-v2"
-        embed = staticmethod(reference.encode)
+def test_the_default_model_gives_the_vectors_of_sentence_transformers():
+    from sentence_transformers import SentenceTransformer
 
-    with open_memory(embedder=AsReleased()) as memory:
-        memory.scope("ada").add(NOTE)
-    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
-        as_released = "json_set(json_remove(value, '$.prompted'), '$.source', ?)"
-        db.execute(f"UPDATE amem_properties SET value = {as_released} WHERE name = 'embedder'", [E5])
+    texts = [NOTE, "A longer note, which pads the other one. " * 40]
+    vectors = local_embedder(DEFAULT_MODEL).embed(texts)
+    expected = SentenceTransformer(DEFAULT_MODEL).encode(texts)
+    assert np.allclose(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), expected, atol=1e-4)
 
+
+def test_the_default_model_needs_no_network_once_cached_or_from_a_folder(open_memory, folder, tmp_path):
     with open_memory(embedder=None) as memory:
-        memory.scope("bob").add(NOTE)
-        assert memory.scope("ada").search("honey")[0].note.content == NOTE
-    assert np.allclose(stored_vectors(folder), reference.encode([NOTE, NOTE]), atol=1e-4)
-
-    still_open = open_memory(embedder=None)
-    with open_memory(embedder=E5, reembed=True) as memory:
-        memory.flush()
-    with pytest.raises(EmbedderMismatchError, match="with the prompts"):
-        still_open.scope("ada").search("honey")
-    still_open.close()
-    assert np.allclose(stored_vectors(folder), reference.encode([f"passage: {NOTE}"] * 2), atol=1e-4)
+        memory.scope("ada").add_many(["Taxes are due", "I adopted a kitten", "The bus is late"])
+    for file in ("tokenizer.json", "onnx/model.onnx"):
+        (tmp_path / "model" / file).parent.mkdir(exist_ok=True)
+        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), tmp_path / "model" / file)
+    script = """import amem, socket, sys
+def refuse(*arguments):
+    raise SystemExit("the network was used")
+socket.socket.connect = socket.getaddrinfo = refuse
+ada = amem.AgenticMemory(sys.argv[1], embedder=sys.argv[2]).scope("ada")
+print(ada.search("a new cat")[0].note.content, "torch" in sys.modules)"""
+    assert python(script, folder, DEFAULT_MODEL) == "I adopted a kitten False\n"
+    empty_cache = os.environ | {"HF_HUB_CACHE": str(tmp_path / "empty")}
+    assert python(script, folder, tmp_path / "model", env=empty_cache) == "I adopted a kitten False\n"

@@ -1,4 +1,4 @@
-"""The full and the slim wheel, away from the checkout."""
+"""The wheel, away from the checkout."""
 
 import os
 import shutil
@@ -25,31 +25,19 @@ print(amem.__file__, ada.recall("Where do I live?").text)
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
-    for name in (*PACKAGES, "slim"):
+    for name in PACKAGES:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info", "dist"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     return source
 
 
-def unpacked(project, site, *options):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--no-isolation", *options, project], check=True, capture_output=True
-    )
-    with zipfile.ZipFile(next((project / "dist").glob("*.whl"))) as wheel:
-        wheel.extractall(site)
+@pytest.fixture(scope="module")
+def site(source, tmp_path_factory):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--wheel", source], check=True, capture_output=True)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(site := tmp_path_factory.mktemp("site"))
     return site
-
-
-@pytest.fixture(scope="module")
-def full(source, tmp_path_factory):
-    return unpacked(source, tmp_path_factory.mktemp("full"), "--wheel")
-
-
-@pytest.fixture(scope="module")
-def slim(source, tmp_path_factory):
-    """Built by way of a source distribution, which must carry the code from outside its folder."""
-    return unpacked(source / "slim", tmp_path_factory.mktemp("slim"))
 
 
 def files(folder, *parts):
@@ -58,43 +46,27 @@ def files(folder, *parts):
     return {name for name in names if "-info/" not in name and "__pycache__" not in name}
 
 
-def required(site):
+def test_the_wheel_holds_every_file_and_asks_for_no_pytorch(source, site):
+    assert files(site, ".") == files(source, *PACKAGES)
+    assert {"amem/py.typed", "amem_langchain/py.typed", "amem_llamaindex/py.typed"} <= files(site, ".")
     requirements = map(Requirement, PathDistribution(next(site.glob("*.dist-info"))).requires)
-    return {each.name.lower() for each in requirements if each.marker is None}
+    required = {each.name.lower() for each in requirements if each.marker is None}
+    assert "onnxruntime" in required and not required & {"torch", "sentence-transformers"}
 
 
-def test_the_wheel_holds_every_file_and_runs_by_itself(source, full, tmp_path):
-    assert files(full, ".") == files(source, *PACKAGES)
-    assert {"amem/py.typed", "amem_langchain/py.typed", "amem_llamaindex/py.typed"} <= files(full, ".")
-    printed = python(REMEMBER, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(full)})
-    assert printed.startswith(str(full)) and "Berlin" in printed
-
-
-def test_the_slim_wheel_differs_only_in_the_embedders_runtime(full, slim):
-    assert files(slim, ".") == files(full, ".")
-    assert required(full) - required(slim) == {"sentence-transformers"}
-    assert required(slim) - required(full) == {"onnxruntime", "huggingface-hub", "tokenizers"}
-    big, small = (PathDistribution(next(site.glob("*.dist-info"))) for site in (full, slim))
-    assert small.version == f"{big.version}+slim" and small.entry_points["amem"].value == "amem.cli:main"
-    assert set(small.metadata.get_all("Provides-Extra")) == set(big.metadata.get_all("Provides-Extra"))
-
-
-def test_a_slim_install_recalls_by_meaning_and_names_what_to_install_for_more(slim, tmp_path):
+def test_the_base_install_recalls_by_meaning_and_names_what_to_install_for_more(site, tmp_path):
     without = """import sys
 sys.modules.update(dict.fromkeys(["sentence_transformers", "transformers", "torch", "sklearn", "scipy", "openai"]))
 """
     asking_for_more = """
-for attempt in (
-    lambda: amem.AgenticMemory("./other", embedder="all-mpnet-base-v2"),
-    lambda: ada.thread("t", summarizer="cluster"),
-    lambda: amem.AgenticMemory("./other", llm="openai:any"),
-):
+ada.thread("t", summarizer="cluster")
+for options in ({"embedder": "all-mpnet-base-v2"}, {"llm": "openai:any"}):
     try:
-        attempt()
+        amem.AgenticMemory("./other", **options)
     except amem.MissingExtraError as error:
         print(error)
 """
-    printed = python(without + REMEMBER + asking_for_more, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(slim)})
-    assert printed.startswith(str(slim)) and "Berlin" in printed and not (tmp_path / "other").exists()
-    for install in ("sentence-transformers", "scikit-learn", '"./slim[openai]"'):
-        assert f"pip install {install}" in printed
+    printed = python(without + REMEMBER + asking_for_more, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    assert printed.startswith(str(site)) and "Berlin" in printed and not (tmp_path / "other").exists()
+    for extra in ("sentence-transformers", "openai"):
+        assert f'pip install ".[{extra}]"' in printed

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from amem import Message, Settings
-from amem.testing import ScriptedLLM
+from amem.testing import HashingEmbedder, ScriptedLLM
 from support import assistant, prompt_text, user
 
 RANDOM = "q7Xk2Lm9Zr4Tb8Wn3Yc6Vd1Hs5Jf0GpAeUiO"
@@ -147,7 +147,7 @@ def test_a_store_of_an_earlier_release_is_masked_and_loses_nothing(open_memory, 
         db.execute("UPDATE amem_revisions SET content = ? WHERE note IN (?, ?)", [text, said, added])
         db.execute("UPDATE amem_threads SET summaries = ?", [json.dumps([{"step": 1, "text": text}])])
 
-    scope = open_memory(settings=Settings(mask_secrets=mask_secrets)).scope(name)
+    scope = open_memory(embedder=HashingEmbedder(32), settings=Settings(mask_secrets=mask_secrets)).scope(name)
     notes = [vars(scope.get(id)) for id in (said, added)]
     summaries = "".join(scope.thread(id).summary() for id in scope.threads())
     for shown in (repr(notes), summaries, scope.recall("Which key does Stripe reject?").text):

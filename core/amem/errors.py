@@ -3,7 +3,6 @@
 None derives from RuntimeError, which LlamaIndex's sync wrappers report as a nested event loop.
 """
 
-from importlib.util import find_spec
 
 
 class AmemError(Exception):
@@ -53,8 +52,7 @@ class MissingExtraError(AmemError, ImportError):
     @classmethod
     def naming(cls, extra: str, feature: str) -> "MissingExtraError":
         """The error for `feature`, with the command that installs `extra`."""
-        project = "." if find_spec("sentence_transformers") else "./slim"  # the full one would bring PyTorch
         return cls(
-            f"{feature} needs the '{extra}' extra: run pip install \"{project}[{extra}]\" in amem's checkout, "
+            f"{feature} needs the '{extra}' extra: run pip install \".[{extra}]\" in amem's checkout, "
             f"or add [{extra}] to the wheel or git URL that you installed"
         )
