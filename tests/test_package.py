@@ -34,7 +34,9 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def site(source, tmp_path_factory):
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--wheel", source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "--wheel", source], check=True, capture_output=True
+    )
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path_factory.mktemp("site"))
     return site

@@ -29,8 +29,6 @@ class Identity(TypedDict):
     #: What to load, if amem can load it by itself.
     source: str | None
     probe: list[float]
-    #: Whether notes are embedded with the model's document prompt. A store of format 1 used none.
-    prompted: NotRequired[bool]
     chance: NotRequired[calibration.Chance]
 
 
@@ -53,17 +51,14 @@ class Vectorizer:
         self.source = embedder.source if isinstance(embedder, LocalEmbedder) else None
         self.reads_only_latin = self.source is not None and self.name.startswith(_ENGLISH_ONLY_FAMILIES)
         self._probe: Floats | None = None
-        self._prompted = False
         self._chance = calibration.DEFAULT_MODELS if self.name == DEFAULT_MODEL else None
         # An agent asks again for the same user message before each of its tool calls.
         self.query = lru_cache(maxsize=64)(self._query)
 
     def follow(self, stored: Identity | None) -> None:
-        """Before first use: embed as the store's vectors were made, with the model's prompts or without."""
+        """Before first use: take the calibration that the store has recorded."""
         if stored and "chance" in stored:
             self._chance = stored["chance"]
-        if stored and not stored.get("prompted") and isinstance(self._embedder, LocalEmbedder):
-            self._embedder = self._embedder.with_plain_documents()
 
     def embed(self, texts: Sequence[str]) -> Floats:
         # A local model makes its own batches, of texts that are alike in length.
@@ -88,9 +83,8 @@ class Vectorizer:
 
     def identity(self) -> Identity:
         if self._probe is None:
-            self._prompted = isinstance(self._embedder, LocalEmbedder) and self._embedder.marks_documents()
             self._probe = self.embed([_PROBE])[0]
-        return Identity(name=self.name, source=self.source, probe=self._probe.tolist(), prompted=self._prompted)
+        return Identity(name=self.name, source=self.source, probe=self._probe.tolist())
 
     def described(self) -> Identity:
         """What a new store records, so that later processes need not measure it again."""
@@ -118,8 +112,6 @@ class Vectorizer:
         probe = self.identity()["probe"]
         if len(probe) != len(stored["probe"]):
             raise self._mismatch(f"have {len(stored['probe'])} dimensions, and this embedder gives {len(probe)}")
-        if self.source and stored["source"] and self._prompted != stored.get("prompted", False):
-            raise self._mismatch(f"were made {'without' if self._prompted else 'with'} the prompts of {self.name!r}")
         if np.dot(probe, stored["probe"]) < _SAME_MODEL_COSINE * np.dot(probe, probe):
             raise self._mismatch(f"were made by another model that is also called {self.name!r}")
 

@@ -3,7 +3,6 @@
 A model is loaded on first use, and shared by every memory in the process.
 """
 
-import os
 import re
 import sys
 import threading
@@ -16,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from amem._support.forking import no_fork
+from amem._support.concurrency import after_fork, no_fork
 from amem._support.ports import Floats
 from amem.errors import EmbedderError, MissingExtraError
 from amem.text.tokens import load_tokenizer
@@ -61,9 +60,9 @@ class LocalEmbedder:
         self.name = DEFAULT_MODEL if _is_default_model(source) else Path(source).name
         self._model: OnnxModel | TorchModel | None = None
         self._inherited: list[OnnxModel] = []
-        self._process = os.getpid()
         self._failure: tuple[float, str] | None = None
         self._loading = threading.Lock()
+        after_fork(self._recover_from_fork)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         return self._encode(texts, "document")
@@ -83,8 +82,6 @@ class LocalEmbedder:
 
     def _loaded(self) -> "OnnxModel | TorchModel":
         with self._loading:
-            if self._process != os.getpid():
-                self._recover_from_fork()
             if self._model is None:
                 self._model = self._load()
                 load_tokenizer()  # so that an application which warms the model up has no slow first recall
@@ -92,7 +89,6 @@ class LocalEmbedder:
 
     def _recover_from_fork(self) -> None:
         """Neither runtime's thread pool survives a fork."""
-        self._process = os.getpid()
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)
         if isinstance(self._model, OnnxModel):
