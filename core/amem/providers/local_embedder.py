@@ -148,10 +148,11 @@ class OnnxModel:
 
 
 def _fetch(file: str) -> str:
-    """With a pinned revision, a file that is cached takes no request."""
-    from huggingface_hub import hf_hub_download
+    """The cache is asked first, since `hf_hub_download` goes to the network even for a cached file."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    return str(hf_hub_download(_ONNX_REPOSITORY, file, revision=_ONNX_REVISION))
+    cached = try_to_load_from_cache(_ONNX_REPOSITORY, file, revision=_ONNX_REVISION)
+    return cached if isinstance(cached, str) else str(hf_hub_download(_ONNX_REPOSITORY, file, revision=_ONNX_REVISION))
 
 
 class TorchModel:
