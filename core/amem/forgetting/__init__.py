@@ -1,1 +1,1 @@
-"""Forgetting: what goes, what was derived from it, and clearing the bytes."""
+"""Forgetting, erasing, pruning and merging: what goes, what was derived from it, and purging the bytes."""

@@ -1,133 +1,235 @@
-"""The words by which withdrawn text is recognized in other text: those rare in the language and in the scope."""
+"""The text of stored rows, and the words by which removed text is recognized in other text."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from statistics import fmean
+from typing import Any
 
 import regex
 
-from amem.forgetting.rarity import Rarity, is_plainly_everyday, rarity
-from amem.forgetting.readings import INVISIBLE, readings
-from amem.text.words import STOP_WORDS, UNSPACED, stem, words
+from amem._support.messages import ROLES
+from amem.forgetting.phrases import INVISIBLE, SPACED, readings
+from amem.storage.facts import FactRow
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
+from amem.text.chunks import sentences
+from amem.text.tokens import count_tokens
+from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
 
-# A word is looked for inside another, as in a tag like "mysafeword", only if chance could not put it there.
-_SHORTEST_INSIDE = 6
-_LONGEST_COMPOUND = 60
-_PASSAGE_WORDS = 4
+#: An id such as "msg-12" only counts messages. It identifies nothing, and would match a short number by chance.
+COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")
+_ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
+# No phrase runs across this, as it may across the line break between two values.
+_APART = "\n¶\n"
 
-_SPACED = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]"
-_ADDRESS = rf"{_SPACED}++(?:[._+\-]{_SPACED}++){{0,8}}+@{_SPACED}++(?:[.\-]{_SPACED}++)+"
-_UNIT = regex.compile(rf"{_ADDRESS}|\d++(?:[.:]\d++)+|{_SPACED}+|[{UNSPACED}]+", regex.VERSION1)
-_PLAIN_UNIT = re.compile(r"\d+(?:[.:]\d+)+|[a-z0-9]+")
+_ADDRESS = rf"{SPACED}++(?:[._+\-]{SPACED}++){{0,8}}+@{SPACED}++(?:[.\-]{SPACED}++)+"
+_WORD = regex.compile(rf"{_ADDRESS}|\d++(?:[.:]\d++)+|{SPACED}+|[{UNSPACED}]+", regex.V1)
+_ASCII_WORD = re.compile(r"\d+(?:[.:]\d+)+|[a-z0-9]+")
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _THOUSANDS_COMMA = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))(?<!\d{4},)")
 _GROUPED_DIGITS = regex.compile(r"\d++(?:[ \-]\d++)+")
-_UNSPACED = regex.compile(f"[{UNSPACED}]")
+# A year, a time, a round or a small number, alone or with a short unit as in "50mg".
+_EVERYDAY_FIGURE = regex.compile(r"(?:(?:19|20)\d\d|[\d.]+:[\d.:]+|\d\.?\d?[0.]*)\p{L}{0,3}|\p{L}\d")
+_CAPITALIZED_MID_SENTENCE = regex.compile(r"(?<=[\p{L}\p{N},:] )\p{Lu}[\p{L}\p{M}]*")
+_ENGLISH = re.compile(r"(?i)\b(?:i|my|the|is|and|you|your|for|with|it|that|have|has)\b")
+# The tokenizer knows these only with their capital.
+_CALENDAR = re.compile(r".*(?:day|uary|ember)")
+
+# A word this long is looked for inside others too, as in the tag "mysafeword".
+_SHORTEST_INSIDE = 6
+# Comparing only the start of a word sees through the endings of any language.
+_ROOT_LETTERS = 5
+# A statement with fewer words that carry meaning, such as "That is great", recurs by chance.
+_FEWEST_WORDS_RESTATED = 3
 
 
-def units(text: str) -> list[str]:
-    """The words of `text`. An address or a number is one, whatever its punctuation."""
+def note_text(note: NoteRow) -> str:
+    """What was given with a note, as opposed to what was derived. Its thread's name belongs to the thread."""
+    return _APART.join([note.content, labels_of(note)])
+
+
+def labels_of(note: NoteRow) -> str:
+    """`note_text` without the content."""
+    metadata, named = dict(note.metadata), []
+    if note.document:  # amem wrote these keys
+        named = [metadata.pop("document", None), metadata.pop("title", None)]
+        metadata.pop("page", None)
+    role = None if note.role in (*ROLES, "document") else note.role
+    given = [getattr(note, name) for name in note.given]
+    labels = [note.speaker, role, note.key, _unless_counter(note.message_id), *named, metadata, *given]
+    labels += (note.call or {}).values()
+    return _joined([label for label in labels if label])
+
+
+def revision_text(revision: RevisionRow) -> str:
+    """A note's earlier content, and the fields that no model wrote."""
+    written = {name for source in revision.sources for name in source["fields"]}
+    fields = {"keywords": revision.keywords, "tags": revision.tags, "context": [revision.context]}
+    labels = [label for name in FIELDS if name not in written for label in fields[name]]
+    # Keywords that nobody gave are words of the content, out of their context.
+    content = fold(revision.content)
+    return _APART.join([revision.content, *(label for label in labels if fold(label) not in content)])
+
+
+def fact_text(fact: FactRow) -> str:
+    """All that a fact says or ever said."""
+    revisions = [[revision["text"], revision["topic"], revision["tags"]] for revision in fact.history]
+    return _joined([revisions, fact.speaker, fact.key, fact.metadata])
+
+
+def message_text(message: MessageRow) -> str:
+    """A message's content, tool calls, ids and metadata."""
+    fields = dict(message.body)
+    content = fields.pop("content", "")
+    blocks = [_without_own_keys(block) for block in content] if isinstance(content, list) else content
+    calls = [_without_own_keys(call | {"id": _unless_counter(call["id"])}) for call in fields.pop("tool_calls", [])]
+    ids = [_unless_counter(fields.pop(name, None)) for name in ("id", "tool_call_id")]
+    return _joined([blocks, calls, ids, list(fields.values())])
+
+
+def _unless_counter(id: str | None) -> str | None:
+    return None if id is None or COUNTER.fullmatch(id) else id
+
+
+def _without_own_keys(part: object) -> object:
+    """The keys of a content block or a tool call, and a block's type, are the format's words and not the user's."""
+    return [value for key, value in part.items() if key != "type"] if isinstance(part, Mapping) else part
+
+
+def _joined(value: object) -> str:
+    keys: list[str] = []
+    values = "\n".join(_values(value, keys))
+    return _APART.join([values, *keys])
+
+
+def _values(value: Any, keys: list[str]) -> Iterator[str]:
+    """The strings and numbers in `value`. Its keys are added to `keys`."""
+    if isinstance(value, dict):
+        keys += value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _values(item, keys)
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield "" if _ENCODED_FILE.fullmatch(str(value)) else str(value)
+
+
+def words_in(text: str) -> list[str]:
+    """The normalized words of `text`. An address or a number is one word, whatever its punctuation."""
     found: list[str] = []
     for reading in readings(text):
         plain = _THOUSANDS_COMMA.sub("", reading.replace(INVISIBLE, ""))
         if plain.isascii() and "@" not in plain:  # the same result several times faster, and a whole scope is read
-            found += _PLAIN_UNIT.findall(plain)
-            continue
-        for unit in _UNIT.findall(plain):
-            found += words(unit) if _UNSPACED.match(unit) else [unit]
+            found += _ASCII_WORD.findall(plain)
+        else:
+            for word in _WORD.findall(plain):
+                found += words(word) if _UNSPACED.match(word) else [word]
     return found
 
 
-def passages(found: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """The runs of words that are too particular to be said twice by chance."""
-    runs = zip(*(found[start:] for start in range(_PASSAGE_WORDS)), strict=False)
-    return (run for run in runs if len(STOP_WORDS.intersection(run)) <= _PASSAGE_WORDS // 2)
+def stems_in(text: str) -> set[str]:
+    return set(map(stem, set(words_in(text))))
+
+
+def is_rare(word: str, sentence: str) -> bool:
+    """Whether a normalized word can identify the sentence that it came from: a code, an address or an unusual word.
+
+    The tokenizer serves as a dictionary, since it has one token for each everyday English word. It splits the everyday
+    words of other languages too, so there a word must be a name or be split far more than those around it.
+    """
+    if "@" in word or any(map(str.isdigit, word)):
+        return not _EVERYDAY_FIGURE.fullmatch(word)
+    tokens = min(count_tokens(f" {word}"), count_tokens(f" {stem(word)}"))
+    if tokens == 1 or _UNSPACED.match(word) or (_CALENDAR.fullmatch(word) and count_tokens(f" {word.title()}") == 1):
+        return False
+    others = [count_tokens(f" {other}") for other in words_in(sentence) if other != word and other.isalpha()]
+    if not others or _ENGLISH.search(sentence):
+        return True
+    is_name = word in map(fold, _CAPITALIZED_MID_SENTENCE.findall(sentence))
+    return tokens >= (3 if is_name else max(4, 2 * fmean(others)))
 
 
 class Traces:
-    """Nothing is worked out before it is asked for, since most edits have no derived text to ask about."""
+    """The words of removed text, by their stems.
 
-    def __init__(self, texts: Iterable[str], is_still_said: Callable[[str, str], bool]) -> None:
-        """`is_still_said(word, text)` tells whether a word of that text is also in something that stays."""
+    Nothing is worked out before it is asked for, since most edits have no derived text to ask about.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
         self._texts = list(texts)
-        self._is_still_said = is_still_said
-        self._rarities: dict[str, Rarity] = {}
-        self._verdicts: dict[str, Rarity] = {}
+        self._is_rare: dict[str, bool] = {}
 
-    def carried_by(self, text: str) -> bool:
-        """Whether a model's text has, in any form, a word of the withdrawn text that is not known to be everyday."""
-        for unit in units(text):
-            if unit not in self._verdicts:
-                self._verdicts[unit] = self._verdict(unit, text)
-            if self._verdicts[unit] != Rarity.EVERYDAY:
-                return True
-        return False
+    def shared_with(self, text: str) -> set[str]:
+        return self._origins.keys() & stems_in(text)
 
-    def named_in(self, text: str) -> bool:
-        """Whether a person's text has a word of the withdrawn text itself, and one that is known to be rare."""
-        return any(unit in self._origins and self._rarity(unit) == Rarity.RARE for unit in units(text))
+    def rare(self, stems: Iterable[str]) -> set[str]:
+        """Those of these stems of the removed text that are rare."""
+        for each in set(stems) - self._is_rare.keys():
+            self._is_rare[each] = is_rare(*self._origins[each])
+        return {each for each in stems if self._is_rare[each]}
 
-    def has_stem(self, stemmed: str) -> bool:
-        """Whether the withdrawn text has a word with this stem, however common."""
-        return stemmed in self._by_stem
+    def within_words_of(self, text: str) -> set[str]:
+        """The rare stems that are part of a longer word in `text`."""
+        parts = {
+            word[start:end]
+            for word in set(words_in(text))
+            if len(word) < 10 * _SHORTEST_INSIDE and not word.isdigit() and "@" not in word
+            for start in range(len(word))
+            for end in range(start + _SHORTEST_INSIDE, len(word) + 1)
+        }
+        return self.rare(parts & self._origins.keys())
 
-    def copied_in(self, listing: str) -> bool:
-        """Whether a listing of stored texts, each after a colon, shows one of the withdrawn ones, or a part of it."""
-        if not self._passages.isdisjoint(passages(units(listing))):
-            return True
-        return any(tuple(units(line.partition(": ")[2])) in self._first_lines for line in listing.splitlines())
-
-    def _verdict(self, unit: str, text: str) -> Rarity:
-        origins = [unit] if unit in self._origins else list(self._forms_in(unit))
-        best = max(map(self._rarity, origins), default=Rarity.EVERYDAY)
-        is_other_form = best != Rarity.EVERYDAY and unit not in self._origins
-        if is_other_form and (is_plainly_everyday(unit) or self._is_still_said(unit, text)):
-            return Rarity.EVERYDAY
-        return best
-
-    def _forms_in(self, unit: str) -> Iterator[str]:
-        """The withdrawn words of which `unit` is an inflection or a compound."""
-        yield from self._by_stem.get(stem(unit), ())
-        if len(unit) <= _LONGEST_COMPOUND:
-            for start in range(len(unit) - _SHORTEST_INSIDE + 1):
-                for end in range(start + _SHORTEST_INSIDE, len(unit) + 1):
-                    if (
-                        unit[start:end] in self._origins
-                        and not unit[start:end].isdigit()
-                        and "@" not in unit[start:end]
-                    ):
-                        yield unit[start:end]
-
-    def _rarity(self, word: str) -> Rarity:
-        """In the language and the scope together. The cheapest test comes first."""
-        if word not in self._rarities:
-            text = self._origins[word]
-            is_common = is_plainly_everyday(word) or self._is_still_said(word, text)
-            self._rarities[word] = Rarity.EVERYDAY if is_common else rarity(word, text)
-        return self._rarities[word]
+    def spellings(self, stemmed: str) -> set[str]:
+        """How the removed text spells a stem, for a search by the database, which folds no accents."""
+        word, sentence = self._origins[stemmed]
+        return {word, *(each for each in regex.findall(r"\w+", sentence) if fold(each) == word)}
 
     @cached_property
-    def _origins(self) -> dict[str, str]:
-        """Each withdrawn word, and the first line that has it."""
-        origins: dict[str, str] = {}
-        for line in (line for text in self._texts for line in text.splitlines()):
-            found = units(line)
-            mailboxes = [part for unit in found if "@" in unit for part in words(unit.partition("@")[0])]
-            ungrouped = [regex.sub(r"\D", "", number) for number in _GROUPED_DIGITS.findall(line)]
+    def _origins(self) -> dict[str, tuple[str, str]]:
+        """By its stem, each word that carries meaning, and the start of the first sentence that has it."""
+        origins: dict[str, tuple[str, str]] = {}
+        for sentence in (sentence for text in self._texts for sentence in sentences(text)):
+            found = words_in(sentence)
+            mailboxes = [part for word in found if "@" in word for part in words(word.partition("@")[0])]
+            ungrouped = [regex.sub(r"\D", "", number) for number in _GROUPED_DIGITS.findall(sentence)]
+            start = sentence[:500]
             for word in (*found, *mailboxes, *ungrouped):
-                origins.setdefault(word, line)
+                if word not in STOP_WORDS:
+                    origins.setdefault(stem(word), (word, start))
         return origins
 
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        by_stem: dict[str, list[str]] = {}
-        for word in self._origins:
-            by_stem.setdefault(stem(word), []).append(word)
-        return by_stem
 
-    @cached_property
-    def _passages(self) -> set[tuple[str, ...]]:
-        return {passage for text in self._texts for passage in passages(units(text))}
+class Statements:
+    """Finds sentences that say again, perhaps in another order or person, what removed sentences said."""
 
-    @cached_property
-    def _first_lines(self) -> set[tuple[str, ...]]:
-        return {tuple(units(text.lstrip().partition("\n")[0])) for text in self._texts} - {()}
+    def __init__(self, texts: Iterable[str], *, however_short: bool) -> None:
+        """With `however_short`, a text that is one short sentence, such as "I am pregnant", counts too."""
+        #: Each statement is listed under its longest words only, which keeps the lists short.
+        self._by_root: dict[str, list[dict[str, str]]] = defaultdict(list)
+        for text in texts:
+            parts = sentences(text)
+            for sentence in parts:
+                stems = _stems_by_root(sentence)
+                is_whole = however_short and len(parts) == 1 and len(words_in(sentence)) >= _FEWEST_WORDS_RESTATED
+                if len(stems) >= _FEWEST_WORDS_RESTATED or is_whole:
+                    for root, _ in Counter({root: len(each) for root, each in stems.items()}).most_common(3):
+                        self._by_root[root].append(stems)
+
+    def restated_in(self, text: str) -> set[str]:
+        """The stems of removed statements that `text` repeats: half of a statement's at least, in one sentence."""
+        restated: set[str] = set()
+        for sentence in sentences(text) if self._by_root else ():
+            roots = _stems_by_root(sentence).keys()
+            for statement in (statement for root in roots & self._by_root.keys() for statement in self._by_root[root]):
+                shared = roots & statement.keys()
+                if len(shared) >= min(len(statement), max(_FEWEST_WORDS_RESTATED, len(statement) / 2)):
+                    restated.update(statement[root] for root in shared)
+        return restated
+
+
+def _stems_by_root(sentence: str) -> dict[str, str]:
+    found = [word for word in words_in(sentence) if word not in STOP_WORDS]
+    # In languages with no list of stop words, the shortest words stand in for them.
+    stems = [stem(word) for word in found if len(word) > 2 or not word.isalpha() or _UNSPACED.match(word)]
+    return {each[:_ROOT_LETTERS] if each.isalpha() else each: each for each in stems}

@@ -1,0 +1,395 @@
+"""Invalidation: removing from derived text what was written from forgotten, edited or pruned text.
+
+Derived text goes if one of its sources goes, or if it carries a word that only the removed text had. For text that
+can be written again, any such word is enough. For the rest, the word must be rare.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+from typing import Literal
+
+from amem._support.ports import TokenCounter
+from amem.conversation import overflow
+from amem.conversation.calls import stored_memory_results
+from amem.conversation.sections import without_recalled
+from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
+from amem.extraction import documents, gists, records, rules
+from amem.extraction.recognizer import standing_requests
+from amem.extraction.writing import Replaced
+from amem.forgetting.phrases import Phrase
+from amem.forgetting.traces import Traces, message_text, note_text, stems_in, words_in
+from amem.indexes import vectors
+from amem.storage import lookups, queue
+from amem.storage.facts import FactRevision, FactRow
+from amem.storage.rows import FIELDS, BlockRow, MessageRow, NoteRow, RevisionRow
+from amem.storage.scoped import ScopeData, first_seq_of, version_of
+from amem.text.chunks import sentences
+from amem.text.words import statement
+
+_NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
+# After so many searches by the database, reading the scope once costs less than more of them.
+_MOST_SEARCHES = 30
+# A tool's result that has so many of a text's words in a row shows that text.
+_WORDS_OF_A_COPY = 5
+
+
+@dataclass(kw_only=True)
+class Invalidation:
+    """Text that no longer stands. Apply it once that text itself is changed or gone."""
+
+    #: Forgetting reads the whole scope. The others follow the recorded sources, and leave the caller's text alone.
+    cause: Literal["forgotten", "edited", "pruned"]
+    notes: Sequence[NoteRow]
+    messages: Sequence[MessageRow]
+    #: What the model wrote to memory during these turns goes.
+    turns: Collection[int]
+    texts: Sequence[str]
+    #: The `seq` of the first removed text. Nothing older is derived from it.
+    first_seq: int
+    #: Whether text that stays has a word with this stem. By default the database is searched.
+    is_still_said: Callable[[str], bool] | None = None
+    #: What has taken the place of edited text.
+    new_texts: Sequence[str] = ()
+    fact_ids: Collection[str] = ()
+    #: What is to be forgotten wherever it stands.
+    phrase: Phrase | None = None
+    #: Of what people said, without the assistant's wording, which the caller's own text may share by chance.
+    said: Traces = field(default_factory=lambda: Traces([]))
+
+    def apply(self, data: ScopeData, count: TokenCounter) -> "Invalidated":
+        invalidator = _Invalidator(data, self)
+        invalidator.blank_results()
+        invalidator.reset_facts()
+        reset = invalidator.reset_fields()
+        invalidator.reset_summaries(count)
+        invalidator.reset_gists()
+        blocks = invalidator.cut_blocks()
+        if data.changed:
+            data.invalidate()
+        return Invalidated(reset, blocks)
+
+
+@dataclass(frozen=True)
+class Invalidated:
+    #: Notes whose fields fell back, and so need a new vector.
+    notes: list[NoteRow]
+    #: The names of the blocks that lost text or their name.
+    blocks: list[str]
+
+
+def invalidate_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) -> None:
+    """The invalidation after an edit, a correction or a document's replacement."""
+    if not (replaced.notes or replaced.messages):
+        return
+    seqs = [row.seq for row in replaced.messages]
+    now = {row.seq: row for row in data.messages.scan(seq__in=seqs, state__not="discarded")}
+    Invalidation(
+        cause="edited",
+        notes=replaced.notes,
+        messages=replaced.messages,
+        # What the model saved in a turn answers the user's message. It still holds if the edit only added to that.
+        turns={row.turn for row in replaced.messages if row.role == "user" and not _only_adds(row, now.get(row.seq))},
+        texts=[*map(note_text, replaced.notes), *map(message_text, replaced.messages)],
+        first_seq=min([*(note.seq for note in replaced.notes), *seqs]),
+        new_texts=[*replaced.new_texts, *map(message_text, now.values())],
+    ).apply(data, count)
+
+
+def _only_adds(old: MessageRow, new: MessageRow | None) -> bool:
+    """A word put in the middle may be a "not", so the old words must still stand in a row."""
+    before, after = (" ".join(words_in(without_recalled(row.as_message().text))) if row else "" for row in (old, new))
+    return new is not None and f" {before} " in f" {after} "
+
+
+class _Invalidator:
+    """One method for each kind of derived text: what its sources are, and what it falls back on."""
+
+    def __init__(self, data: ScopeData, removed: Invalidation) -> None:
+        self._data = data
+        self._removed = removed
+        self._phrase = removed.phrase
+        self._is_forgetting = removed.cause == "forgotten"
+        self._since_version = 0 if self._is_forgetting else version_of(removed.first_seq)
+        self._ids = {*(note.id for note in removed.notes), *removed.fact_ids}
+        self._traces = Traces(removed.texts)
+        self._is_still_said = removed.is_still_said or _search_for_stems(data, self._traces, removed.new_texts)
+
+    def _carries(self, text: str, *, any_word: bool) -> bool:
+        """Whether a model's text has the phrase, or a word that only the removed text had."""
+        if self._phrase and self._phrase.found_in(text):
+            return True
+        shared = self._traces.shared_with(text)
+        telling = (shared if any_word else self._traces.rare(shared)) | self._traces.within_words_of(text)
+        return not all(map(self._is_still_said, telling))
+
+    def _reaches_callers(self, text: str, written_at: int | None) -> bool:
+        """Whether text that the caller wrote, at that `seq`, must go."""
+        if self._phrase and self._phrase.found_in(text):
+            return True
+        said = self._removed.said
+        is_later = written_at is None or written_at >= self._removed.first_seq
+        return is_later and not all(map(self._is_still_said, said.rare(said.shared_with(text))))
+
+    def blank_results(self) -> None:
+        """The results of memory tools copy stored text. They are blanked, so that their calls keep an answer."""
+        results = stored_memory_results(self._data, self._since_version)
+        gone = {row.seq for row in self._removed.messages}
+        results = [row for row in results if SCRUBBED not in row.versions and row.seq not in gone]
+        copied = {run for text in self._removed.texts for run in _runs(text)} if results else set()
+        reached = []
+        for row in results:
+            text = message_text(row)
+            # Notes are listed with their ids. Messages and pages have none, but are shown word for word.
+            shows_it = self._ids.intersection(_NOTE_ID.findall(text)) or not copied.isdisjoint(_runs(text))
+            if shows_it or self._carries(row.as_message().text, any_word=True):
+                row.body = {name: row.body[name] for name in ("id", "name", "tool_call_id") if name in row.body}
+                row.body["content"] = SCRUBBED_TEXT
+                row.versions = [*row.versions, SCRUBBED]
+                reached.append(row)
+        self._data.messages.save(reached, "body", "versions")
+
+    def reset_facts(self) -> None:
+        """A fact that the model added to falls back on an earlier revision. Any other goes, with its history."""
+        data, gone = self._data, self._ids
+        changed, removed = [], []
+        #: Notes that stay, and lose a fact that the model drew from them.
+        to_read_again: set[str] = set()
+        for fact in data.facts.find("seq", version__above=self._since_version - 1):
+            if fact.author == "recognizer":
+                if gone.isdisjoint(fact.sources):
+                    continue
+                stays = _keep_if_still_stated(data, fact)
+            else:
+                kept = [revision for revision in fact.history if not self._reaches_fact(fact, revision)]
+                if kept == fact.history and gone.isdisjoint(fact.sources):
+                    continue
+                is_text_kept = bool(kept) and kept[-1]["text"] == fact.text
+                if fact.author == "model" and not is_text_kept:
+                    to_read_again.update(set(fact.sources) - gone)
+                # What the caller edited away must not come back.
+                stays = is_text_kept or (bool(kept) and fact.author == "model")
+                if stays:
+                    _fall_back(data, fact, kept, gone)
+            (changed if stays else removed).append(fact)
+        data.facts.save(changed)
+        records.remove(data, removed)
+
+        corrected = data.notes.find("seq", id__in=gone)
+        rules.recognize(data, corrected)
+        unread = [*corrected, *data.notes.find("seq", id__in=to_read_again)]
+        for note in unread:
+            note.read_for_facts = False
+        data.notes.save(unread, "read_for_facts")
+        queue.enqueue(data, "analyze", [note.id for note in unread if note.id in to_read_again], needs_llm=True)
+
+    def _reaches_fact(self, fact: FactRow, revision: FactRevision) -> bool:
+        text = f"{revision['text']}\n{revision['topic']}"
+        if not self._ids.isdisjoint(revision["sources"]):
+            return True
+        if revision["author"] == "caller":
+            return self._reaches_callers(text, fact.seq if revision["number"] == 0 else first_seq_of(fact.version + 1))
+        # A model that saw the removed text may have used it without citing it.
+        saw_it = not self._ids.isdisjoint(revision["shown"])
+        return (saw_it and not fact.supported) or self._carries(text, any_word=saw_it)
+
+    def reset_fields(self) -> list[NoteRow]:
+        """The keywords, tags and context that a model gave a note fall back on an earlier revision."""
+        data = self._data
+        reached: dict[str, list[int]] = {}
+        fallbacks: dict[str, RevisionRow] = {}
+        for id, group in groupby(self._histories(), key=lambda revision: revision.note):
+            history = list(group)
+            if numbers := [revision.number for revision in history if self._reaches_fields(revision)]:
+                reached[id] = numbers
+            if history[-1].number in numbers:
+                fallbacks[id] = next(revision for revision in reversed(history) if revision.number not in numbers)
+        for id, numbers in reached.items():
+            data.revisions.delete(note=id, number__in=numbers)
+        notes = data.notes.find("seq", id__in=fallbacks)
+        for note in notes:
+            for name in (*FIELDS, "sources"):
+                if name not in note.given:
+                    setattr(note, name, getattr(fallbacks[note.id], name))
+            note.revision += 1
+            note.analyzed = False
+        data.notes.save(notes)
+        vectors.discard(data, list(fallbacks))
+        queue.enqueue(data, "analyze", [note.id for note in notes], needs_llm=True)
+        return notes
+
+    def _reaches_fields(self, revision: RevisionRow) -> bool:
+        saw_it = any(not self._ids.isdisjoint(source["notes"]) for source in revision.sources)
+        # Most notes were shown beside an older one, so a daily prune that reset them all would multiply model calls.
+        if saw_it and self._removed.cause != "pruned":
+            return True
+        return self._carries(_written_fields(revision), any_word=saw_it or self._is_forgetting)
+
+    def _histories(self) -> Iterable[RevisionRow]:
+        """Whole histories, in order. Short of forgetting, the chain of sources is followed as far as words were."""
+        if self._is_forgetting:
+            return self._data.revisions.scan("note number")
+        found: list[RevisionRow] = []
+        seen = set(self._ids)  # a corrected note keeps its own history, which shows what it said before
+        carriers = set(seen)
+        while carriers:
+            citing = lookups.notes_written_from(self._data, carriers, self._since_version) - seen
+            seen |= citing
+            histories = self._data.revisions.find("note number", note__in=citing)
+            found += histories
+            carriers = {each.note for each in histories if self._carries(_written_fields(each), any_word=False)}
+        return found
+
+    def reset_summaries(self, count: TokenCounter) -> None:
+        """A thread's summary falls back on an earlier one and on the extract, and is written again."""
+        data = self._data
+        messages = data.messages.find("seq", seq__in=sorted(row.seq for row in self._removed.messages))
+        threads = {row.thread for row in messages}
+        for thread in data.threads.find() if self._is_forgetting else data.threads.find(digest__in=threads):
+            own = {row.seq: row for row in messages if row.thread == thread.digest}
+            # Each summary retells the one before it, so its sources are all the messages up to its step.
+            first_step = min((row.summary_step for row in own.values() if row.summary_step), default=float("inf"))
+            summaries = [
+                summary
+                for summary in thread.summaries
+                if summary["step"] < first_step and not self._carries(summary["text"], any_word=self._is_forgetting)
+            ]
+            excerpts = [
+                excerpt
+                for excerpt in thread.excerpts
+                if excerpt["seq"] not in own and not (self._phrase and self._phrase.found_in(excerpt["text"]))
+            ]
+            edited = [row for row in own.values() if row.state == "evicted"]
+            if edited or (excerpts, summaries) != (thread.excerpts, thread.summaries):
+                thread.excerpts = excerpts
+                overflow.extend_extract(data, thread, edited, count)
+                overflow.fall_back(data, thread, summaries, count)
+
+    def reset_gists(self) -> None:
+        """A page's gist is written from that page alone. It falls back on an extract of what is left."""
+        data = self._data
+        changed = {(note.document, note.page) for note in self._removed.notes if note.document}
+        for document in {document for document, _ in changed}:
+            if data.notes.first(document=document) is None:
+                documents.drop(data, document)
+        pages = [
+            page
+            for page in (data.pages.find() if self._phrase else data.pages.find(document__in={d for d, _ in changed}))
+            if (page.document, page.number) in changed or (self._phrase and self._phrase.found_in(page.gist))
+        ]
+        gists.queue_for(data, [page for page in pages if page.by_model], needs_llm=True)
+        for page in pages:
+            page.gist, page.by_model = gists.local_gist(data.page_text(page.document, page.number)), False
+        data.pages.save(pages)
+
+    def cut_blocks(self) -> list[str]:
+        """Sentences go from all versions of a core block. Each belongs to whoever first wrote it."""
+        changed = []
+        for name, group in groupby(self._data.blocks.find("name number"), key=lambda block: block.name):
+            versions = list(group)
+            origins = {sentence: version for version in reversed(versions) for sentence in sentences(version.text)}
+            reached = {sentence for sentence, origin in origins.items() if self._reaches_sentence(sentence, origin)}
+            before = [version.text for version in versions]
+            for version in versions:
+                version.text = _without(version.text, reached, self._phrase)
+            loses_text = before != [version.text for version in versions]
+            if loses_text:
+                self._data.blocks.save(versions, "text")
+            # An application finds its own blocks by their names, so only the phrase itself takes one of those.
+            loses_name = bool(self._phrase and self._phrase.found_in(name))
+            loses_name |= versions[0].by_model and loses_text and self._carries(name, any_word=False)
+            if loses_name:
+                _rename_block(self._data, versions)
+            if loses_text or loses_name:
+                changed.append(name)
+        return changed
+
+    def _reaches_sentence(self, sentence: str, origin: BlockRow) -> bool:
+        if not origin.by_model:
+            return self._reaches_callers(sentence, origin.seq)
+        is_older = origin.seq is not None and origin.seq < self._removed.first_seq
+        if origin.turn in self._removed.turns:
+            return True
+        return (self._is_forgetting or not is_older) and self._carries(sentence, any_word=False)
+
+
+def _search_for_stems(data: ScopeData, traces: Traces, new_texts: Sequence[str]) -> Callable[[str], bool]:
+    """An edit is made while a reply waits, so it asks the database about a few words and does not read the scope."""
+    new_stems = cache(lambda: stems_in("\n".join(new_texts)))
+    all_stems = cache(lambda: {each for note in data.notes.scan() for each in stems_in(note_text(note))})
+
+    @cache
+    def is_still_said(stem: str) -> bool:
+        if stem in new_stems():
+            return True
+        if is_still_said.cache_info().misses > _MOST_SEARCHES:
+            return stem in all_stems()
+        return any(stem in stems_in(text) for text in lookups.notes_saying(data, traces.spellings(stem)))
+
+    return is_still_said
+
+
+def _runs(text: str) -> set[tuple[str, ...]]:
+    """Each run of words that shows a copy. After a label, a short line is one run by itself."""
+    found = words_in(text)
+    lines = (tuple(words_in(line.rpartition(": ")[2])) for line in text.splitlines())
+    runs = zip(*(found[start:] for start in range(_WORDS_OF_A_COPY)), strict=False)
+    return {*runs, *(line for line in lines if 1 < len(line) < _WORDS_OF_A_COPY)}
+
+
+def _keep_if_still_stated(data: ScopeData, rule: FactRow) -> bool:
+    """A recognized rule stands for as long as one of its notes states it."""
+    stating = [
+        note
+        for note in data.notes.find("seq", id__in=rule.sources)
+        if statement(rule.text) in map(statement, standing_requests(note.content))
+    ]
+    if stating:
+        rule.sources = [note.id for note in stating]
+        rule.at = max(note.at for note in stating)
+        for revision in rule.history:
+            revision["sources"] = rule.sources[:1]
+    return bool(stating)
+
+
+def _fall_back(data: ScopeData, fact: FactRow, kept: list[FactRevision], gone: set[str]) -> None:
+    last = kept[-1]
+    if last["text"] == fact.text:
+        fact.sources = [id for id in fact.sources if id not in gone]
+    else:
+        fact.text, fact.topic, fact.sources = last["text"], last["topic"], list(last["sources"])
+        fact.vector = None
+        records.queue_embedding(data, [fact])
+    fact.history = kept
+
+
+def _written_fields(revision: RevisionRow) -> str:
+    values = [getattr(revision, name) for source in revision.sources for name in source["fields"]]
+    return "\n".join(value if isinstance(value, str) else "\n".join(value) for value in values)
+
+
+def _without(text: str, reached: set[str], phrase: Phrase | None) -> str:
+    """A block's text without those sentences, and without any that the phrase runs over, as "Dr. Li" does."""
+    lines = [sentences(line) for line in text.split("\n")]
+    pieces = [(number, sentence) for number, line in enumerate(lines) for sentence in line]
+    going = {position for position, (_, sentence) in enumerate(pieces) if sentence in reached}
+    if phrase:
+        spaced = [sentence + ("\n" if sentence is lines[number][-1] else " ") for number, sentence in pieces]
+        going |= phrase.pieces_holding(spaced)
+    kept: dict[int, str] = dict(enumerate(text.split("\n")))
+    for number in {pieces[position][0] for position in going}:
+        kept[number] = " ".join(each for at, (line, each) in enumerate(pieces) if line == number and at not in going)
+        if not kept[number]:
+            del kept[number]
+    return "\n".join(kept.values())
+
+
+def _rename_block(data: ScopeData, versions: list[BlockRow]) -> None:
+    data.blocks.delete(name=versions[0].name)
+    if versions[-1].text.strip():
+        name = f"block-{data.next_seq():x}"
+        for version in versions:
+            version.name = name
+        data.blocks.insert(versions)

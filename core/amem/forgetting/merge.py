@@ -1,0 +1,216 @@
+"""`merge`: moves a guest's whole memory into an account.
+
+The guest's rows are first changed in place until nothing in them clashes with the account's. Then they change owner,
+vectors and queued jobs included, so nothing is embedded or analyzed again.
+"""
+
+import itertools
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from amem._support.ports import TokenCounter
+from amem.errors import InvalidInputError
+from amem.forgetting import purge
+from amem.forgetting.forget import forget_rows, rename_thread
+from amem.forgetting.selection import Selection
+from amem.forgetting.traces import COUNTER
+from amem.indexes.vectors import Vectors
+from amem.storage import merging, paths
+from amem.storage.aliases import Alias
+from amem.storage.rows import BlockRow, digest
+from amem.storage.scoped import ScopeData
+from amem.types import Merged
+
+# Leaves room for a suffix within the longest name of a block.
+_LONGEST_BLOCK_NAME_KEPT = 50
+
+
+class _Identified(NamedTuple):
+    """A message that has an id."""
+
+    seq: int
+    #: The thread with whose name the id is hashed. For a sub-agent's message, that is its parent.
+    thread: str
+    id: str
+    fingerprint: str
+
+
+def merge(vectors: Vectors, count: TokenCounter, guest_id: str, account_id: str) -> Merged:
+    if guest_id == account_id:
+        raise InvalidInputError("a scope cannot be merged into itself")
+    with vectors.db.write_many(guest_id, account_id) as (guest, account):
+        if guest.is_new:  # a visitor who said nothing, or a sign-in that is repeated
+            return Merged(notes=0, messages=0, facts=0)
+        same_threads, other_threads = _compare_threads(guest, account)
+        for data, other in ((guest, account), (account, guest)):
+            if _forget_what_was_forgotten(data, other, same_threads, other_threads, count):
+                purge.record_pending(data, vectors.db, vectors.indexes)
+        messages = _identified(guest)
+        _give_new_ids(guest, account)
+        threads = _rename_threads(guest, account)
+        merged = Merged(
+            notes=guest.notes.count(),
+            messages=guest.messages.count(state__not="forgotten"),
+            facts=guest.facts.count(supported=True),
+            threads=threads,
+            keys=_rename_keys(guest, account),
+            documents=_rename_documents(guest, account),
+            blocks=_join_blocks(guest, account),
+        )
+        merging.set_id_digests(
+            guest,
+            {each.seq: account.message_digest(threads.get(each.thread, each.thread), each.id) for each in messages},
+        )
+        for alias in (Alias(guest_id, {}), *guest.aliases()):
+            account.add_alias(alias.after_merge(threads, other_threads))
+        merging.move(guest, account)
+    purge.drop_from_indexes(guest, vectors.indexes)
+    vectors.indexes.note_change(account_id)
+    return merged
+
+
+def _identified(data: ScopeData, threads: Collection[str] | None = None) -> list[_Identified]:
+    names = dict(data.threads.values("digest", "name"))
+    where = {} if threads is None else {"thread__in": [digest(name) for name in threads]}
+    found, opened_in = [], {}
+    for row in data.messages.scan("seq", None, **where):
+        likely = [names[row.thread], opened_in.setdefault(row.turn, names[row.thread])]
+        if id := row.body.get("id"):
+            hashed_with = (
+                name for name in (*likely, *names.values()) if data.message_digest(name, id) == row.id_digest
+            )
+            if thread := next(hashed_with, None):
+                found.append(_Identified(row.seq, thread, id, row.versions[0] if row.versions else ""))
+    return found
+
+
+def _compare_threads(guest: ScopeData, account: ScopeData) -> tuple[set[str], set[str]]:
+    """Of the names that both use: those that are known to be one conversation, and those known to be two."""
+    shared = _thread_names(guest) & _thread_names(account)
+    known = {(each.thread, each.id): each.fingerprint for each in _identified(account, shared)}
+    agreements = defaultdict(set)
+    for each in _identified(guest, shared):
+        if (each.thread, each.id) in known:
+            agreements[each.thread].add(known[each.thread, each.id] == each.fingerprint)
+    same = {name for name, agreed in agreements.items() if agreed == {True}}
+    return same, agreements.keys() - same
+
+
+def _forget_what_was_forgotten(
+    data: ScopeData, other: ScopeData, same_threads: set[str], other_threads: set[str], count: TokenCounter
+) -> bool:
+    """A chat that was resent to both scopes may hold, in one of them, a message that the other has forgotten."""
+    candidates = {
+        other.message_digest(each.thread, each.id): each
+        for each in _identified(data)
+        if each.thread in same_threads or not (each.thread in other_threads or COUNTER.fullmatch(each.id))
+    }
+    forgotten = sorted(candidates[each] for each in other.tombstoned(candidates))
+    for each in forgotten:
+        forget_rows(data, Selection.checked(thread=each.thread, message_id=each.id), count)
+    return bool(forgotten)
+
+
+def _thread_names(data: ScopeData) -> set[str]:
+    return {name for (name,) in data.threads.values("name")}
+
+
+def _other_names(name: str) -> Iterator[str]:
+    return (f"{name}-merged" if number == 1 else f"{name}-merged-{number}" for number in itertools.count(1))
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    return next(other for other in _other_names(name) if other not in taken)
+
+
+def _give_new_ids(guest: ScopeData, account: ScopeData) -> None:
+    """Ids are random, and clash only if one scope has imported the other's export."""
+    clashing = []
+    for own, others in ((guest.notes, account.notes), (guest.facts, account.facts)):
+        clashing += [id for (id,) in others.values("id", id__in=[id for (id,) in own.values("id")])]
+    if clashing:
+        merging.replace_ids(guest, {id: secrets.token_hex(8) for id in clashing})
+
+
+def _rename_threads(guest: ScopeData, account: ScopeData) -> dict[str, str]:
+    own, others = _thread_names(guest), _thread_names(account)
+    renamed = {name: _free_name(name, own | others) for name in sorted(own & others)}
+    for old, new in renamed.items():
+        rename_thread(guest, old, new)
+    return renamed
+
+
+def _rename_keys(guest: ScopeData, account: ScopeData) -> dict[str, str]:
+    """Of notes, values and facts."""
+    renamed = {}
+    for own, others in ((guest.notes, account.notes), (guest.facts, account.facts)):
+        keys = {key: id for key, id in own.values("key", "id") if key}
+        taken = {key for (key,) in others.values("key") if key}
+        for key, id in keys.items():
+            candidates = _keys_in_account(key, guest.scope.name, account.scope.name)
+            new = next(candidates)
+            while new in taken or (new != key and new in keys):
+                new = renamed[key] = next(candidates)
+            taken.add(new)
+            if new != key:
+                place = {"namespace": paths.namespace_of(new)} if own is guest.notes else {}
+                own.set({"key": new, "key_digest": digest(new), **place}, id=id)
+    return renamed
+
+
+def _keys_in_account(key: str, guest: str, account: str) -> Iterator[str]:
+    """The key as the account should have it, and then others to try. A value's namespace may name its user."""
+    path = paths.path_of(key)
+    if not path:
+        return itertools.chain([key], _other_names(key))
+    *namespace, last = path
+    if guest in namespace:
+        namespace[namespace.index(guest)] = account
+    return (paths.key_of([*namespace, name]) for name in itertools.chain([last], _other_names(last)))
+
+
+def _rename_documents(guest: ScopeData, account: ScopeData) -> dict[str, str]:
+    own, others = ({key for (key,) in data.documents.values("key")} for data in (guest, account))
+    renamed = {key: _free_name(key, own | others) for key in sorted(own & others)}
+    for old, new in renamed.items():
+        guest.documents.set({"digest": digest(new), "key": new}, digest=digest(old))
+        for (number,) in guest.pages.values("number", document=digest(old)):
+            guest.jobs.set({"target": f"{digest(new)}:{number}"}, kind="gist", target=f"{digest(old)}:{number}")
+        guest.pages.set({"document": digest(new)}, document=digest(old))
+        passages = guest.notes.find(document=digest(old))
+        for passage in passages:
+            passage.document, passage.metadata["document"] = digest(new), new
+        guest.notes.save(passages, "document", "metadata")
+    return renamed
+
+
+def _join_blocks(guest: ScopeData, account: ScopeData) -> dict[str, str]:
+    """The account's block gains the lines that it lacks. If they do not fit, the guest's stays under a new name."""
+    own, others = ({block.name: block for block in data.blocks.find(current=True)} for data in (guest, account))
+    renamed = {}
+    for name in sorted(own.keys() & others):
+        versions, latest = guest.blocks.find("number", name=name), others[name]
+        # Each version becomes one of the account's block, so that its sentences keep their writer and their turn.
+        joined = [
+            replace(
+                version, text=_with_lines(latest, version), number=latest.number + step, size_limit=latest.size_limit
+            )
+            for step, version in enumerate(versions, 1)
+        ]
+        guest.blocks.delete(name=name)
+        if len(joined[-1].text) > latest.size_limit:
+            renamed[name] = _free_name(name[:_LONGEST_BLOCK_NAME_KEPT], {*own, *others, *renamed.values()})
+            guest.blocks.insert(replace(version, name=renamed[name]) for version in versions)
+        elif any(version.text != latest.text for version in joined):
+            account.blocks.set({"current": False}, name=name)
+            guest.blocks.insert(joined)
+    return renamed
+
+
+def _with_lines(block: BlockRow, other: BlockRow) -> str:
+    known = set(block.text.splitlines())
+    missing = [line for line in other.text.splitlines() if line.strip() and line not in known]
+    return "\n".join([block.text, *missing] if block.text else missing)

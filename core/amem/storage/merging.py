@@ -1,0 +1,59 @@
+"""Moving all of one scope's rows into another, within a transaction that holds both."""
+
+import re
+from collections.abc import Mapping
+
+from sqlalchemy import Text, bindparam, select, type_coerce, update
+
+from amem.storage import schema
+from amem.storage.rows import ScopeRow
+from amem.storage.scoped import ScopeData, column_names, first_seq_of, in_pages
+
+# These tables only serve caches, which the account builds for itself.
+_LEFT_BEHIND = ("amem_removals", "amem_saved_indexes", "amem_commits")
+_HOLD_A_SEQ = ("seq", "turn", "message")
+_HOLD_IDS = ("id", "note", "target", "links", "sources", "contradicts", "superseded_by", "history")
+_ID = re.compile(r"[A-Za-z0-9]+")
+
+
+def move(guest: ScopeData, account: ScopeData) -> None:
+    """No name, key or id may clash. The guest's rows keep their order, and follow all of the account's."""
+    shift = first_seq_of(account.scope.version)
+    account.scope.version += guest.scope.version + 1
+    threads = guest.threads.find()
+    for excerpt in (excerpt for thread in threads for excerpt in thread.excerpts):
+        excerpt["seq"] += shift
+    guest.threads.save(threads, "excerpts")
+    for table in schema.SCOPED:
+        if table.name not in _LEFT_BEHIND:
+            changes = {column.name: column + shift for column in table.c if column.name in _HOLD_A_SEQ}
+            statement = update(table).where(table.c.scope == guest.scope.pk).values(scope=account.scope.pk, **changes)
+            guest.connection.execute(
+                statement.values(version=account.scope.version) if "version" in table.c else statement
+            )
+    usage = [name for name in column_names(ScopeRow) if name.startswith("llm_")]
+    for name in usage:
+        setattr(account.scope, name, getattr(account.scope, name) + getattr(guest.scope, name))
+    account.save_scope("version", *usage)
+    guest.drop_scope()
+
+
+def set_id_digests(data: ScopeData, by_seq: Mapping[int, str]) -> None:
+    messages = schema.messages.c
+    statement = update(schema.messages).where(messages.scope == data.scope.pk, messages.seq == bindparam("wanted"))
+    for page in in_pages(by_seq.items()):
+        data.connection.execute(statement, [{"wanted": seq, "id_digest": id_digest} for seq, id_digest in page])
+
+
+def replace_ids(data: ScopeData, new_ids: Mapping[str, str]) -> None:
+    """Give notes and facts other ids, wherever the scope's rows name them."""
+    for table in schema.SCOPED:
+        for column in (column for column in table.c if column.name in _HOLD_IDS):
+            stored = type_coerce(column, Text)
+            keys = list(table.primary_key)
+            for text, *key in data.connection.execute(
+                select(stored, *keys).where(table.c.scope == data.scope.pk)
+            ).all():
+                if text and (new := _ID.sub(lambda id: new_ids.get(id[0], id[0]), text)) != text:
+                    row = update(table).where(*(each == value for each, value in zip(keys, key, strict=True)))
+                    data.connection.execute(row.values({column: type_coerce(new, Text)}))
