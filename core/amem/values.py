@@ -96,7 +96,7 @@ class Values:
                 return
 
     def namespaces(self, prefix: Sequence[str] = (), *, depth: int | None = None) -> Iterator[Path]:
-        """The namespaces that start with `prefix`, in order. With `depth`, one of those that agree in so many labels."""
+        """The namespaces under `prefix`, in order. Of those that agree up to `depth`, only the first."""
         prefix = _checked(prefix)
         start, end = sortable(prefix), sortable(prefix) + values.LAST
         while True:
