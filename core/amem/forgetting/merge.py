@@ -64,7 +64,7 @@ def merge(vectors: Vectors, count: TokenCounter, guest_id: str, account_id: str)
             guest,
             {each.seq: account.message_digest(threads.get(each.thread, each.thread), each.id) for each in messages},
         )
-        for alias in (Alias(guest_id, {}), *guest.aliases()):
+        for alias in (Alias(guest_id, {}), *guest.merged_guests()):
             account.add_alias(alias.after_merge(threads, other_threads))
         merging.move(guest, account)
     purge.drop_from_indexes(guest, vectors.indexes)
