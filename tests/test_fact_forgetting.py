@@ -70,12 +70,11 @@ def test_a_fact_that_used_a_forgotten_note_without_citing_it_goes(open_memory):
     assert "pregnant" not in exported(ada)
 
 
-def test_a_later_quote_goes_on_request(open_memory):
+def test_a_later_reply_that_repeats_a_given_fact_goes_with_it(open_memory):
     ada = open_memory().scope("ada")
     fact = ada.add_fact("The user takes sertraline")
     ada.thread("t").append([user("Any wine?"), assistant("Since you take sertraline, skip it")])
-    assert len(ada.forget(fact.id, dry_run=True).quoted_by) == 1
-    ada.forget(fact.id, quotes=True)
+    ada.forget(fact.id)
     assert "sertraline" not in exported(ada)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,27 @@ def test_a_block_that_the_caller_wrote_earlier_is_not_derived(open_memory):
     ada.blocks.set("persona", "You are a helpful guide.")
     assert ada.forget(ada.add("That was helpful").id).blocks == []
     assert ada.forget(phrase="helpful guide").blocks == ["persona"]
+
+
+def test_a_block_is_known_to_be_later_though_its_writers_clock_is_behind(open_memory, folder):
+    ada = open_memory().scope("ada")
+    note = ada.add("I take sertraline")
+    ada.blocks.set("user", "Likes tea. Takes sertraline.")
+    with closing(sqlite3.connect(folder / "amem.db")) as store, store:
+        store.execute("UPDATE amem_blocks SET at = '2001-01-01T00:00:00+00:00'")
+    assert ada.forget(note.id).blocks == ["user"] and b"sertraline" not in bytes_of(folder)
+
+
+def test_forgetting_covers_every_project_and_shows_in_the_profile_at_once(open_memory):
+    ada = open_memory().scope("ada")
+    for project in (None, "shop", "blog"):
+        ada.thread(f"in {project}", project=project).append(user(SECRET))
+        ada.add_fact("Ada's safe word is quillfeather", pinned=True, project=project)
+    chat = ada.thread("later", project="shop")
+    chat.append(user("Hello"))
+    assert "quillfeather" in prompt_text(chat.context())
+    assert len(ada.forget(phrase="quillfeather").facts) == 3
+    assert "quillfeather" not in prompt_text(chat.context()) + exported(ada)
 
 
 def test_forgetting_a_passage_resets_its_gist(open_memory, folder):

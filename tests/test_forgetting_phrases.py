@@ -202,10 +202,10 @@ def test_a_thread_or_block_named_after_the_phrase_keeps_its_text_under_a_new_nam
 @pytest.mark.parametrize(
     ("phrase", "text", "is_named"),
     [
-        ("hunter2xq", "mysql -phunter2xq", True),
+        ("hunter2xq", "login -phunter2xq", True),
         ("hunter2xq", "pw\x1b[31mhunter2xq", True),
-        ("739182", "mysql -p739182", True),
-        ("correct horse battery staple", "mysql -pcorrect horse battery staple", True),
+        ("739182", "login -p739182", True),
+        ("correct horse battery staple", "login -pcorrect horse battery staple", True),
         ("739182", "order 17391825 at 12.739182", False),
         ("Don", "London", False),
         ("station", "workstations", False),
@@ -223,9 +223,9 @@ def test_a_distinctive_phrase_inside_a_longer_word_is_named_as_left(open_memory,
 
 def test_a_longer_word_is_reported_wherever_it_stands_until_it_is_forgotten(open_memory, folder):
     ada = open_memory().scope("ada")
-    ada.thread("t").append(called_with({"command": "mysql -phunter2xq"}))
+    ada.thread("t").append(called_with({"command": "login -phunter2xq"}))
     ada.blocks.set("db", "Log in with -phunter2xq.")
-    ada.add("Slow queries", thread="mysql -phunter2xq")
+    ada.add("Slow queries", thread="login -phunter2xq")
     fact = ada.add_fact("Ada logs in with -phunter2xq")
     (left,) = ada.forget(phrase="hunter2xq").left
     assert f"in fact {fact.id}; 1 message(s) with no note; a core block; a thread's name;" in left
@@ -300,7 +300,7 @@ def test_a_turn_that_only_looked_the_phrase_up_keeps_its_reply_and_its_edits(ope
     assert b"quillfeather" not in bytes_of(folder)
 
 
-def test_quotes_go_too_on_request(open_memory, location):
+def test_later_replies_and_tool_calls_that_repeat_it_go_too(open_memory, location):
     ada = open_memory(location).scope("ada")
     chat = ada.thread("t")
     chat.append([user("I take sertraline"), assistant("Thanks for telling me")])
@@ -308,11 +308,8 @@ def test_quotes_go_too_on_request(open_memory, location):
     chat.append(called_with({"drug": "sertraline"}))
     chat.append([user("I take the bus, to buy Barolo"), assistant("Thanks for telling me")])
     note = next(ada.notes())
-    (quote,) = ada.forget(note.id, dry_run=True).quoted_by
-    planned = ada.forget(note.id, quotes=True, dry_run=True)
-    forgotten = ada.forget(note.id, quotes=True)
-    assert forgotten.notes == planned.notes and quote.id in [note.id for note in forgotten.notes]
-    assert forgotten.quoted_by == []
+    planned, forgotten = ada.forget(note.id, dry_run=True), ada.forget(note.id)
+    assert forgotten.notes == planned.notes and forgotten.quoted_by == []
     assert "sertraline" not in exported(ada) + prompt_text(chat.context())
     assert [message.text for message in chat.messages()] == [
         "Can I have wine?",
@@ -320,6 +317,55 @@ def test_quotes_go_too_on_request(open_memory, location):
         "I take the bus, to buy Barolo",
         "Thanks for telling me",
     ]
+
+
+@pytest.mark.parametrize(
+    ("said", "repeat", "unrelated"),
+    [
+        ("I take sertraline", "Sertraline and wine do not mix.", "Take the bus, it takes an hour."),
+        ("I am pregnant", "Since you are pregnant, skip the brie.", "I am glad to help."),
+        ("Hello! My husband lost his job last week. Thanks!", "Your husband lost his job, so save.", "Hello! Thanks."),
+        ("Ich nehme seit Mai Sertralin", "Mit Sertralin bitte keinen Wein.", "Nehmen Sie seit Mai den Bus?"),
+        ("Tomo sertralina cada mañana", "Como tomas sertralina, evita el vino.", "Cada mañana sale un tren."),
+        ("Я принимаю сертралин", "Раз вы принимаете сертралин, не пейте.", "Мы принимаем карты."),
+        ("我在吃舍曲林", "既然你在吃舍曲林，少喝酒。", "我在这里等你。"),
+    ],
+)
+def test_the_assistants_repeat_goes_in_any_language_and_the_users_own_is_named(open_memory, said, repeat, unrelated):
+    ada = open_memory().scope("ada")
+    ada.thread("first").append([user(said), assistant("OK")])
+    for number, (asked, answer) in enumerate([(f"{said}?", "OK"), ("1?", repeat), ("2?", unrelated)]):
+        ada.thread(f"later {number}").append([user(asked), assistant(answer)])
+    forgotten = ada.forget(next(ada.notes()).id)
+    assert [note.content for note in forgotten.notes] == [said, "OK", repeat]
+    assert [note.content for note in forgotten.quoted_by] == [f"{said}?"]
+
+
+def test_replies_about_a_subject_that_the_user_went_on_with_stay(open_memory):
+    chat = open_memory().scope("ada").thread("t")
+    for said in ("Okonkwo went bankrupt", "Call Okonkwo", "Okonkwo starts in May", "Did Okonkwo answer?"):
+        chat.append([user(said), assistant(f"About Okonkwo: {len(said)}")])
+    chat.append([user("Any risks?"), assistant("Okonkwo went bankrupt once")])
+    forgotten = chat.scope.forget(next(chat.scope.notes()).id)
+    assert [note.content[-4:] for note in forgotten.notes] == ["rupt", ": 21", "once"]
+
+
+def test_what_was_said_around_it_is_listed_as_related(open_memory):
+    ada = open_memory().scope("ada")
+    for said in ("We start IVF in May", "The injections scare me", "What is for dinner?"):
+        ada.thread("t").append([user(said), assistant("I see")])
+    ada.thread("other").append(user("Book a table"))
+    related = ada.forget(phrase="IVF").related
+    assert [note.content for note in related] == ["The injections scare me", "What is for dinner?"]
+
+
+def test_a_credential_is_found_whether_it_is_stored_masked_or_whole(open_memory, folder):
+    ada = open_memory().scope("ada")
+    key = "sk_live_" + "4eC39HqLyjWDarjtT1zdp7dc"
+    ada.thread("t").append([user(f"Stripe rejects {key}"), assistant("Try another")])
+    added, other = ada.add_many([f"The spare key is {key}", f"Bo uses {key[:-1]}X"])
+    assert ada.forget(phrase=key).messages == 2 and key.lower().encode() not in bytes_of(folder)
+    assert ada.forget(phrase=f"spare key is {key}").notes == [added] and list(ada.notes()) == [other]
 
 
 def test_what_the_scope_knew_before_is_no_quote_and_is_only_named(open_memory):

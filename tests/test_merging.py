@@ -21,7 +21,8 @@ def fill(scope, word):
     chat = scope.thread("t", budget=400)
     for number in range(8):
         chat.append(exchange(number, f"The {word} ferry, and a long story about its timetable, part {number}"))
-    scope.thread(word, project="shop").append(user(f"The till of the shop is {word}"))
+    chat.evict()
+    scope.add(f"The till of the shop is {word}", project="shop")
     scope.add(f"Lives at {word} street", key="address")
     scope.add_fact(f"Likes {word} tea", key="tea", pinned=True)
     scope.add_document(f"The {word} lamp needs oil.", key="manual")
@@ -40,17 +41,17 @@ def test_nothing_is_lost_when_every_name_clashes_and_no_model_is_called(open_mem
     memory.flush()
     elsewhere = open_memory(location).scope("ada")
     assert "quokka" not in str(contents(elsewhere.search("quokka ferry")))
-    notes, summary, stats = [*ada.notes(), *guest.notes()], guest.thread("t").summary(), memory.stats()
+    notes, summary, stats = [*ada.notes(), *guest.notes()], guest.thread("t", budget=400).summary(), memory.stats()
     calls = len(llm.prompts), embedder.calls
 
     merged = memory.merge("guest-17", into="ada")
     assert memory.flush().waiting == 0 and (len(llm.prompts), embedder.calls) == calls
-    assert (merged.notes, merged.messages, merged.facts) == (len(notes) / 2, 17, 1)
+    assert (merged.notes, merged.messages, merged.facts) == (len(notes) / 2, 16, 1)
     assert list(memory.scopes()) == ["ada"] and ada.stats().llm_calls == stats.llm_calls
     assert [(n.id, n.content, n.project) for n in ada.notes()] == [(n.id, n.content, n.project) for n in notes]
     assert (merged.threads, merged.documents) == ({"t": "t-merged"}, {"manual": "manual-merged"})
     assert (merged.keys["address"], merged.keys["tea"]) == ("address-merged", "tea-merged")
-    assert summary and ada.thread("t-merged").summary() == summary
+    assert summary and ada.thread("t-merged", budget=400).summary() == summary
     assert [len(ada.thread(name).messages()) for name in ("t", "t-merged")] == [16, 16]
     assert ["quokka" in ada.read_page(key, 1) for key in ("manual", "manual-merged")] == [False, True]
     assert {block.name: block.text for block in ada.blocks} == {
@@ -128,8 +129,8 @@ def test_two_chats_that_number_their_messages_alike_do_not_forget_for_each_other
     ada.thread("t").record(exchange(0, "Hello from Ada"))
     renamed = memory.merge("guest", into="ada").threads["t"]
     ada.thread("t").append(exchange(1, "I am allergic to sesame"))
-    assert "quillfeather" not in prompt_text(ada.thread(renamed).context(history)) + exported(ada)
-    assert "sesame" in exported(ada) and len(ada.thread(renamed).messages()) == 2
+    assert "quillfeather" not in prompt_text(ada.thread(renamed).context([*history, user("Hi")])) + exported(ada)
+    assert "sesame" in exported(ada) and len(ada.thread(renamed).messages()) == 3
 
 
 def test_a_guest_whose_export_the_account_has_imported_is_merged_whole(open_memory, location, tmp_path):

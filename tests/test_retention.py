@@ -111,7 +111,9 @@ def test_a_run_that_is_cut_short_is_finished_by_the_next(open_memory, folder):
     with pytest.raises(KeyboardInterrupt):
         memory.prune(before=CUTOFF, progress=interrupt)
     assert memory.stats().notes == 1 and memory.stats().pending
-    assert memory.prune(before=CUTOFF).pending == [] and b"zq" not in re.sub(rb"zq(?!ada|bo|cy)", b"", all_stored(folder))
+    assert memory.prune(before=CUTOFF).pending == [] and b"zq" not in re.sub(
+        rb"zq(?!ada|bo|cy)", b"", all_stored(folder)
+    )
 
 
 async def test_a_time_that_would_empty_any_store_is_refused(open_memory):

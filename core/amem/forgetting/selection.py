@@ -219,12 +219,12 @@ class Mentions:
         self._speakers = stems_in("\n".join({speaker for (speaker,) in data.notes.values("speaker") if speaker}))
         self._mentions: list[_Mention] = []
         gone = {note.id for note in removal.notes}
-        # The results of memory tools are only copies.
-        left_out = {row.seq for row in (*removal.messages, *stored_memory_results(data))}
         for note in data.notes.scan():
-            if note.id not in gone and note.message not in left_out:
+            if note.id not in gone:
                 role = "assistant" if is_generated(note) else note.role
                 self._add(note.seq, note.id, note.message, role, note.content, labels_of(note))
+        # The results of memory tools are only copies.
+        left_out = {row.seq for row in (*removal.messages, *stored_memory_results(data))}
         for row in data.messages.scan():
             if row.seq not in left_out:
                 self._add(row.seq, None, row.seq, row.role, message_text(row), "")
