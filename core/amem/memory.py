@@ -14,14 +14,14 @@ from amem._support.concurrency import awaitable
 from amem._support.locations import IN_MEMORY, folder_at
 from amem._support.messages import Message
 from amem._support.ports import LLM, Embedder, TokenCounter
-from amem.forgetting import clearing, erase
+from amem.forgetting import merge, prune, purge
 from amem.jobs.engine import Engine
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import copying, queue
 from amem.transfer import importing
 from amem.transfer.times import DateOrder
-from amem.types import Backlog, Erased, Imported, Job, Stats
+from amem.types import Backlog, Erased, Imported, Job, Merged, Pruned, Stats
 
 T = TypeVar("T")
 
@@ -142,11 +142,31 @@ class AgenticMemory:
     def erase(self, ids: Iterable[str], *, dry_run: bool = False) -> Erased:
         """Forget these scopes, as `Scope.erase` does, with one rewrite of a SQLite store's file for them all."""
         scopes = [validation.name(id, "a scope id") for id in validation.batch(ids, "ids")]
-        return erase.erase_many(self._engine.db, self._engine.indexes, scopes, dry_run=dry_run)
+        for scope in () if dry_run else scopes:
+            self._engine.temporary_chats.drop(scope)
+        return purge.erase_many(self._engine.db, self._engine.indexes, scopes, dry_run=dry_run)
+
+    def prune(
+        self, *, before: validation.When, dry_run: bool = False, progress: Callable[[int, int], object] | None = None
+    ) -> Pruned:
+        """Remove what was said before this time in every scope, and what was derived from it, with one rewrite.
+
+        Documents, saved values and the application's own facts and blocks stay, as does a fact that a newer message
+        repeats. `progress(done, total)` is called after each scope.
+        """
+        moment = validation.moment(before, "before")
+        return prune.prune(self._engine.vectors, self._engine.count, moment, dry_run=dry_run, progress=progress)
+
+    def merge(self, guest: str, *, into: str) -> Merged:
+        """Move the whole scope `guest` into another, in one transaction. What clashes gets a new name."""
+        ids = validation.name(guest, "the guest's scope id"), validation.name(into, "into")
+        merged = merge.merge(self._engine.vectors, self._engine.count, *ids)
+        self._engine.temporary_chats.drop(guest)
+        return merged
 
     def compact(self) -> list[str]:
         """Clear the bytes that `forget` reported as pending. Returns the reasons why any still remain."""
-        return clearing.compact(self._engine.db, self._engine.indexes)
+        return purge.compact(self._engine.db, self._engine.indexes)
 
     def copy_to(self, location: str | os.PathLike[str]) -> None:
         """Copy one snapshot of this store, while it is in use, into a new folder or an empty PostgreSQL database."""
@@ -160,6 +180,8 @@ class AgenticMemory:
     aflush = awaitable(flush)
     astats = awaitable(stats)
     aerase = awaitable(erase)
+    aprune = awaitable(prune)
+    amerge = awaitable(merge)
     acompact = awaitable(compact)
     acopy_to = awaitable(copy_to)
     aclose = awaitable(close)

@@ -18,7 +18,7 @@ from amem.conversation.policies import PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
 from amem.extraction import enrichment, paging
 from amem.extraction.strategies import Strategy, checked_strategy
-from amem.forgetting import erase, forget
+from amem.forgetting import forget, purge
 from amem.forgetting.selection import Selection
 from amem.jobs.engine import Engine
 from amem.retrieval.query import checked_request
@@ -146,7 +146,8 @@ class Scope(Contents):
         """Remove the notes and messages that match all that is given, and every trace in text derived from them.
 
         A message takes its turn's replies and tool traffic with it, and a fact's id the notes that it came from.
-        With `quotes`, later notes and tool traffic go too if they repeat a rare word or a passage that was new in it.
+        Later replies and tool traffic that repeat it go too. The user's own repeats are named in `quoted_by`, and go
+        only with `quotes`.
 
         With `rewrite=False` the call does not wait for the bytes to leave the disk: they are `pending` until
         background work, `flush` or `compact` clears them.
@@ -170,7 +171,7 @@ class Scope(Contents):
         """Forget the whole scope, and its id."""
         if not dry_run:
             self._engine.temporary_chats.drop(self.id)
-        return erase.erase(self._engine.db, self._engine.indexes, self.id, dry_run=dry_run)
+        return purge.erase(self._engine.db, self._engine.indexes, self.id, dry_run=dry_run)
 
     def thread(
         self,
@@ -234,7 +235,7 @@ class Scope(Contents):
     @property
     def values(self) -> Values:
         """JSON values under paths, as `AMemStore` keeps them."""
-        return Values(self, self._engine)
+        return Values(self._engine, self.id, self.memory)
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this scope. In a conversation, prefer `Thread.tools`."""

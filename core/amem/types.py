@@ -181,7 +181,7 @@ class Forgotten:
     reset: list[str]
     #: Names of the core blocks that lost text.
     blocks: list[str] = field(repr=False)
-    #: Notes that remain and repeat a passage or a rare word of the forgotten text.
+    #: Notes that remain and repeat a statement or a rare word of the forgotten text, such as the user's own.
     quoted_by: list[Note]
     #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
     pending: list[str]
@@ -192,6 +192,8 @@ class Forgotten:
     renamed: list[str] = field(default_factory=list)
     #: Where the phrase still stands, and what would remove it.
     left: list[str] = field(default_factory=list)
+    #: Other notes that remain and may be on the same subject: said nearby or linked to it, the nearest first.
+    related: list[Note] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,6 +207,34 @@ class Erased:
     #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
     pending: list[str]
     dry_run: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruned:
+    """What `AgenticMemory.prune` removed, or in a dry run would remove, and from how many scopes."""
+
+    scopes: int
+    notes: int
+    messages: int
+    facts: int
+    #: Why some bytes stay on disk until `compact`. Empty when they are all gone.
+    pending: list[str]
+    dry_run: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merged:
+    """What `AgenticMemory.merge` moved. Each dict maps a name that the account had too to the guest's new one."""
+
+    notes: int
+    messages: int
+    facts: int
+    threads: dict[str, str] = field(default_factory=dict, repr=False)
+    #: Of notes, facts and saved values.
+    keys: dict[str, str] = field(default_factory=dict, repr=False)
+    documents: dict[str, str] = field(default_factory=dict, repr=False)
+    #: Only blocks whose lines did not fit into the account's block of that name.
+    blocks: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import partial
 
 from amem._support.locations import CHROMA_FOLDER, checked_index
 from amem.errors import AmemError, InvalidInputError
-from amem.forgetting import clearing
+from amem.forgetting import purge
 from amem.indexes import chroma_client
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
 from amem.providers.language_model import LanguageModel
@@ -102,7 +102,7 @@ def _jobs(db: Database) -> str:
 
 
 def _deleted(db: Database) -> str:
-    if pending := clearing.finish(db, rewrite=False):
+    if pending := purge.finish(db, rewrite=False):
         raise AmemError(f"some deleted bytes remain until `amem compact`: {'; '.join(pending)}")
     return "no forgotten bytes are left on disk"
 

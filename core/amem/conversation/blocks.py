@@ -69,6 +69,7 @@ def edit(
     new = BlockRow(
         name=name, number=number, text=text, size_limit=limit, at=datetime.now(UTC), by_model=by_model, turn=turn
     )
+    new.seq = data.next_seq()
     data.blocks.set({"current": False}, name=name)
     data.blocks.insert([new])
     data.blocks.delete(name=name, number__below=number + 1 - _VERSIONS_KEPT)

@@ -15,7 +15,7 @@ from amem.conversation.thinking import HeldPrompts
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.extraction import rules
 from amem.extraction.writing import NoteWriter
-from amem.forgetting.withdraw import withdraw_replaced
+from amem.forgetting.derived import invalidate_replaced
 from amem.indexes.cache import Indexes
 from amem.indexes.vectorizer import Identity, Vectorizer, stored_embedder
 from amem.indexes.vectors import Vectors
@@ -73,7 +73,7 @@ class Engine:
         except BaseException:
             self.db.close()
             raise
-        withdraw = partial(withdraw_replaced, count=self.count)
+        withdraw = partial(invalidate_replaced, count=self.count)
         self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None, withdraw=withdraw)
         self.retriever = Retriever(self.indexes, vectorizer, self.count, settings.ranking)
         self.latest_recalls = LatestRecalls()

@@ -14,7 +14,7 @@ from amem._support.concurrency import after_fork, start_daemon, waiting_for_llm
 from amem._support.ports import TokenCounter
 from amem.errors import AmemError, StorageError
 from amem.extraction.task import StaleTaskError, Task
-from amem.forgetting import clearing
+from amem.forgetting import purge
 from amem.indexes.vectors import Vectors
 from amem.jobs import handlers
 from amem.jobs.leases import Leases
@@ -137,8 +137,8 @@ class Worker:
                 time.sleep(_FLUSH_POLL_SECONDS)
             else:
                 self._indexes.push_changes(scope, wait=True)
-                if clearing.can_be_finished(self._db):
-                    clearing.finish(self._db)
+                if purge.can_finish(self._db):
+                    purge.finish(self._db)
                 self._indexes.save_changes(scope)
                 return
 
@@ -186,7 +186,7 @@ class Worker:
         if time.monotonic() >= self._next_clearing:
             self._next_clearing = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
             with self._looking:
-                is_due = not self._stopping.is_set() and clearing.can_be_finished(self._db)
+                is_due = not self._stopping.is_set() and purge.can_finish(self._db)
             if is_due:
                 self._next_clearing = math.inf
                 _spawn(self._clear)
@@ -205,7 +205,7 @@ class Worker:
     def _clear(self) -> None:
         began = time.monotonic()
         with self._surviving():
-            clearing.finish(self._db)
+            purge.finish(self._db)
         pause = max((time.monotonic() - began) / _CLEARING_SHARE, _SECONDS_BETWEEN_CLEARINGS)
         self._next_clearing = time.monotonic() + pause
 

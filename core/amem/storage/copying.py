@@ -68,6 +68,7 @@ def _copy_rows(target: Database, source: Database) -> None:
     with source.transaction(write=False) as reading, target.transaction(write=True) as writing:
         writing.execute(delete(schema.properties))
         writing.execute(delete(schema.tombstones))
+        writing.execute(delete(schema.aliases))
         for table in schema.tables.sorted_tables:
             if table is schema.pending_purges:
                 continue  # no deleted row is copied

@@ -104,17 +104,25 @@ class Database:
     @contextmanager
     def write(self, scope: str) -> Iterator[ScopeData]:
         """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
-        self.before_write()
-        wanted = {"wanted": digest(scope)}
-        with self.transaction_in_turn(scope) as connection:
-            while not (found := connection.execute(_LOCK_SCOPE, wanted).mappings().first()):
-                new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
-                values = {name: getattr(new, name) for name in column_names(ScopeRow)}
-                connection.execute(insert_if_absent(connection, schema.scopes), values)
-            data = ScopeData(connection, ScopeRow(**found), self._salt, self.mask)
+        with self.write_many(scope) as (data,):
             yield data
-            if not data.changed:
+
+    @contextmanager
+    def write_many(self, *scopes: str) -> Iterator[list[ScopeData]]:
+        """`write` for several scopes in one transaction. They are locked in a fixed order, so that none deadlock."""
+        self.before_write()
+        with self.transaction_in_turn(min(scopes)) as connection:
+            locked = {scope: self._lock(connection, scope) for scope in sorted(scopes)}
+            yield [locked[scope] for scope in scopes]
+            if not any(data.changed for data in locked.values()):
                 connection.rollback()
+
+    def _lock(self, connection: Connection, scope: str) -> ScopeData:
+        while not (found := connection.execute(_LOCK_SCOPE, {"wanted": digest(scope)}).mappings().first()):
+            new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
+            values = {name: getattr(new, name) for name in column_names(ScopeRow)}
+            connection.execute(insert_if_absent(connection, schema.scopes), values)
+        return ScopeData(connection, ScopeRow(**found), self._salt, self.mask)
 
     def scope_names(self) -> Iterator[str]:
         after = ""

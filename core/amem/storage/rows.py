@@ -225,6 +225,8 @@ class BlockRow:
     by_model: bool = False
     #: The turn during which the model made this edit.
     turn: int | None = None
+    #: When it was written, among the scope's notes and messages. None counts as after them all.
+    seq: int | None = None
     #: Set for a block that the model wrote in a project. Only that project's prompts show it.
     project: str | None = None
 

@@ -19,7 +19,10 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    text,
 )
+
+from amem.storage.paths import namespace_of
 
 # PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
@@ -86,6 +89,11 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, kind) for name in names]
 
 
+def _partial_index(name: str, *columns: str, present: str) -> Index:
+    condition = text(f"{present} IS NOT NULL")
+    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+
+
 properties = Table("amem_properties", tables, _key("name", Text), *_required(Json, "value"))
 
 #: The property that is set while a Chroma server may hold vectors of this store.
@@ -94,6 +102,8 @@ FEEDS_A_CHROMA_SERVER = "feeds_a_chroma_server"
 pending_purges = Table("amem_pending_purges", tables, _key("id", BigInteger), *_required(Text, "kind"))
 
 tombstones = Table("amem_tombstones", tables, _key("digest", Text))
+
+aliases = Table("amem_aliases", tables, _key("owner", Text), _key("nonce", Text), *_required(LargeBinary, "sealed"))
 
 scopes = Table(
     "amem_scopes",
@@ -123,11 +133,17 @@ notes = Table(
     *_required(Double, "strength", "reinforced_at"),
     *_optional(BigInteger, "message", "turn"),
     *_optional(Integer, "page"),
+    # Only the database reads this column, to find saved values. It follows from the key.
+    Column("namespace", LargeBinary, default=lambda insert: namespace_of(insert.get_current_parameters().get("key"))),
     Index("amem_notes_by_seq", "scope", "seq", unique=True),
     Index("amem_notes_by_key", "scope", "key_digest", unique=True),
     Index("amem_notes_by_version", "scope", "version"),
     Index("amem_notes_by_message", "scope", "message"),
     Index("amem_notes_by_page", "scope", "document", "page"),
+    Index("amem_notes_by_time", "scope", "at"),
+    _partial_index("amem_notes_by_successor", "scope", "superseded_by", present="superseded_by"),
+    _partial_index("amem_values_by_namespace", "scope", "namespace", present="namespace"),
+    _partial_index("amem_values_by_time", "scope", "at", "id", "namespace", present="namespace"),
 )
 
 vectors = Table(
@@ -187,6 +203,7 @@ messages = Table(
     *_required(Boolean, "opens_history", "has_secret"),
     Index("amem_messages_by_thread", "scope", "thread", "seq"),
     Index("amem_messages_by_state", "scope", "thread", "state", "seq"),
+    Index("amem_messages_by_time", "scope", "at"),
     Index("amem_messages_by_id", "scope", "id_digest", unique=True),
 )
 
@@ -201,7 +218,7 @@ blocks = Table(
     *_required(Time, "at"),
     *_required(Boolean, "current", "by_model"),
     *_optional(AnyText, "project"),
-    *_optional(BigInteger, "turn"),
+    *_optional(BigInteger, "turn", "seq"),
 )
 
 documents = Table(

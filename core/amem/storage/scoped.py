@@ -25,7 +25,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from amem._support.concurrency import paced
 from amem._support.filters import Filters
-from amem.storage import facts, rows, saved_indexes, schema
+from amem.storage import aliases, facts, rows, saved_indexes, schema
 from amem.text.secrets import Masker
 
 R = TypeVar("R")
@@ -189,6 +189,8 @@ class ScopeData:
         self.changed = False
         self._salt = salt
         self._issued = 0
+        #: What each digest was made from, so that it can be made again for an alias.
+        self._hashed: dict[str, tuple[str, ...]] = {}
         self.notes = Rows(self, schema.notes, rows.NoteRow)
         self.facts = Rows(self, facts.facts, facts.FactRow)
         self.vectors = Rows(self, schema.vectors, rows.VectorRow)
@@ -231,10 +233,21 @@ class ScopeData:
 
     def message_digest(self, thread: str, message_id: str) -> str:
         """All that remains of a forgotten message."""
-        return rows.digest(self._salt, self.scope.name, thread, message_id)
+        return self._digest(thread, message_id)
 
     def key_tombstone(self, key: str) -> str:
-        return rows.digest(self._salt, self.scope.name, key)
+        return self._digest(key)
+
+    def _digest(self, *parts: str) -> str:
+        digest = rows.digest(self._salt, self.scope.name, *parts)
+        self._hashed[digest] = parts
+        return digest
+
+    def merged_guests(self) -> list[aliases.Alias]:
+        return aliases.read(self.connection, self._salt, self.scope.name)
+
+    def add_alias(self, alias: aliases.Alias) -> None:
+        aliases.add(self.connection, self._salt, self.scope.name, alias)
 
     def add_tombstones(self, digests: Iterable[str]) -> None:
         for page in in_pages(digests):
@@ -242,9 +255,16 @@ class ScopeData:
             self.connection.execute(insert_if_absent(self.connection, schema.tombstones), [{"digest": d} for d in page])
 
     def tombstoned(self, digests: Iterable[str]) -> set[str]:
+        """Those that have a tombstone, under this scope's name or that of a guest who was merged into it."""
+        wanted = {digest: digest for digest in digests}
+        hashed = [(digest, self._hashed[digest]) for digest in wanted if digest in self._hashed]
+        for guest in self.merged_guests() if hashed else ():
+            for digest, parts in hashed:
+                if own := guest.parts_of(parts):
+                    wanted[rows.digest(self._salt, guest.name, *own)] = digest
         column = schema.tombstones.c.digest
-        found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(digests))
-        return {digest for page in found for digest in page}
+        found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(wanted))
+        return {wanted[digest] for page in found for digest in page}
 
     def page_text(self, document: str, number: int) -> str:
         return "".join(text for (text,) in self.notes.values("content", order="seq", document=document, page=number))

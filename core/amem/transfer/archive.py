@@ -186,7 +186,7 @@ class _Restorer:
 
     def block(self, row: rows.BlockRow) -> None:
         if checked_name(row.name) not in self._old_blocks:
-            row.turn = self._seqs.get(row.turn or 0)
+            row.turn, row.seq = self._seqs.get(row.turn or 0), None
             self._insert("blocks", row)
 
     def document(self, row: rows.DocumentRow) -> None:

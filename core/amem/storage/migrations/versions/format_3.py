@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from amem.storage.migrations.format_3 import conversations, facts, projects, renames, secrets
+from amem.storage.migrations.format_3 import conversations, facts, forgetting, projects, renames, secrets
 
 revision = "3"
 down_revision = "2"
@@ -15,3 +15,4 @@ def upgrade() -> None:
     projects.upgrade()
     facts.upgrade()
     conversations.upgrade()
+    forgetting.upgrade()
