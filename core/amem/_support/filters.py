@@ -20,6 +20,10 @@ class Filters:
     where: dict[str, Any] = field(default_factory=dict)
     #: The only notes to consider.
     ids: Collection[str] | None = None
+    #: The only projects to consider, where None stands for what belongs to no project. By default, all.
+    projects: Collection[str | None] | None = None
+    #: Only notes that were stored before the one with this `seq`.
+    before_seq: int | None = None
     #: Messages that the prompt shows already.
     except_messages: Collection[int] = ()
 

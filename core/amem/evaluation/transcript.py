@@ -7,6 +7,7 @@ from itertools import groupby
 
 from amem.retrieval import rendering
 from amem.storage.rows import NoteRow
+from amem.text.dates import spelled_day
 from amem.text.tokens import count_tokens
 from amem.types import Note, Recall
 
@@ -29,7 +30,7 @@ class Transcript:
 
     @cached_property
     def _heading_tokens(self) -> dict[date, int]:
-        return {day: count_tokens(rendering.heading(day)) for day in set(self._days)}
+        return {day: count_tokens(f"{spelled_day(day)}:\n") for day in set(self._days)}
 
     def show(self, positions: Iterable[int], preamble: str = "") -> Recall:
         ordered = sorted(set(positions))
@@ -39,7 +40,7 @@ class Transcript:
     def _under_headings(self, ordered: list[int]) -> str:
         parts = []
         for day, positions in groupby(ordered, key=self._days.__getitem__):
-            parts += [rendering.heading(day), *(self.lines[each] for each in positions)]
+            parts += [f"{spelled_day(day)}:\n", *(self.lines[each] for each in positions)]
         return "".join(parts).removesuffix("\n")
 
     def fitting(self, best_first: Iterable[int], budget: int, *, skip: bool = True) -> list[int]:
@@ -70,4 +71,4 @@ def _line(note: Note) -> str:
     row = NoteRow(
         id=note.id, content=note.content, at=note.at, stored_at=note.stored_at, speaker=note.speaker, role=note.role
     )
-    return rendering.line(rendering.speaker(row), note.content)
+    return rendering.note_line(rendering.speaker(row), note.content)

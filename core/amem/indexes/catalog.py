@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from enum import IntEnum
 from hashlib import blake2b
@@ -13,18 +13,17 @@ from numpy.typing import NDArray
 
 from amem._support.concurrency import paced
 from amem._support.ports import Mask, Positions
-from amem.indexes import layout, sittings
+from amem.indexes import layout, sessions
 from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
-from amem.indexes.sittings import NONE
+from amem.indexes.sessions import NONE as NONE
 from amem.indexes.words import WordIndex
 from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text import speech
 from amem.text.dates import MOST_PERIODS_PER_NOTE
-from amem.text.inflections import Vocabulary
 from amem.text.tokens import count_tokens
-from amem.text.words import FIRST_PERSON, index_terms, statement
+from amem.text.words import index_terms, statement
 
 COLUMNS: dict[str, Any] = {
     "alive": np.bool_,
@@ -36,16 +35,14 @@ COLUMNS: dict[str, Any] = {
     "run": np.int64,
     "speaker": np.int32,
     "role": np.int8,
+    "seq": np.int64,
     "message": np.int64,
     "tags": np.int32,
     "tokens": np.int32,
     "length": np.int32,
     "statement": np.int64,
     "novelty": np.int32,
-    "first_person": np.bool_,
-    "asks": np.bool_,
-    "personal": np.bool_,
-    "filler": np.bool_,
+    "traits": (np.float16, len(speech.Traits._fields)),
     "strength": np.float32,
     "refreshed": np.float64,
     "periods": (np.int32, (MOST_PERIODS_PER_NOTE, 2)),
@@ -53,12 +50,10 @@ COLUMNS: dict[str, Any] = {
     "link_span": (np.int32, 2),
     "before": np.intp,
     "after": np.intp,
-    "sitting": np.intp,
-    "in_errand": np.bool_,
+    "session": np.intp,
 }
-_COLUMNS_OF_ROWS = ("replacement", "before", "after", "sitting")
+_COLUMNS_OF_ROWS = ("replacement", "before", "after", "session")
 _BYTES_PER_NOTE = 400
-_BYTES_PER_WORD = 120
 _DAY_BITS = 22
 
 
@@ -85,6 +80,7 @@ class Catalog:
     #: Equal for the notes of one thread or document on one day.
     run: NDArray[np.int64]
     role: NDArray[np.int8]
+    seq: NDArray[np.int64]
     message: NDArray[np.int64]
     #: The text's size in cl100k tokens, and in terms.
     tokens: NDArray[np.int32]
@@ -93,11 +89,8 @@ class Catalog:
     statement: NDArray[np.int64]
     #: How many of its terms no earlier note has.
     novelty: NDArray[np.int32]
-    first_person: Mask
-    asks: Mask
-    #: A person's statement about themselves.
-    personal: Mask
-    filler: Mask
+    #: A row of `speech.Traits` for each note.
+    traits: NDArray[np.float16]
     strength: NDArray[np.float32]
     refreshed: NDArray[np.float64]
     periods: NDArray[np.int32]
@@ -108,16 +101,15 @@ class Catalog:
     #: The spoken notes beside it in its run. Tools' results stand outside this chain.
     before: Positions
     after: Positions
-    #: The first row of its sitting.
-    sitting: Positions
-    in_errand: Mask
+    #: The first row of its session.
+    session: Positions
 
     def __init__(self) -> None:
         self.version = 0
         self.epoch = 0
         self.embedder_checked_at = -1
         self.texts_read = 0
-        #: How often text may have been withdrawn since the vocabulary, which keeps its words, was begun.
+        #: How often text was removed or replaced, which outdates a saved copy.
         self.losses = 0
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
@@ -129,7 +121,6 @@ class Catalog:
         self.linked_rows = array("i")
         self.link_weights = array("f")
         self.words = WordIndex()
-        self.vocabulary = Vocabulary()
         self.seen_terms: set[str] = set()
         self.buffers = {name: np.zeros(0, kind) for name, kind in COLUMNS.items()}
         self._disturbed_runs: set[int] = set()
@@ -155,7 +146,7 @@ class Catalog:
         return catalog
 
     def saved(self) -> Parts:
-        """All but the vocabulary, with nothing of removed notes or replaced text."""
+        """With nothing of removed notes or replaced text."""
         kept = np.zeros(len(self), np.bool_)
         kept[list(self.rows.values())] = True
         new_rows = np.maximum(np.cumsum(kept) - 1, 0)
@@ -189,7 +180,7 @@ class Catalog:
     @property
     def bytes(self) -> int:
         own = _BYTES_PER_NOTE * len(self) + 8 * len(self.linked_rows)
-        return own + self.words.bytes + _BYTES_PER_WORD * len(self.vocabulary.words)
+        return own + self.words.bytes
 
     @property
     def mostly_stale(self) -> bool:
@@ -199,6 +190,8 @@ class Catalog:
     @property
     def years(self) -> range:
         days = self.day[self.alive]
+        if not len(days):
+            return range(0)
         return range(date.fromordinal(days.min()).year, date.fromordinal(days.max()).year + 1)
 
     def catch_up(self, data: ScopeData) -> None:
@@ -211,8 +204,9 @@ class Catalog:
         references = [(self._put(note, after_withdrawal), " ".join(note.links), note.superseded_by) for note in changed]
         self.expose()
         for row, linked_ids, replacement in paced(references):
-            self.linked_rows.extend(self.rows[id] for id in linked_ids.split())
-            self.replacement[row] = self.rows[replacement] if replacement else NONE
+            # In a damaged store, a link to a missing note leads back to its own note, where it does no harm.
+            self.linked_rows.extend(self.rows.get(id, row) for id in linked_ids.split())
+            self.replacement[row] = self.rows.get(replacement or "", NONE)
         if self._disturbed_runs:
             self._chain()
         if self._lost_text or after_withdrawal:
@@ -224,10 +218,21 @@ class Catalog:
     def in_thread(self, name: str) -> Mask:
         return np.isin(self.thread, [self.threads[name]] if name in self.threads else [])
 
-    def visible_from(self, project: str | None) -> Mask:
-        """The notes of this project, and those that belong to none."""
-        visible: Mask = (self.project == NONE) | (self.project == self.projects.get(project or "", NONE))
-        return visible
+    def with_ids(self, ids: Iterable[str]) -> Mask:
+        found = np.zeros(len(self), np.bool_)
+        found[[self.rows[id] for id in ids if id in self.rows]] = True
+        return found
+
+    def in_projects(self, projects: Collection[str | None]) -> Mask:
+        """None among `projects` stands for the notes that belong to no project."""
+        found = np.zeros(len(self), np.bool_)
+        for project in projects:
+            if project is None or project in self.projects:
+                found |= self.project == (NONE if project is None else self.projects[project])
+        return found
+
+    def trait(self, name: str) -> NDArray[np.float16]:
+        return self.traits[:, speech.Traits._fields.index(name)]
 
     def links(self, row: int) -> dict[int, float]:
         start, end = self.link_span[row].tolist()
@@ -295,6 +300,7 @@ class Catalog:
         columns["run"][row] = (source << _DAY_BITS) + note.at.toordinal()
         columns["role"][row] = role
         columns["speaker"][row] = _number(self.speakers, name) if name else NONE
+        columns["seq"][row] = note.seq
         columns["message"][row] = note.message or NONE
         columns["tags"][row] = _number(self.tag_sets, tuple(note.tags))
         columns["periods"][row] = [*note.periods, *[[0, 0]] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]
@@ -304,7 +310,6 @@ class Catalog:
         text = layout.indexed_text(note)
         terms = index_terms(text)
         self.words.put(row, terms, index_terms(layout.searchable_fields(note)))
-        self.vocabulary.add(text)
         self.texts_read += 1
         said = statement_of(text, note.speaker, note.role)
         if is_new:
@@ -313,25 +318,21 @@ class Catalog:
             columns["novelty"][row] = len(self.seen_terms) - known
         elif columns["statement"][row] != said or columns["length"][row] != len(terms):
             self._lost_text = True
-        from_person = columns["role"][row] in (Role.OTHER, Role.USER)
+        tokens = count_tokens(text)
         columns["statement"][row] = said
-        columns["tokens"][row] = count_tokens(text)
+        columns["tokens"][row] = tokens
         columns["length"][row] = len(terms)
-        columns["first_person"][row] = from_person and bool(FIRST_PERSON.search(text))
-        columns["personal"][row] = columns["first_person"][row] and speech.is_about_oneself(text)
-        columns["asks"][row] = speech.asks(text)
-        columns["filler"][row] = speech.is_filler(text)
+        columns["traits"][row] = speech.traits(text, tokens)
 
     def _chain(self) -> None:
         rows = np.flatnonzero(np.isin(self.run, list(self._disturbed_runs)) & self.alive)
         self._disturbed_runs.clear()
         if len(rows):
             role = self.role[rows]
-            chains = sittings.chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
+            chains = sessions.chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
             self.before[chains.rows] = chains.before
             self.after[chains.rows] = chains.after
-            self.sitting[chains.rows] = chains.sitting
-            self.in_errand[chains.rows] = chains.in_errand & (self.thread[chains.rows] != NONE)
+            self.session[chains.rows] = chains.session
 
     def _count_novelty_again(self) -> None:
         """So that this catalog ranks like one that never saw the lost text."""

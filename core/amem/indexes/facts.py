@@ -1,6 +1,7 @@
 """A scope's facts in memory, with their words and vectors."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
@@ -8,8 +9,7 @@ import numpy as np
 from amem._support.ports import Floats
 from amem.indexes.changes import changed_since
 from amem.indexes.parts import Parts, nested, to_json, within
-from amem.indexes.postings import Packed, Postings
-from amem.indexes.words import WordIndex
+from amem.indexes.words import Packed, Postings, WordIndex
 from amem.storage.facts import FactRow
 from amem.storage.scoped import ScopeData, column_names, in_pages
 from amem.text.words import index_terms
@@ -17,7 +17,7 @@ from amem.text.words import index_terms
 _BYTES_PER_FACT = 600
 _MOST_DECODED = 5000
 _FIELDS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
-_TIMES = ("at", "stored_at")
+_TIMES = ("at", "stored_at", "expires")
 
 
 class _Facts:
@@ -35,7 +35,7 @@ class _Facts:
                 self._decoded.clear()
             values = dict(zip(_FIELDS, json.loads(self.records[position]), strict=True))
             for name in _TIMES:
-                values[name] = datetime.fromisoformat(values[name])
+                values[name] = values[name] and datetime.fromisoformat(values[name])
             fact = self._decoded[position] = FactRow(**values)
         return fact
 
@@ -46,7 +46,7 @@ class _Facts:
             return
         values = {name: getattr(fact, name) for name in _FIELDS}
         for name in _TIMES:
-            values[name] = values[name].isoformat()
+            values[name] = values[name] and values[name].isoformat()
         self.records[position] = to_json(list(values.values()))
 
 
@@ -58,8 +58,9 @@ class FactIndex:
         self.texts_read = 0
         self.facts = _Facts([])
         self.positions: dict[str, int] = {}
-        #: The positions of the rules, and of the facts and rules that were replaced.
+        #: The positions of the rules, of the pinned facts, and of the facts and rules that were replaced.
         self.rules: set[int] = set()
+        self.pinned: set[int] = set()
         self._replaced: set[int] = set()
         self.words = WordIndex()
         #: By note id: the positions of facts that cite it or once did, each paired with 0.
@@ -74,7 +75,7 @@ class FactIndex:
         index.version = state["version"]
         index.facts = _Facts(parts["records"].splitlines())
         index.positions = dict(zip(state["ids"], range(len(index)), strict=True))
-        index.rules, index._replaced = set(state["rules"]), set(state["replaced"])
+        index.rules, index.pinned, index._replaced = set(state["rules"]), set(state["pinned"]), set(state["replaced"])
         index.words = WordIndex.restored(within("words", parts))
         index._citations = Postings(Packed.restored(within("citations", parts)))
         index._lacks_vectors = bool(index.positions)
@@ -89,6 +90,7 @@ class FactIndex:
             "version": self.version,
             "ids": list(self.positions),
             "rules": new_positions[list(self.rules)].tolist(),
+            "pinned": new_positions[list(self.pinned)].tolist(),
             "replaced": new_positions[list(self._replaced)].tolist(),
         }
         return {
@@ -147,11 +149,16 @@ class FactIndex:
         cosines: Floats = np.vecdot(self._vectors[: len(self)], query)
         return cosines
 
+    def vectors(self, positions: Sequence[int]) -> Floats:
+        """NaN for a fact that is not embedded yet. There are no columns if none is."""
+        return self._vectors[positions]
+
     def _remove(self, id: str) -> None:
         if id in self.positions:
             position = self.positions.pop(id)
             self.facts[position] = None
             self.rules.discard(position)
+            self.pinned.discard(position)
             self._replaced.discard(position)
             self.words.remove(position)
             self._vectors[position : position + 1] = np.nan
@@ -166,7 +173,8 @@ class FactIndex:
             self.words.put(position, index_terms(f"{fact.text} {fact.topic}"))
             self.texts_read += 1
         self._citations.add(position, {note: 0 for note in fact.sources if old is None or note not in old.sources})
-        for members, is_member in ((self.rules, fact.kind == "rule"), (self._replaced, fact.superseded_by)):
+        groups = ((self.rules, fact.kind == "rule"), (self.pinned, fact.pinned), (self._replaced, fact.superseded_by))
+        for members, is_member in groups:
             if is_member:
                 members.add(position)
             else:

@@ -3,37 +3,68 @@
 import json
 import math
 import re
+import threading
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
+from cachetools import LRUCache, cached
+
+from amem._support.ports import Floats, Positions
 from amem.storage.rows import NoteRow
-from amem.text import chunks, fields, passages
+from amem.text import chunks, fields, passages, speech
 from amem.text.passages import Passage
-from amem.text.speech import without_thinking
+from amem.text.tokens import count_tokens
+from amem.text.words import index_terms
 
 # The default model silently drops what follows 256 word pieces. This leaves room for the note's fields.
 CHUNK_TOKENS = 150
 # Each passage of a small JSON result has a vector of its own. In a large one, passages share them.
 _MOST_SMALL_CHUNKS = 40
 _LONGEST_CHUNK_OF_FIELDS = 500
-_LONGEST_CACHED = 20_000
+_CACHED_CHARACTERS = 4_000_000
 _WORD_JOINT = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Layout:
+    """A note's passages. What ranking needs of them is worked out once, when it is first asked for."""
+
     passages: list[Passage]
     #: The texts to embed, and for each passage the position of the one that holds it.
     chunks: list[str]
-    chunk_of: list[int]
+    chunk_of: Positions
+    #: The note is JSON, and its passages are fields.
     is_fields: bool
+    characters: int
 
+    @cached_property
+    def tokens(self) -> list[int]:
+        return [count_tokens(passage.text) for passage in self.passages]
 
-def said(note: NoteRow) -> str:
-    """Notes of format 1 may still hold a model's thinking."""
-    return without_thinking(note.content) if note.role == "assistant" else note.content
+    @cached_property
+    def traits(self) -> Floats:
+        """A row of `speech.Traits` for each passage."""
+        texts = (passage.text for passage in self.passages)
+        return np.array(list(map(speech.traits, texts, self.tokens)), np.float32)
+
+    @cached_property
+    def parents(self) -> Positions:
+        """The position of each passage's heading or record, or its own if it has none."""
+        return np.array(
+            [own if each.parent is None else each.parent for own, each in enumerate(self.passages)], np.intp
+        )
+
+    @cached_property
+    def postings(self) -> dict[str, list[int]]:
+        """For each term, the positions of the passages that have it."""
+        found: dict[str, list[int]] = {}
+        for position, passage in enumerate(self.passages):
+            for term in set(index_terms(as_words(passage.text, keep=True))):
+                found.setdefault(term, []).append(position)
+        return found
 
 
 def searchable_fields(note: NoteRow) -> str:
@@ -44,7 +75,7 @@ def searchable_fields(note: NoteRow) -> str:
 
 def indexed_text(note: NoteRow) -> str:
     if note.role != "tool":
-        return said(note)
+        return note.content
     value = fields.parsed(note.content)
     return as_words(f"{call_text(note)} {note.content if value is None else fields.inline(value)}", keep=True)
 
@@ -67,25 +98,22 @@ def chunks_of(note: NoteRow) -> list[str]:
 
 
 def layout_of(note: NoteRow) -> Layout:
-    read = _cached_layout if len(note.content) <= _LONGEST_CACHED else _layout
-    call = json.dumps(note.call) if note.call else ""
-    return read(said(note), note.role == "tool", call)
+    return _layout(note.content, note.role == "tool", json.dumps(note.call["args"]) if note.call else "")
 
 
-def _layout(text: str, is_result: bool, call: str) -> Layout:
+@cached(LRUCache(_CACHED_CHARACTERS, getsizeof=lambda layout: layout.characters), lock=threading.Lock())
+def _layout(text: str, is_result: bool, arguments: str) -> Layout:
     value = fields.parsed(text) if is_result else None
     if value is None:
-        found = passages.split(text)
+        found = passages.split(text) or [Passage(text)]
         pieces = chunks.split(text, CHUNK_TOKENS)
         ends = list(accumulate(map(len, pieces)))
         chunk_of = [bisect_right(ends, passage.start + len(passage.text) // 2) for passage in found]
-        return Layout(found, pieces, chunk_of, is_fields=False)
-    arguments = json.loads(call)["args"] if call else None
-    found = fields.split(value, arguments if isinstance(arguments, dict) else {})
-    return Layout(found, *_grouped(found), is_fields=True)
-
-
-_cached_layout = lru_cache(maxsize=1024)(_layout)
+    else:
+        known = json.loads(arguments) if arguments else None
+        found = fields.split(value, known if isinstance(known, dict) else {})
+        pieces, chunk_of = _grouped(found)
+    return Layout(found, pieces, np.array(chunk_of, np.intp), value is not None, len(text))
 
 
 def _grouped(found: list[Passage]) -> tuple[list[str], list[int]]:

@@ -1,1 +1,1 @@
-"""From a request to recalled text, in steps: query, candidates, features, score, pack, render."""
+"""Recall, as one pipeline: query, pool, features, model, candidates, packing, rendering. `retriever` runs it."""

@@ -1,66 +1,330 @@
-"""The second step: which of a scope's notes are worth scoring."""
+"""Reads the notes and facts that have a chance of a place, splits the long ones, and scores their passages.
+
+A candidate needs no index, so that candidates of any scope can be packed together after their snapshots have closed.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from enum import Enum
 
 import numpy as np
-from numpy.typing import NDArray
 
 from amem._support.filters import Filters
 from amem._support.ports import Mask, Positions
-from amem.indexes.catalog import Catalog
-from amem.indexes.sittings import NONE
-from amem.storage.scoped import ScopeData
+from amem.indexes.cache import ScopeView
+from amem.indexes.catalog import NONE, Catalog, Role
+from amem.indexes.layout import layout_of
+from amem.retrieval.query import Request
+from amem.retrieval.ranking import Ranked
+from amem.settings import Ranking
+from amem.storage.facts import FactRow
+from amem.storage.rows import NoteRow
+from amem.text.passages import Passage
+from amem.text.tokens import count_tokens
 
-_NEIGHBORS_EACH_WAY = 3
-
-
-def admitted(filters: Filters, catalog: Catalog, data: ScopeData) -> Mask:
-    allowed: Mask = catalog.alive & filters.admits_time(catalog.moment)
-    if filters.thread is not None:
-        allowed &= catalog.in_thread(filters.thread)
-    if filters.tags:
-        allowed &= np.isin(catalog.tags, [n for tags, n in catalog.tag_sets.items() if filters.admits_tags(tags)])
-    if filters.where:
-        matching = np.zeros_like(allowed)
-        matching[[catalog.rows[id] for id in data.notes_with_metadata(filters)]] = True
-        allowed &= matching
-    if filters.ids is not None:
-        allowed &= np.isin(np.arange(len(allowed)), [catalog.rows[id] for id in filters.ids if id in catalog.rows])
-    return allowed
-
-
-def in_prompt(filters: Filters, ids: frozenset[str], catalog: Catalog) -> Mask:
-    shown = np.zeros(len(catalog), np.bool_)
-    if filters.except_messages:
-        shown = np.isin(catalog.message, list(filters.except_messages))
-    shown[[catalog.rows[id] for id in ids if id in catalog.rows]] = True
-    return shown
+#: The least worth at which a text is shown: roughly, the log odds that 30 tokens of it are needed.
+THRESHOLD = -6.0
+# Longer notes are shown by their passages, in tokens. A person's words are better left whole.
+_LONGEST_WHOLE_REPLY = 50
+_LONGEST_WHOLE_NOTE = 160
+_USUAL_TOKENS = 30
+_LINE_TOKENS = 6
+# Candidates are read until they would fill the budget this many times.
+_BUDGETS_READ = 1.7
+_LONGEST_OCCASION = 45
+_LONGEST_MILD_OBJECTION = 50
 
 
-def top(values: NDArray[np.floating], k: int) -> Positions:
-    """The positions of the `k` largest finite values, in no order."""
-    best = np.argpartition(values, -k)[-k:] if len(values) > k else np.arange(len(values))
-    return best[values[best] > -np.inf]
+class Reason(Enum):
+    """Why a candidate stands in the text or does not."""
+
+    MATCH = "shown: it matches the query"
+    PASSAGES = "shown in part: its passages that match the query"
+    CONTEXT = "shown: a better match could mislead without it"
+    STANDING = "shown: it is a standing rule or part of the profile"
+    THRESHOLD = "left out by the floor: it is too unlikely to be needed"
+    FILLER = "left out as filler: it holds only greetings or thanks"
+    BUDGET = "left out by the budget: better matches took the room"
+    REPEAT = "left out as a repeat: the text says this already"
+    FILTER = "left out by a filter"
+    PROJECT = "left out: it belongs to another project"
+    WINDOW = "left out: it stands in the window already"
+    RULES_FULL = "left out by the budget: more important or newer ones took the profile's and the rules' share"
+    OTHERS_RULE = "left out: it is another speaker's rule"
+    REPLACED_RULE = "left out: a later rule replaced it"
+    UNSUPPORTED = "left out: it failed the check against its sources"
+
+    @property
+    def is_shown(self) -> bool:
+        return self.value.startswith("shown")
 
 
-def surroundings(catalog: Catalog, rows: Positions, allowed: Mask) -> Positions:
-    """For each of `rows`, a column: the row, the three before it and the three after it, or NONE."""
-    found = [rows]
-    for step in (catalog.before, catalog.after):
-        current = rows
-        for _ in range(_NEIGHBORS_EACH_WAY):
-            current = np.where(current == NONE, NONE, step[current])
-            found.append(current)
-    window = np.array(found)
-    return np.where(allowed[window], window, NONE)
+@dataclass(eq=False, kw_only=True, slots=True, repr=False)
+class Candidate:
+    source: NoteRow | FactRow
+    scope: str
+    #: The whole text as one passage, unless it is long.
+    passages: Sequence[Passage]
+    tokens: Sequence[int]
+    #: The log odds of the passages that are on offer, by their places.
+    log_odds: dict[int, float] = field(default_factory=dict)
+    why: dict[str, float] = field(default_factory=dict)
+    #: Its place among its scope's notes and facts, from 1.
+    rank: int | None = None
+    #: It is JSON, shown by its fields.
+    is_fields: bool = False
+    #: The ids of the first note of its session, and of the spoken notes beside it.
+    session: str | None = None
+    before: str | None = None
+    after: str | None = None
+    asks: bool = False
+    in_last_session: bool = False
+    is_replaced: bool = False
+    has_expired: bool = False
+    #: The day of each time that its speaker said this, if they said it on several occasions.
+    repeats: Sequence[date] = ()
+    #: It never stands without these: its replacement, its correction, or the facts that contradict it.
+    needs: list["Candidate"] = field(default_factory=list)
+    #: For a reply or a tool's result, what the user had asked for.
+    occasion: "Candidate | None" = None
+    #: Set if it must not be chosen for its own sake.
+    barred: Reason | None = None
+
+    @property
+    def score(self) -> float:
+        return math.fsum(self.why.values())
+
+    @property
+    def best_place(self) -> int:
+        return max(self.log_odds, key=self.log_odds.__getitem__, default=0)
 
 
-def replacements(catalog: Catalog, rows: Positions, admitted: Mask) -> dict[int, int]:
-    """For each superseded row, and on along its chain, the row of its replacement if the filters admit that."""
-    found: dict[int, int] = {}
-    waiting = rows[catalog.replacement[rows] != NONE].tolist()
-    while waiting:
-        row = waiting.pop()
-        replacement = int(catalog.replacement[row])
-        if row not in found and replacement != NONE and admitted[replacement]:
-            found[row] = replacement
-            waiting.append(replacement)
+@dataclass(kw_only=True, repr=False)
+class Gathered:
+    """What one scope offers."""
+
+    request: Request
+    candidates: list[Candidate] = field(default_factory=list)
+    #: The scope's rules and pinned facts, whether or not they hold for this request.
+    standing: list[FactRow] = field(default_factory=list)
+    #: Why each note or fact that was asked about could not be ranked.
+    unranked: dict[str, Reason] = field(default_factory=dict)
+    #: The embedder was down, or cannot read the query.
+    by_words_alone: bool = False
+
+
+def worth(log_odds: float, tokens: int, ranking: Ranking) -> float:
+    """What a text is worth for each token. Packing by this comes close to the most that a budget can hold."""
+    return log_odds - ranking.brevity * math.log((tokens + _LINE_TOKENS) / _USUAL_TOKENS)
+
+
+def threshold(ranking: Ranking) -> float:
+    return THRESHOLD + math.log(ranking.floor) if ranking.floor else -math.inf
+
+
+def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
+    role = catalog.role[rows]
+    longest = np.where(role == Role.ASSISTANT, _LONGEST_WHOLE_REPLY, _LONGEST_WHOLE_NOTE)
+    found: Mask = (role == Role.TOOL) | (catalog.tokens[rows] > np.minimum(longest, budget * 3 // 4))
     return found
+
+
+def read_notes(view: ScopeView, rows: Iterable[int], filters: Filters) -> dict[int, NoteRow]:
+    """By row, as they stood at `as_of`."""
+    catalog = view.catalog
+    notes = {catalog.rows[note.id]: note for note in view.data.notes.scan(id__in=[catalog.ids[row] for row in rows])}
+    if filters.as_of:
+        for row, note in notes.items():
+            if note.superseded_by and catalog.moment[catalog.replacement[row]] > filters.as_of.timestamp():
+                note.superseded_by = None
+    return notes
+
+
+def repeated(ranked: Ranked) -> dict[int, int]:
+    """For the position of each note that only says what a better one says, the position of that one."""
+    rows = ranked.pool.rows
+    order = ranked.order[ranked.order < len(rows)]
+    best: dict[int, int] = {}
+    statements = zip(order.tolist(), ranked.pool.catalog.statement[rows[order]].tolist(), strict=True)
+    return {position: first for position, said in statements if (first := best.setdefault(said, position)) != position}
+
+
+class Reader:
+    """Makes candidates of one scope's ranked notes and facts. `shown` are the notes that the prompt has already."""
+
+    def __init__(self, ranked: Ranked, shown: Mask, ranking: Ranking, budget: int) -> None:
+        self._ranked, self._pool, self._catalog = ranked, ranked.pool, ranked.pool.catalog
+        self._request = ranked.pool.query.request
+        self._shown, self._ranking, self._budget = shown, ranking, budget
+        self._rows: list[int] = ranked.pool.rows.tolist()
+        self._repeated = repeated(ranked)
+
+    def best(self) -> list[Candidate]:
+        """Those that may earn a place, those that they need beside them, and those whose fate is asked for."""
+        ranked, pool = self._ranked, self._pool
+        # A long note's log odds are shared among its passages, of which one or two are usually shown.
+        tokens = np.where(
+            is_split(self._catalog, pool.rows, self._budget), _USUAL_TOKENS, self._catalog.tokens[pool.rows]
+        )
+        sizes = np.concatenate([tokens, [count_tokens(fact.text) for fact in pool.facts]]) + _LINE_TOKENS
+        worths = ranked.log_odds - self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
+        chosen, room, least = [], _BUDGETS_READ * self._budget, threshold(self._ranking)
+        for position in ranked.order[np.argsort(-worths[ranked.order], kind="stable")].tolist():
+            if worths.item(position) < least or room < 0:
+                break
+            if self._barred(position) is None:
+                chosen.append(ranked.ids[position])
+                room -= sizes.item(position)
+        found = self.read(chosen, [id for id in self._request.explaining if id in ranked.positions])
+        for id in found.keys() - chosen:
+            position = ranked.positions.get(id)
+            is_weak = position is None or worths.item(position) < least
+            barred = None if position is None else self._barred(position)
+            found[id].barred = barred or (Reason.THRESHOLD if is_weak else Reason.BUDGET)
+        return list(found.values())
+
+    def read(self, ids: Sequence[str], explained: Sequence[str] = ()) -> dict[str, Candidate]:
+        """The candidates with these ids, and with those that they need. Those that are only `explained` stay whole."""
+        catalog, ranked = self._catalog, self._ranked
+        needs: dict[str, list[str]] = {}
+        waiting = list(ids)
+        while waiting:
+            if (id := waiting.pop()) not in needs:
+                needs[id] = self._needs(id)
+                waiting += needs[id]
+        occasions = {id: self._occasion(catalog.rows[id]) for id in needs if id in catalog.rows}
+        wanted = dict.fromkeys([*ids, *needs, *filter(None, occasions.values()), *explained])
+        rows = [catalog.rows[id] for id in wanted if id in catalog.rows]
+        notes = read_notes(self._pool.view, rows, self._request.filters)
+        found = {
+            id: self._of_note(catalog.rows[id], notes[catalog.rows[id]]) if id in catalog.rows else self._of_fact(id)
+            for id in wanted
+        }
+        positions = [ranked.positions[id] for id in found if id in ranked.positions]
+        ranks = np.argsort(ranked.order)[positions].tolist()
+        for position, rank, why in zip(positions, ranks, ranked.why(positions), strict=True):
+            candidate = found[ranked.ids[position]]
+            candidate.why, candidate.rank, candidate.log_odds = why, rank + 1, {0: ranked.log_odds.item(position)}
+            candidate.is_replaced = position in ranked.replacements
+        for position in set(self._repeated.values()).intersection(positions):
+            found[ranked.ids[position]].repeats = self._days_said(self._rows[position])
+        for id, others in needs.items():
+            found[id].needs = [found[other] for other in others]
+            found[id].occasion = found.get(occasions.get(id) or "")
+        offered = np.array([catalog.rows[id] for id in occasions], np.intp)
+        self._split({notes[row].id: notes[row] for row in offered[is_split(catalog, offered, self._budget)]}, found)
+        return found
+
+    def _split(self, notes: dict[str, NoteRow], found: dict[str, Candidate]) -> None:
+        ranked = self._ranked
+        layouts = {id: layout_of(note) for id, note in notes.items()}
+        for id, layout in layouts.items():
+            candidate = found[id]
+            candidate.passages, candidate.tokens, candidate.is_fields = layout.passages, layout.tokens, layout.is_fields
+            candidate.log_odds = {}
+        if scored := {ranked.positions[id]: layout for id, layout in layouts.items() if id in ranked.positions}:
+            owners, places, features = ranked.features.of_passages(list(scored), list(scored.values()))
+            log_odds = ranked.model.log_odds(features) + ranked.adjustment(owners)
+            for owner, place, odds in zip(owners.tolist(), places.tolist(), log_odds.tolist(), strict=True):
+                found[ranked.ids[owner]].log_odds[place] = odds
+
+    def _of_note(self, row: int, note: NoteRow) -> Candidate:
+        catalog = self._catalog
+        before, after, session = catalog.before.item(row), catalog.after.item(row), catalog.session.item(row)
+        return Candidate(
+            source=note,
+            scope=self._pool.view.data.scope.name,
+            passages=[Passage(note.content)],
+            tokens=[catalog.tokens.item(row)],
+            session=catalog.ids[session],
+            before=None if before == NONE else catalog.ids[before],
+            after=None if after == NONE else catalog.ids[after],
+            asks=bool(catalog.trait("question").item(row)),
+            in_last_session=session == self._pool.last_session,
+        )
+
+    def _of_fact(self, id: str) -> Candidate:
+        fact = self._fact(self._ranked.positions[id])
+        return Candidate(
+            source=fact,
+            scope=self._pool.view.data.scope.name,
+            passages=[Passage(fact.text)],
+            tokens=[count_tokens(fact.text)],
+            has_expired=fact.has_expired(self._request.now),
+        )
+
+    def _fact(self, position: int) -> FactRow:
+        return self._pool.facts[position - len(self._rows)]
+
+    def _barred(self, position: int) -> Reason | None:
+        if position < len(self._rows):
+            row = self._rows[position]
+            is_filler = self._catalog.trait("filler").item(row) and not self._pool.bm25.item(row)
+            if is_filler and self._ranking.floor:
+                return Reason.FILLER
+            return Reason.REPEAT if position in self._repeated else None
+        fact, asker = self._fact(position), self._request.asker
+        if fact.id in self._request.except_ids:
+            return Reason.WINDOW
+        if fact.kind == "rule":
+            is_others = asker and fact.speaker not in (None, asker)
+            is_replaced = position in self._ranked.replacements
+            return Reason.OTHERS_RULE if is_others else Reason.REPLACED_RULE if is_replaced else None
+        sources = self._pool.sources(fact)
+        return Reason.WINDOW if fact.author == "model" and sources and all(map(self._shown.item, sources)) else None
+
+    def _needs(self, id: str) -> list[str]:
+        ranked, catalog = self._ranked, self._catalog
+        position = ranked.positions.get(id, NONE)
+        needed = [ranked.ids[ranked.replacements[position]]] if position in ranked.replacements else []
+        if id not in catalog.rows:
+            return needed + [other for other in self._fact(position).contradicts if other in ranked.positions]
+        correction = self._correction(catalog.rows[id])
+        return needed if correction is None else [*needed, catalog.ids[correction]]
+
+    def _correction(self, row: int) -> int | None:
+        """The user's next message, if it objects to this reply, or takes back this statement of their own."""
+        catalog, role = self._catalog, self._catalog.role.item(row)
+        if role != Role.ASSISTANT and (role != Role.USER or catalog.trait("question").item(row)):
+            return None
+        following = catalog.after.item(row)
+        while following != NONE and catalog.role.item(following) == Role.ASSISTANT:
+            following = catalog.after.item(following)
+        if following == NONE or catalog.role.item(following) != Role.USER or not self._pool.allowed.item(following):
+            return None
+        objection = catalog.trait("objection").item(following)
+        is_brief_answer = role == Role.ASSISTANT and catalog.tokens.item(following) <= _LONGEST_MILD_OBJECTION
+        return following if objection == 1 or (objection and is_brief_answer) else None
+
+    def _occasion(self, row: int) -> str | None:
+        """Of the question that a reply answers and the opening of its session, the one that is likelier needed."""
+        catalog, ranked = self._catalog, self._ranked
+        if catalog.role.item(row) < Role.ASSISTANT or catalog.thread.item(row) == NONE:
+            return None
+        options = [
+            catalog.ids[other]
+            for other in (catalog.before.item(row), catalog.session.item(row))
+            if other != NONE
+            and self._pool.allowed.item(other)
+            and catalog.role.item(other) == Role.USER
+            and catalog.tokens.item(other) <= _LONGEST_OCCASION
+            and not catalog.trait("filler").item(other)
+        ]
+        return max(
+            options,
+            key=lambda id: ranked.log_odds.item(ranked.positions[id]) if id in ranked.positions else -math.inf,
+            default=None,
+        )
+
+    def _days_said(self, row: int) -> list[date]:
+        """An event that a person reports again and again counts each time. A repeated reply or question does not."""
+        catalog = self._catalog
+        if catalog.role.item(row) > Role.USER or catalog.trait("question").item(row):
+            return []
+        same = (catalog.statement == catalog.statement.item(row)) & self._pool.allowed
+        sessions = np.unique(catalog.session[same], return_index=True)[1]
+        return (
+            [date.fromordinal(day) for day in sorted(catalog.day[same][sessions].tolist())] if len(sessions) > 1 else []
+        )

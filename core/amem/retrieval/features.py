@@ -1,121 +1,410 @@
-"""The third step: what is measured of each note. Every function looks at one thing, and `scoring` weighs them."""
+"""What the model sees of each pooled note and fact, and of each passage of a long note.
+
+A feature is 0 where it has nothing to say, so that `Ranking` can scale it. To add one, list it in `SIGNALS`, set it in
+`Features`, and run `make fit`.
+"""
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from amem._support.ports import Floats, Mask, Positions
-from amem.indexes.catalog import Catalog, Role
-from amem.indexes.sittings import NONE
-from amem.indexes.words import WordMatches, rarity_of, strength_of
-from amem.retrieval import tuning
-from amem.retrieval.matching import term_weights
-from amem.retrieval.query import Query
-from amem.text.dates import Period
-from amem.text.words import FIRST_PERSON, terms
+from amem._support.ports import Floats, Positions
+from amem.indexes.catalog import NONE, Role
+from amem.indexes.layout import Layout
+from amem.indexes.words import idf, saturated
+from amem.retrieval.pool import Pool, nearness, top
+from amem.storage.facts import FactRow
+from amem.text import speech
+from amem.text.dates import MOST_PERIODS_PER_NOTE, mentioned_periods
+from amem.text.tokens import count_tokens
 
-_WORD_REACH = np.array(tuning.WORD_REACH, np.float32)
-# A date's pull is cut off after this many of its fading times.
-_FADE_REACH = 7
-# A tiny scope is taken to have this many more notes, so that a date is not rare in it by default.
-_PRIOR_NOTES = 10
-_SECONDS_PER_DAY = 86_400
+#: The features, by the field of `Ranking` that scales them. Those of "request" are equal for all of a query's
+#: candidates, and only change how the others count. A name that starts with "+" can only raise a score.
+SIGNALS = {
+    "meaning": """+cosine +cosine_share +cosine_rank +cosine_rank_of_side
+        +chunk_cosine +chunk_message_cosine +chunk_cosine_gap""",
+    "words": """+bm25 +bm25_share +bm25_rank +rarest_term +passage_terms +passage_message_terms +passage_terms_gap
+        +terms_rare_in_session +terms_rare_in_note""",
+    "neighbors": """+previous_cosine +second_previous_cosine +next_cosine +second_next_cosine +previous_bm25
+        +second_previous_bm25 +next_bm25 +nearby_terms +record_terms +previous_passage_terms""",
+    "sitting": """+session_bm25 +session_bm25_share +session_tool_bm25 +session_best +session_best_share
+        +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +last_session""",
+    "speaker": "+named_speaker user assistant tool",
+    "date": "+said_in_period +mentions_period mentions_date recency latest_match",
+    "links": "+linked +cited feedback_cosine",
+    "salience": f"""{" ".join(speech.Traits._fields)} note_length note_first_person novelty centroid_cosine echo
+        opens_session closes_session session_size follows_question next_objects follows_failure
+        passage siblings position field fact unsourced fluency""",
+    "request": """readable foreign query_terms query_first_person query_second_person query_anaphora query_resumes
+        query_names_speaker query_period earlier_turns opens_conversation best_cosine best_bm25 scope_size""",
+}
+#: For a reader, each signal that `Hit.why` can name.
+DESCRIPTIONS = {
+    "meaning": "How close the text is to the query in meaning.",
+    "words": "How many of the query's words it has, and how rare they are.",
+    "neighbors": "How well the turns or passages around it match.",
+    "sitting": "How well its session matches as a whole, and whether that was the last conversation.",
+    "speaker": "Who said it, and whether the query names them.",
+    "date": "When it was said, and the dates that it mentions.",
+    "links": "How it is linked to, cited by or similar to the best matches.",
+    "salience": "What kind of text it is, such as a short statement in the first person or a polite phrase.",
+    "superseded": "It was replaced, or it replaces a good match.",
+    "decay": "How long ago it was said or reinforced.",
+}
+SIGNAL_OF = {name.lstrip("+"): signal for signal, names in SIGNALS.items() for name in names.split()}
+NAMES = list(SIGNAL_OF)
+INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() if name.startswith("+")}
 
-
-def named(catalog: Catalog, speakers: Sequence[str]) -> Floats:
-    """The query names the note's speaker, or someone whom the note mentions."""
-    feature = np.zeros(len(catalog), np.float32)
-    for position, name in reversed(list(enumerate(speakers))):
-        share = tuning.SECOND_SPEAKER if position else 1.0
-        mentions = catalog.words.match([terms(name)[:1]]).rows
-        feature[mentions] = share * np.where(catalog.speaker[mentions] == NONE, 1.0, tuning.MENTION_BY_ANOTHER)
-        feature[catalog.speaker == catalog.speakers[name]] = share
-    return feature
-
-
-def roles(catalog: Catalog, query: Query) -> dict[str, Floats]:
-    """In a chat, the side that the question is not about falls back. Other notes are left as they are."""
-    is_reply = catalog.role == Role.ASSISTANT
-    if query.asks_for == "user":
-        return {"other_side": (is_reply | (catalog.role == Role.TOOL)).astype(np.float32)}
-    if query.asks_for == "assistant":
-        return {"other_side": ((catalog.role == Role.USER) | (catalog.role == Role.TOOL)).astype(np.float32)}
-    # In an errand, "my order" is as likely to be in a reply. Elsewhere replies are advice, and not about me.
-    about_me = FIRST_PERSON.search(query.request.text) is not None
-    return {"not_about_me": (is_reply & ~catalog.in_errand & about_me).astype(np.float32)}
-
-
-def salience(catalog: Catalog) -> dict[str, Floats]:
-    """How likely a note is to be wanted at all: it brings new words, speaks of oneself, and does not only prompt."""
-    notes = len(catalog.rows)
-    maturity = np.float32(notes**2 / (notes**2 + tuning.SALIENCE_NOTES**2))
-    from_person = catalog.role <= Role.USER
-    novelty = maturity * np.log1p(np.minimum(catalog.novelty, tuning.MOST_NOVELTY), dtype=np.float32)
-    return {
-        "novelty": novelty * from_person,
-        "reply_novelty": novelty * (catalog.role == Role.ASSISTANT),
-        "first_person": maturity * catalog.first_person,
-        "opens": maturity * (from_person & (catalog.before == NONE) & (catalog.thread != NONE)),
-        "prompts": maturity * (catalog.asks & (catalog.role == Role.OTHER)),
-    }
-
-
-def date(catalog: Catalog, periods: Sequence[Period]) -> Floats:
-    """Nearness to an asked period, or a mention of it, times how few notes share that."""
-    feature = np.zeros(len(catalog), np.float32)
-    if not periods:
-        return feature
-    mentioning = np.flatnonzero(catalog.periods[:, 0, 0])
-    starts, ends = catalog.periods[mentioning, :, 0], catalog.periods[mentioning, :, 1]
-    for first, last in periods:
-        days = np.arange(first - _FADE_REACH * tuning.FADE_DAYS_BEFORE, last + _FADE_REACH * tuning.FADE_DAYS_AFTER)
-        distance = np.maximum((first - days) / tuning.FADE_DAYS_BEFORE, (days - last) / tuning.FADE_DAYS_AFTER)
-        fade = np.exp(-np.maximum(distance, 0)).astype(np.float32)
-        fade[[0, -1]] = 0
-        np.maximum(feature, fade.take(catalog.day - days[0], mode="clip"), out=feature)
-        is_as_precise = ends - starts <= max(last - first, 7)
-        feature[mentioning[((starts <= last) & (ends >= first) & is_as_precise).any(axis=1)]] = tuning.MENTIONS_DAY
-    sharing = float(feature[catalog.alive].sum())
-    return feature * np.float32(math.log((len(catalog.rows) + _PRIOR_NOTES) / (sharing + 0.5)))
+_COLUMN = {name: column for column, name in enumerate(NAMES)}
+_TRAITS = slice(_COLUMN["length"], _COLUMN["length"] + len(speech.Traits._fields))
+_WORST_RANK = 200
+_FEEDBACK_NOTES = 3
+_LINK_SEEDS = 10
+_LATEST_OF_BEST = 8
+# The share of a term's weight that reaches a note from the two notes before it and the two after it.
+_REACH = np.array([0.8, 0.6, 0.5, 0.4], np.float32)[:, None, None]
+# A best match below these is no yardstick, since chance reaches as much.
+_LEAST_BEST_COSINE = 0.2
+_LEAST_BEST_BM25 = 0.3
+_MOST_SHARE = 1.3
+_MOST_PASSAGES = 120
+_BY_CHUNK = ("chunk_cosine", "chunk_message_cosine", "feedback_cosine", "centroid_cosine")
 
 
-def faded(catalog: Catalog, rows: Positions, now: float, half_life_days: float) -> Floats:
-    """MemoryBank's forgetting curve: each reinforcement restarts it and slows it."""
-    idle_days = np.maximum(now - catalog.refreshed[rows], 0) / _SECONDS_PER_DAY
-    return (1 - np.power(0.5, idle_days / (half_life_days * catalog.strength[rows]))).astype(np.float32)
+class Table:
+    """One row for each candidate, and columns by name."""
+
+    def __init__(self, values: Floats) -> None:
+        self.values = values
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.values[:, _COLUMN[name]]
+
+    def __setitem__(self, name: str, column: object) -> None:
+        self.values[:, _COLUMN[name]] = column
 
 
-def sitting_words(catalog: Catalog, query: Query, matches: WordMatches, counted: Mask) -> Floats:
-    """BM25 with the `counted` notes of each sitting as one text, by the sitting's first row."""
-    keep = counted[matches.rows]
-    if not keep.any():
-        return np.zeros(len(catalog), np.float32)
-    size = len(query.terms)
-    pairs, pair_of = np.unique(catalog.sitting[matches.rows[keep]] * size + matches.terms[keep], return_inverse=True)
-    sittings, held = np.divmod(pairs, size)
-    lengths = np.bincount(catalog.sitting, catalog.length * counted, len(catalog))
-    total = int(np.count_nonzero(lengths))
-    weights = term_weights(query, rarity_of(np.bincount(held, minlength=size), max(total, len(set(sittings)))))
-    relative_lengths = lengths[sittings] * total / max(lengths.sum(), 1)
-    strengths = strength_of(np.bincount(pair_of, matches.counts[keep]), relative_lengths)
-    return np.bincount(sittings, strengths * weights[held], len(catalog)).astype(np.float32)
+class Features:
+    """`wholes` has a row for each of the pool's notes, and then for each of its facts."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._catalog = pool, pool.catalog
+        self._notes = len(pool.rows)
+        #: A fact takes its surroundings from its best source.
+        self._anchors = np.concatenate([pool.rows, np.array([self._best_source(fact) for fact in pool.facts], np.intp)])
+        self._placed = np.flatnonzero(self._anchors != NONE)
+        self.wholes = table = Table(np.zeros((len(self._anchors), len(NAMES)), np.float32, order="F"))
+        self._terms = self._term_strengths()
+        self._session_weights = np.tile(pool.message_weights, (len(self._anchors), 1))
+        self._match(table)
+        if len(self._placed):
+            placed = Table(np.zeros((len(self._placed), len(NAMES)), np.float32, order="F"))
+            self._surroundings(placed, self._anchors[self._placed])
+            self._sessions(placed, self._anchors[self._placed])
+            table.values[self._placed] += placed.values
+        table.values[: self._notes, _TRAITS] = self._catalog.traits[pool.rows]
+        self._links(table)
+        if pool.facts:
+            self._facts(table)
+        self._vectors(table)
+        held = self._terms > 0
+        self._passage_terms(table, held, self._session_weights)
+        table["terms_rare_in_note"] = table["passage_terms"]
+        table["note_length"], table["note_first_person"] = table["length"], table["first_person"]
+        table["cosine_rank_of_side"] = _rank_by_side(table["cosine"], table["assistant"] + table["tool"] > 0)
+        self._request(table)
+
+    def of_passages(self, positions: Sequence[int], layouts: Sequence[Layout]) -> tuple[Positions, Positions, Floats]:
+        """For the notes at these positions of `wholes`: each passage's note, its place in that, and its features.
+
+        Of very many passages, only those that match best are measured.
+        """
+        pool = self._pool
+        sizes = np.array([len(layout.passages) for layout in layouts])
+        starts = np.cumsum(sizes) - sizes
+        note = np.repeat(np.arange(len(sizes)), sizes)
+        owners, place = np.asarray(positions)[note], np.arange(len(note)) - starts[note]
+
+        held = np.zeros((len(pool.forms), len(note)), np.bool_)
+        term_of = {form: term for term, forms in enumerate(pool.forms) for form in forms}
+        for start, layout in zip(starts.tolist(), layouts, strict=True):
+            for form in term_of.keys() & layout.postings.keys():
+                held[term_of[form], start:][layout.postings[form]] = True
+        holders = np.add.reduceat(held, starts, axis=1, dtype=np.float32)
+        rare = (held * (pool.weights[:, None] / np.sqrt(np.maximum(holders, 1))).repeat(sizes, axis=1)).sum(axis=0)
+        # Every flight in a list has a gate, but only the record with the flight's number is wanted.
+        parents = np.concatenate([layout.parents for layout in layouts]) + starts[note]
+        of_record = rare.copy()
+        np.maximum.at(of_record, parents, rare)
+        of_record = np.maximum(of_record, of_record[parents])
+
+        # Vectors that are about to be replaced may follow other chunks. A passage then takes its note's cosines.
+        has_chunk = (self._chunk_counts[positions] == [len(layout.chunks) for layout in layouts])[note]
+        chunk = self._chunk_starts[owners] + np.concatenate([layout.chunk_of for layout in layouts]) * has_chunk
+        rough = rare + of_record + self._chunk_cosines[0][chunk]
+        long_notes = [(start, size) for start, size in zip(starts, sizes, strict=True) if size > _MOST_PASSAGES]
+        is_kept = sizes[note] <= _MOST_PASSAGES
+        for start, size in long_notes:
+            is_kept[start + top(rough[start : start + size], _MOST_PASSAGES)] = True
+        kept = np.flatnonzero(is_kept)
+        note, owners, place, has_chunk = note[kept], owners[kept], place[kept], has_chunk[kept]
+
+        table = Table(self.wholes.values[owners])
+        table.values[:, _TRAITS] = np.concatenate([layout.traits for layout in layouts])[kept]
+        table["passage"], table["position"] = 1, place / sizes[note]
+        table["siblings"] = (np.log(np.minimum(sizes, _MOST_PASSAGES)) / 2)[note]
+        table["field"] = np.array([layout.is_fields for layout in layouts])[note]
+        self._passage_terms(table, held[:, kept].T, self._session_weights[owners])
+        table["terms_rare_in_note"], table["record_terms"] = rare[kept], of_record[kept]
+        table["previous_passage_terms"] = rare[kept - 1] * (place > 0)
+        for name, cosines in zip(_BY_CHUNK, self._chunk_cosines, strict=True):
+            table[name] = np.where(has_chunk, cosines[chunk[kept]], table[name])
+        table["passage_terms_gap"] = _below_best(table["passage_terms"], note)
+        table["chunk_cosine_gap"] = _below_best(table["chunk_message_cosine"], note)
+        return owners, place, table.values
+
+    def _best_source(self, fact: FactRow) -> int:
+        return max(self._pool.sources(fact), key=self._pool.match.item, default=NONE)
+
+    def _term_strengths(self) -> Floats:
+        """For each candidate, how strongly it has each of the query's terms."""
+        pool = self._pool
+        found = [self._strengths_of(pool.rows)]
+        if pool.facts:
+            of_facts = np.zeros((len(pool.fact_match), len(pool.weights)), np.float32)
+            of_facts[pool.fact_matches.rows, pool.fact_matches.terms] = pool.fact_matches.strengths
+            found.append(of_facts[pool.fact_positions])
+        return np.concatenate(found)
+
+    def _strengths_of(self, rows: Positions) -> Floats:
+        """With an axis for the query's terms added to those of `rows`, among which NONE has no terms."""
+        matches = self._pool.matches
+        slots = np.zeros(len(self._catalog) + 1, np.intp)
+        slots[rows.ravel()] = np.arange(1, rows.size + 1)
+        slots[NONE] = 0
+        strengths = np.zeros((rows.size + 1, len(self._pool.weights)), np.float32)
+        strengths[slots[matches.rows], matches.terms] = matches.strengths
+        strengths[0] = 0
+        return strengths[slots[rows]]
+
+    def _match(self, table: Table) -> None:
+        pool = self._pool
+        cosine, bm25, self._rough = pool.cosine[pool.rows], pool.bm25[pool.rows], pool.match[pool.rows]
+        if pool.facts:
+            cosine = np.concatenate([cosine, pool.fact_cosine[pool.fact_positions]])
+            bm25 = np.concatenate([bm25, pool.fact_bm25[pool.fact_positions]])
+            self._rough = np.concatenate([self._rough, pool.fact_match[pool.fact_positions]])
+        table["echo"][: self._notes] = pool.is_echo[pool.rows]
+        counts = 1 - table["echo"]
+        self._rough = self._rough * counts
+        self._best_cosine = max(float((cosine * counts).max()), _LEAST_BEST_COSINE)
+        self._best_bm25 = max(float((bm25 * counts).max()), _LEAST_BEST_BM25)
+        table["cosine"], table["bm25"] = cosine, np.log1p(bm25)
+        table["cosine_share"], table["bm25_share"] = _share(cosine, self._best_cosine), _share(bm25, self._best_bm25)
+        table["cosine_rank"], table["bm25_rank"] = _rank(cosine), _rank(bm25)
+        rarity = pool.matches.idf / math.log(len(self._catalog.rows) + 2)
+        table["rarest_term"] = ((self._terms > 0) * np.minimum(rarity, 1)).max(axis=1, initial=0)
+
+    def _surroundings(self, table: Table, rows: Positions) -> None:
+        pool, catalog = self._pool, self._catalog
+        window = pool.neighbors(rows)
+        exists = window != NONE
+        cosines = _share(pool.cosine[window] * exists, self._best_cosine)
+        bm25 = _share(pool.bm25[window] * exists, self._best_bm25)
+        for side, name in enumerate(("previous", "second_previous", "next", "second_next")):
+            table[f"{name}_cosine"] = cosines[side]
+            if name != "second_next":
+                table[f"{name}_bm25"] = bm25[side]
+        nearby = (self._strengths_of(window) * _REACH).max(axis=0)
+        table["nearby_terms"] = np.log1p(np.maximum(nearby - self._terms[self._placed], 0) @ pool.weights)
+        table["follows_question"] = catalog.trait("question")[window[0]] * exists[0]
+        table["next_objects"] = catalog.trait("objection")[window[2]] * exists[2]
+        previous = np.maximum(rows - 1, 0)
+        is_step = (catalog.role[previous] == Role.TOOL) & (catalog.session[previous] == catalog.session[rows])
+        table["follows_failure"] = catalog.trait("failure")[previous] * is_step * pool.allowed[previous]
+        role = catalog.role[rows]
+        table["user"], table["assistant"], table["tool"] = role == Role.USER, role == Role.ASSISTANT, role == Role.TOOL
+        table["named_speaker"] = pool.named[rows]
+        table["novelty"] = np.log1p(np.minimum(catalog.novelty[rows], 20)) / 2
+        table["mentions_date"] = catalog.periods[rows, 0, 0] > 0
+        if pool.periods:
+            table["said_in_period"], table["mentions_period"] = nearness(
+                pool.periods, catalog.day[rows], catalog.periods[rows]
+            )
+        moment = catalog.moment[rows]
+        table["recency"] = (moment - moment.min()) / (np.ptp(moment) or 1)
+        best = top(self._rough[self._placed] * (role <= Role.USER), _LATEST_OF_BEST)
+        table["latest_match"][best] = (moment[best] - moment[best].min()) / (np.ptp(moment[best]) or 1)
+
+    def _sessions(self, table: Table, rows: Positions) -> None:
+        pool, catalog, matches = self._pool, self._catalog, self._pool.matches
+        sessions, own = np.unique(catalog.session[rows], return_inverse=True)
+        slots = np.full(len(catalog), len(sessions), np.intp)
+        slots[sessions] = np.arange(len(sessions))
+        # Each session's term counts, apart for what was spoken and what tools returned.
+        shape = (len(sessions) + 1, 2, len(pool.weights))
+        is_tool = catalog.role[matches.rows] == Role.TOOL
+        cells = (slots[catalog.session[matches.rows]] * 2 + is_tool) * shape[2] + matches.terms
+        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)[:-1]
+        sizes = np.maximum(pool.session_size[sessions], 1)
+        rarity = idf(
+            np.maximum(counts.any(axis=1).sum(axis=0), 1), max(int(np.count_nonzero(pool.session_size)), len(sessions))
+        )
+        weights = pool.weights * rarity / np.maximum(matches.idf, 1e-6)
+        weights /= np.sqrt(weights @ weights) or 1
+        spoken, of_tools = (saturated(counts, (sizes / sizes.mean())[:, None, None]) @ weights).T
+        best, mean, opening = pool.session_best[sessions], pool.session_cosine[sessions], pool.cosine[sessions]
+        counted = np.ones(len(sessions), np.float32)
+        counted[own[pool.is_echo[rows]]] = 0
+        shares = [
+            _share(each, max((each * counted).max(), least))
+            for each, least in ((spoken, 0.3), (best, 1), (mean, 0.15), (opening, 0.2))
+        ]
+        overall = np.mean(shares, axis=0)
+        for name, values in {
+            "session_bm25": np.log1p(spoken),
+            "session_bm25_share": shares[0],
+            "session_tool_bm25": _share(of_tools, self._best_bm25) / 2,
+            "session_best": np.log1p(best) / 2,
+            "session_best_share": shares[1],
+            "session_cosine_share": shares[2],
+            "opening_cosine": opening,
+            "opening_cosine_share": shares[3],
+            "session_rank": _rank(overall),
+            "session_lead": _share(overall, max((overall * counted).max(), 0.3)) ** 4,
+            "last_session": sessions == pool.last_session,
+            "session_size": np.log(sizes) / 3,
+        }.items():
+            table[name] = values[own]
+        table["opens_session"] = rows == sessions[own]
+        after = catalog.after[rows]
+        table["closes_session"] = np.where(after == NONE, 1, 0.5 * (catalog.after[after] == NONE))
+        # In "the coupon for those shirts", the shirts find the session, and should not also choose among its lines.
+        self._session_weights[self._placed] /= np.sqrt(1 + counts[:, 0])[own]
+
+    def _links(self, table: Table) -> None:
+        pool, rough = self._pool, self._rough[: self._notes]
+        positions = dict(zip(pool.rows.tolist(), range(self._notes), strict=True))
+        linked = table["linked"]
+        for seed in top(rough, _LINK_SEEDS).tolist():
+            reach = (rough.item(seed) / max(rough.max(), 1)) ** 2
+            for row, weight in self._catalog.links(pool.rows.item(seed)).items():
+                if row in positions:
+                    linked[positions[row]] = max(linked.item(positions[row]), reach * min(weight, 1))
+
+    def _facts(self, table: Table) -> None:
+        pool, notes = self._pool, self._notes
+        facts, anchors = Table(table.values[notes:]), self._anchors[notes:]
+        share = _share(self._rough, max(self._rough.max(), 1))
+        facts.values[:, _TRAITS] = [_fact_traits(fact.text) for fact in pool.facts]
+        facts["fact"], facts["unsourced"] = 1, anchors == NONE
+        cites = anchors != NONE
+        # A weak model's facts are lists of keywords, with fewer function words than their sources.
+        facts["fluency"][cites] = facts["function_words"][cites] - self._catalog.trait("function_words")[anchors[cites]]
+        facts["cited"][cites] = _share(pool.match[anchors[cites]], max(self._rough.max(), 1))
+        positions = dict(zip(pool.rows.tolist(), range(notes), strict=True))
+        cited = table["cited"]
+        best_of: dict[str, float] = {}
+        for fact, match in zip(pool.facts, share[notes:].tolist(), strict=True):
+            best_of[fact.id] = match
+            best_of[fact.topic] = max(match, best_of.get(fact.topic, 0)) if fact.topic else 0
+            for position in (positions[row] for row in pool.sources(fact) if row in positions):
+                cited[position] = max(cited.item(position), match)
+        facts["linked"] = [max(best_of.get(key, 0) for key in (fact.topic, *fact.links)) for fact in pool.facts]
+        if pool.periods:
+            days = np.array([fact.at.toordinal() for fact in pool.facts])
+            said, mentions = nearness(pool.periods, days, np.array([_fact_periods(fact) for fact in pool.facts]))
+            facts["said_in_period"], facts["mentions_period"] = said, np.maximum(mentions, facts["mentions_period"])
+
+    def _vectors(self, table: Table) -> None:
+        """Cosines by chunk, which a note takes the best of and a passage its own."""
+        pool, embedding = self._pool, self._pool.embedding
+        self._chunk_counts = np.zeros(len(self._anchors), np.intp)
+        self._chunk_starts = np.zeros(len(self._anchors), np.intp)
+        self._chunk_cosines = np.zeros((len(_BY_CHUNK), 1), np.float32)
+        if embedding is None:
+            return
+        rows = pool.rows.tolist()
+        of_notes = pool.view.vectors(rows)
+        missing = np.full((1, len(embedding.whole)), np.nan, np.float32)
+        matrices = [of_notes.get(row, missing) for row in rows]
+        counts = np.array([*map(len, matrices), *[1] * len(pool.facts)])
+        starts = np.cumsum(counts) - counts
+        of_facts = pool.view.facts.vectors(pool.fact_positions) if pool.facts else missing[:0]
+        chunks = np.concatenate([*matrices, of_facts if of_facts.size else missing.repeat(len(pool.facts), axis=0)])
+        # vecdot stays on this thread; a matrix product would wake threads that fight the embedding model's.
+        whole = np.vecdot(chunks, embedding.whole)
+        message = whole if len(pool.query.turns) == 1 else np.vecdot(chunks, embedding.message)
+        is_embedded = ~np.isnan(whole)
+        if not is_embedded.any():
+            return
+        seeds = top(np.where(is_embedded[starts], self._rough, -np.inf), _FEEDBACK_NOTES).tolist()
+        best_chunks = [starts[seed] + whole[starts[seed] : starts[seed] + counts[seed]].argmax() for seed in seeds]
+        # A text that is near the pool's centroid is near everything, and so says little.
+        others = np.array([chunks[best_chunks].mean(axis=0), chunks[starts[is_embedded[starts]]].mean(axis=0)])
+        to_others = np.fmax(embedding.note_scale.common(np.vecdot(others[:, None], chunks)), 0)
+        self._chunk_counts, self._chunk_starts = counts, starts
+        self._chunk_cosines = np.concatenate([pool.common(np.array([whole, message])), to_others])
+        for name, cosines in zip(_BY_CHUNK, np.maximum.reduceat(self._chunk_cosines, starts, axis=1), strict=True):
+            table[name] = cosines
+
+    def _passage_terms(self, table: Table, held: np.ndarray, session_weights: Floats) -> None:
+        pool = self._pool
+        table["passage_terms"] = np.vecdot(held, pool.weights**2)
+        table["passage_message_terms"] = np.log1p(np.vecdot(held, pool.message_weights))
+        table["terms_rare_in_session"] = np.log1p(np.vecdot(held, session_weights))
+
+    def _request(self, table: Table) -> None:
+        pool, query = self._pool, self._pool.query
+        for name, value in {
+            "readable": pool.embedding.readable if pool.embedding else 0,
+            "foreign": query.is_foreign,
+            "query_terms": math.log1p(min(len(query.turns[0].terms), 20)) / 2,
+            "query_first_person": query.has("first_person"),
+            "query_second_person": query.has("second_person"),
+            "query_anaphora": query.has("anaphora"),
+            "query_resumes": query.has("resumption"),
+            "query_names_speaker": bool(query.speakers),
+            "query_period": bool(pool.periods),
+            "earlier_turns": max((turn.weight for turn in query.turns[1:]), default=0),
+            "opens_conversation": query.request.last_time,
+            "best_cosine": self._best_cosine,
+            "best_bm25": math.log1p(self._best_bm25),
+            "scope_size": math.log(min(len(self._catalog.rows), 1000) + 1) / 5,
+        }.items():
+            table[name] = value
 
 
-def words_around(matches: WordMatches, weights: Floats, window: Positions, notes: int) -> tuple[Floats, Mask]:
-    """Each column's word score, counting a query term where it stands closest; and which terms its own note has."""
-    slot = np.zeros(notes + 1, np.intp)  # NONE indexes the spare last position, which no match fills
-    present = np.unique(window[window != NONE])
-    slot[present] = np.arange(1, len(present) + 1)
-    table = np.zeros((len(present) + 1, len(weights)), np.float32)
-    table[slot[matches.rows], matches.terms] = matches.strengths * weights[matches.terms]
-    table[0] = 0
-    around = table.take(slot[window], axis=0)
-    return (around * _WORD_REACH[:, None, None]).max(axis=0).sum(axis=1), around[0] > 0
+def _share(values: Floats, best: float) -> Floats:
+    return np.minimum(values / np.float32(best), np.float32(_MOST_SHARE))
 
 
-def code(content: str, codes: Sequence[str]) -> float:
-    """Whether the content holds a code whole. The earlier it stands, the likelier it is the note's subject."""
-    lowered = content.lower()
-    positions = [lowered.find(each) for each in codes if each in lowered]
-    return 2 - min(positions) / len(lowered) if positions else 0.0
+def _rank(values: Floats) -> Floats:
+    """1 for the best, falling with the logarithm of the rank. Equal values have equal ranks, and 0 has none."""
+    above = len(values) - np.searchsorted(np.sort(values), values, side="right")
+    ranks: Floats = np.maximum(1 - np.log1p(above, dtype=np.float32) / math.log(_WORST_RANK), 0) * (values > 0)
+    return ranks
+
+
+def _rank_by_side(values: Floats, is_assistants: np.ndarray) -> Floats:
+    """People's passing remarks would otherwise rank under the assistant's long replies."""
+    return _rank(values * is_assistants) + _rank(values * ~is_assistants)
+
+
+def _below_best(values: Floats, groups: Positions) -> Floats:
+    best = np.zeros(groups[-1] + 1, np.float32)
+    np.maximum.at(best, groups, values)
+    gaps: Floats = values - best[groups]
+    return gaps
+
+
+@lru_cache(maxsize=5000)
+def _fact_traits(text: str) -> speech.Traits:
+    return speech.traits(text, count_tokens(text))
+
+
+def _fact_periods(fact: FactRow) -> list[tuple[int, int]]:
+    periods = mentioned_periods(fact.text, fact.at) + ([(fact.expires.toordinal(),) * 2] if fact.expires else [])
+    return [*periods, *[(0, 0)] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]

@@ -1,44 +1,35 @@
-"""The first step: reads a request into what the features need."""
+"""Reads a request into terms, vectors and named speakers."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
-from typing import Literal
+from datetime import UTC, date, datetime, time
 
 import regex
 
 from amem._support import validation
 from amem._support.filters import Filters
-from amem.retrieval import tuning
-from amem.text import inflections
+from amem._support.ports import Floats
+from amem.indexes.calibration import Scale
+from amem.indexes.layout import as_words
+from amem.indexes.words import WordIndex
+from amem.text import speech
 from amem.text.dates import without_dates
-from amem.text.words import FIRST_PERSON, UNSPACED, fold, index_terms, terms
+from amem.text.languages import Language, languages, root
+from amem.text.tokens import count_tokens
+from amem.text.words import STOP_WORDS, UNSPACED, fold, index_terms, stem
 
 _MOST_TERMS = 200
 _MOST_EARLIER_TERMS = 30
-_MOST_WORDS_OF_A_TOPIC = 3
-_ASKING_FOR_MEMORIES = frozenset(terms("know remember recall tell told say said everything anything please"))
+# The turns before a message count as this many of its terms, and as more if it points back to them.
+_EARLIER_AS_TERMS = 1.5
+_EARLIER_AS_TERMS_WITH_ANAPHORA = 3.0
+# Among those turns: the last question, the reply to it, and the question before.
+_EARLIER_WEIGHTS = (1.0, 0.6, 0.4)
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+_SPELLED_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]{{3,40}}", regex.VERSION1)
 # An order number, a hash or a UUID: six or more characters that mix letters and digits.
 _CODE = re.compile(r"\b(?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z])[A-Za-z\d][\w-]{5,}", re.ASCII)
-_POINTS_BACK = re.compile(
-    r"(?i)\b(?:it|its|that|those|these|this|they|them|their|he|him|his|she|her|there|ones?)\b|[那这它他她]"
-)
-# As in "that parcel" or "what was it going for".
-_KNOWN_OR_PAST = re.compile(r"(?i)\b(?:that|those|was|were|did|had)\b")
-# A first person that could be anybody's.
-_ANYBODY = re.compile(
-    r"(?i)\b(?:how (?:do|would)|should|can|could) i\b|\b(?:tell|give|show|help|write) me\b|\bi (?:need|want) an?\b"
-)
-_SAY = "say|tell|mention|give|ask|write|suggest|recommend|advise|offer|propose|explain|list|show|quote"
-_SAID = (
-    "said|told|mentioned|gave|asked|wrote|suggested|recommended|advised|offered|proposed|explained|listed|showed|quoted"
-)
-_WHO_SAID = re.compile(
-    rf"(?i)\bdid (i|you) (?:\w+ )?(?:{_SAY})\b|\b(i|you)(?:'ve|'d| have| had)? (?:\w+ly )?(?:{_SAID})\b"
-    r"|\b(?:how|what|which|why) (?:\w+ ){0,3}did (you)\b|\b(you)r (?:advice|answer|suggestions?|recommendations?)\b"
-)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,8 +43,9 @@ class Request:
     #: Who "I" is, if the message has a name.
     asker: str | None = None
     today: date = field(default_factory=lambda: datetime.now(UTC).date())
-    #: Show the standing rules; and the last conversation.
+    #: Show the profile and the standing rules.
     rules: bool = True
+    #: The message opens a conversation, so it may go on from the last one.
     last_time: bool = False
     #: The text is a tool's result, which asks nothing. Only a close match is worth showing beside it.
     is_result: bool = False
@@ -62,14 +54,22 @@ class Request:
     #: Notes and facts that must be candidates, so that their fate can be told.
     explaining: frozenset[str] = frozenset()
 
+    @property
+    def now(self) -> datetime:
+        """The time by which facts have expired or not."""
+        if self.filters.as_of:
+            return self.filters.as_of
+        clock = datetime.now(UTC)
+        return clock if abs((clock.date() - self.today).days) <= 1 else datetime.combine(self.today, time(12), UTC)
+
 
 @dataclass(frozen=True, repr=False)
-class Part:
+class Turn:
     """The message, or one of the turns before it."""
 
     weight: float
     #: With each named speaker as "I", since that is how they speak in their notes.
-    spoken: str
+    text: str
     terms: list[str]
     #: A reply is long and of many things, so only its words count.
     is_embedded: bool = True
@@ -79,68 +79,58 @@ class Part:
 class Query:
     request: Request
     #: The message comes first.
-    parts: list[Part]
-    #: Those of all parts, the message's first.
+    turns: list[Turn]
+    #: Those of all turns, the message's first.
     terms: list[str]
-    #: In order of mention.
+    #: The scope's speakers whom it names, in order of mention.
     speakers: list[str]
-    codes: list[str]
-    #: Whose words it asks for, as in "what did you say".
-    asks_for: Literal["user", "assistant"] | None
-    #: It cannot be understood alone, as in "why was that?".
-    leans: bool
+    #: None if it has no function word of any known language.
+    language: Language | None
+    #: The message's folded words.
+    words: frozenset[str]
 
     @property
-    def asks_about_a_person(self) -> bool:
-        """As in "What do you know about me?", which names no subject for a note to match."""
-        message = self.parts[0]
-        about_memory = (
-            bool(message.terms or len(self.parts) == 1)
-            and _ASKING_FOR_MEMORIES.issuperset(message.terms)
-            and not _POINTS_BACK.search(message.spoken)
-        )
-        return about_memory and bool(FIRST_PERSON.search(message.spoken))
+    def is_foreign(self) -> bool:
+        return self.language.code != "en" if self.language else not self.request.text.isascii()
 
-    @property
-    def is_personal(self) -> bool:
-        """It is about the user's own affairs, or is a bare topic to look up. "How do I boil an egg?" is neither."""
-        text = self.request.text
-        is_topic = len(text.split()) <= _MOST_WORDS_OF_A_TOPIC and not _ANYBODY.search(text)
-        goes_on = self.leans and len(self.parts) > 1
-        is_english = inflections.is_english(text)  # of other languages, nothing more is known
-        return is_topic or goes_on or not is_english or _speaks_of_self(text) or bool(_KNOWN_OR_PAST.search(text))
-
-    @property
-    def is_vague(self) -> bool:
-        """It says so little that it probably goes on from the last conversation. "Tell me a joke" does not."""
-        return len(self.terms) <= tuning.MOST_TERMS_WHEN_VAGUE and (self.leans or self.is_personal)
-
-    @property
-    def is_dangling(self) -> bool:
-        """It has no subject, as "how much was it?" or an opening "any news?", and no turn before it gives one."""
-        text = self.request.text
-        if len(self.terms) > tuning.MOST_TERMS_OF_A_FRAGMENT or len(self.parts) > 1 or self.speakers:
-            return False
-        return _POINTS_BACK.search(text) is not None or (self.request.last_time and not _speaks_of_self(text))
+    def has(self, kind: str) -> bool:
+        """Whether the message has a function word of this kind, such as "anaphora"."""
+        return not self.words.isdisjoint(getattr(self.language or languages()["english"], kind))
 
     def readable_share(self, *, latin_only: bool) -> float:
-        """How much of the query an embedding model can make sense of. Codes and dates have features of their own."""
-        spoken = " ".join(part.spoken for part in self.parts if part.is_embedded)
-        letters = sum(map(str.isalpha, spoken))
-        prose = _CODE.sub("", without_dates(spoken))
-        readable = sum(letter.isalpha() and (letter < "\u0250" or not latin_only) for letter in prose)
-        return readable / letters if letters else 0.0
+        """How much of the query an embedding model can make sense of. It cannot read codes and dates."""
+        text = " ".join(turn.text for turn in self.turns if turn.is_embedded)
+        letters = sum(map(str.isalpha, text))
+        prose = filter(str.isalpha, _CODE.sub("", without_dates(text)))
+        return sum(letter < "\u0250" or not latin_only for letter in prose) / letters if letters else 0.0
 
-    def forms(self, vocabulary: inflections.Vocabulary) -> list[list[str]]:
-        """For each of `terms`, the terms of the scope that count as it."""
+    def forms(self, index: WordIndex) -> list[list[str]]:
+        """For each of `terms`, the indexed terms that count as it.
+
+        The index holds English stems, since a short note does not tell its language reliably. A query in another
+        language also asks for the terms that have the root of one of its words.
+        """
         forms = {term: {term} for term in self.terms}
-        for part in self.parts:
-            if inflections.is_english(part.spoken):
-                continue
-            for word in inflections.spelled_words(part.spoken)[:_MOST_TERMS]:
-                for term in forms.keys() & terms(word):
-                    forms[term].update(terms(" ".join(vocabulary.other_forms(word))))
+        if self.is_foreign:
+            text = " ".join(turn.text for turn in self.turns).replace("İ", "i").lower()
+            for word in dict.fromkeys(_SPELLED_WORD.findall(text)):
+                if (term := stem(fold(word))) in forms and (start := root(word, self.language)):
+                    forms[term].update(index.forms_of(start))
         return [sorted(each) for each in forms.values()]
+
+
+@dataclass(frozen=True, repr=False)
+class Embedding:
+    """A query as the embedder sees it."""
+
+    #: The message alone, and averaged with the turns before it.
+    message: Floats
+    whole: Floats
+    #: For cosines between the query and a note, and between two notes.
+    scale: Scale
+    note_scale: Scale
+    #: The share of the query that the embedder can read.
+    readable: float
 
 
 def checked_request(text: str, budget: int, filters: Filters, project: str | None = None) -> Request:
@@ -151,60 +141,50 @@ def checked_request(text: str, budget: int, filters: Filters, project: str | Non
 
 def read_query(request: Request, known_speakers: Iterable[str]) -> Query:
     known_speakers = list(known_speakers)
-    spoken, speakers = _in_first_person(request.text, known_speakers)
-    if not speakers and request.asker in known_speakers and _speaks_of_self(request.text):
+    words, language = speech.words_and_language(request.text)
+    if request.earlier:
+        language = speech.words_and_language(" ".join([request.text, *request.earlier]))[1]
+    spoken = language or languages()["english"]
+    text, speakers = _in_first_person(request.text, known_speakers, spoken)
+    if not speakers and request.asker in known_speakers and not spoken.first_person.isdisjoint(words):
         speakers = [request.asker or ""]
-    message = Part(1.0, spoken, _terms(spoken)[:_MOST_TERMS])
-    leans = len(message.terms) <= tuning.MOST_TERMS_OF_A_FRAGMENT or _POINTS_BACK.search(request.text) is not None
-    as_terms = tuning.EARLIER_TERMS_WHEN_LEANING if leans else tuning.EARLIER_TERMS
-    weight = min(as_terms / max(len(message.terms), 1), 1.0)
-    parts = [message]
-    for position, (text, share) in enumerate(zip(request.earlier, tuning.EARLIER_TURNS, strict=False)):
-        if text.strip():
-            earlier, named = _in_first_person(text, known_speakers)
-            parts.append(
-                Part(weight * share, earlier, _terms(earlier)[:_MOST_EARLIER_TERMS], is_embedded=position != 1)
-            )
-            speakers = speakers or (named if leans else [])
+    turns = [Turn(1.0, text, _terms(text, spoken)[:_MOST_TERMS])]
+    points_back = not spoken.anaphora.isdisjoint(words)
+    as_terms = _EARLIER_AS_TERMS_WITH_ANAPHORA if points_back else _EARLIER_AS_TERMS
+    weight = min(as_terms / max(len(turns[0].terms), 1), 1.0)
+    for position, (earlier, share) in enumerate(zip(request.earlier, _EARLIER_WEIGHTS, strict=False)):
+        if earlier.strip():
+            text, named = _in_first_person(earlier, known_speakers, spoken)
+            turns.append(Turn(weight * share, text, _terms(text, spoken)[:_MOST_EARLIER_TERMS], position != 1))
+            speakers = speakers or (named if points_back else [])
+    terms = list(dict.fromkeys(term for turn in turns for term in turn.terms))
     return Query(
-        request=request,
-        parts=parts,
-        terms=list(dict.fromkeys(term for part in parts for term in part.terms)),
-        speakers=speakers,
-        codes=[code.lower() for code in _CODE.findall(without_dates(request.text))],
-        asks_for=_whose_words(request.text),
-        leans=leans,
+        request=request, turns=turns, terms=terms, speakers=speakers, language=language, words=frozenset(words)
     )
 
 
-def _speaks_of_self(text: str) -> bool:
-    return FIRST_PERSON.search(_ANYBODY.sub("", text)) is not None
+def _terms(text: str, language: Language) -> list[str]:
+    found = index_terms(as_words(without_dates(text), keep=True), language.is_stop_word)
+    return list(dict.fromkeys(found))
 
 
-def _terms(text: str) -> list[str]:
-    return list(dict.fromkeys(index_terms(without_dates(text))))
-
-
-def _whose_words(text: str) -> Literal["user", "assistant"] | None:
-    found = _WHO_SAID.search(text.replace("’", "'"))
-    if found is None:
-        return None
-    return "user" if "".join(found.groups("")).lower() == "i" else "assistant"
-
-
-def _in_first_person(text: str, known_speakers: list[str]) -> tuple[str, list[str]]:
+def _in_first_person(text: str, known_speakers: list[str], language: Language) -> tuple[str, list[str]]:
     """The text with "I" for each speaker's name, and those speakers in order of mention."""
     folded, spoken = fold(text), text
     mentions = []
     for speaker in known_speakers:
         for name in dict.fromkeys([speaker, speaker.split()[0]]):
-            if fold(name) not in folded:
-                continue
-            # A name that is also a common word, such as Will, counts only as it is written.
-            flags = regex.VERSION1 | (regex.IGNORECASE if terms(name) else 0)
-            pattern = regex.compile(rf"(?<!{_LETTER}){regex.escape(name)}(['’]s)?(?!{_LETTER})", flags)
-            if found := pattern.search(text):
+            if fold(name) in folded and (found := (pattern := _mention_of(name)).search(text)):
                 mentions.append((found.start(), speaker))
-                spoken = pattern.sub(lambda match: "my" if match[1] else "I", spoken)
+                replacements = ("I", "my") if language.code == "en" else ("", "")
+                spoken = pattern.sub(lambda match, by=replacements: by[bool(match[1])], spoken)  # type: ignore[misc]
                 break
     return spoken, [speaker for _, speaker in sorted(mentions)]
+
+
+def _mention_of(name: str) -> regex.Pattern[str]:
+    """A name that is also a word, such as Bill, counts only with its capital. The tokenizer knows such words whole."""
+    is_word = count_tokens(f" {name.lower()}") == 1
+    spelled = regex.escape(name) if is_word and not name.islower() else f"(?i:{regex.escape(name)})"
+    not_opening = r"(?<!\A)" if fold(name) in STOP_WORDS else ""  # as in "Will it rain?"
+    return regex.compile(rf"{not_opening}(?<!{_LETTER}){spelled}(['’]s)?(?!{_LETTER})", regex.VERSION1)

@@ -1,4 +1,4 @@
-"""What a tool's result calls to mind: earlier notes that share its telling words, and what came of them.
+"""What a tool's result brings back: earlier notes that share its rare words, and what came of them.
 
 It goes by words alone. Results of one tool all look alike to an embedder, and a tool loop should not wait for one.
 """
@@ -9,45 +9,65 @@ import numpy as np
 
 from amem._support.ports import Floats, Mask
 from amem.indexes.cache import ScopeView
-from amem.indexes.catalog import Catalog, Role
-from amem.retrieval import companions, shortlist, tuning
-from amem.retrieval.candidate import Gathered, Reason
-from amem.retrieval.query import Part, Query
-from amem.retrieval.scoring import Scorer
+from amem.indexes.catalog import NONE, Catalog, Role
+from amem.retrieval.candidates import Candidate, Reader, Reason
+from amem.retrieval.model import Model
+from amem.retrieval.pool import Pool, top
+from amem.retrieval.query import Query, Turn
+from amem.retrieval.ranking import Ranked
 from amem.settings import Ranking
 from amem.text.tokens import count_tokens
 from amem.text.words import stem, words
 
+# A term is rare if at most this many notes have it, or this share of them. An everyday word counts for less.
+_FEW_NOTES = 6
+_SHARE_OF_NOTES = 0.03
+_EVERYDAY_WORD = 0.34
+# A note must have this share of the result's rare terms, though this many are always enough.
+_SHARE_IN_COMMON = 0.15
+_ENOUGH_IN_COMMON = 4
+_MOST_MATCHES = 2
+# An edit or a command that worked answers in few tokens. A file that was read does not.
+_LONGEST_STEP = 80
+_MOST_STEPS = 3
 
-def gather(view: ScopeView, query: Query, allowed: Mask, ranking: Ranking, budget: int) -> Gathered:
+
+def gather(
+    view: ScopeView, query: Query, allowed: Mask, model: Model, ranking: Ranking, budget: int
+) -> list[Candidate]:
     catalog = view.catalog
-    query, weights = _telling(catalog, query, allowed)
-    if not query.terms or not allowed.any():
-        return Gathered()
-    ranked = Scorer(view, query, None, allowed, ranking).rank(0)
-    shared = (ranked.has_terms * weights).sum(axis=1)
-    least = np.clip(tuning.RESULT_SHARE_IN_COMMON * weights.sum(), 1, tuning.RESULT_ENOUGH_IN_COMMON)
-    is_close = (shared >= max(least, shared.max() / 2)) & ~shortlist.repeats(catalog, ranked)
-    best = ranked.rows[is_close][: tuning.RESULT_MATCHES].tolist()
-    sequels = {row: _sequel(catalog, row, allowed) for row in best}
-    rows = {*best, *(other for others in sequels.values() for other in others), *ranked.replacements.values()}
-    found = shortlist.candidates_of(view, query, None, ranked, rows, budget)
-    for row, candidate in found.items():
-        candidate.companions = [(found[other], Reason.COMPANION) for other in sequels.get(row, ())]
-        candidate.barred = None if row in sequels else Reason.FLOOR
-        candidate.is_brief = candidate.is_fields
-    return Gathered(notes=list(found.values()), need=1.0)
+    query, weights = _with_rare_terms(catalog, query, allowed)
+    matches = catalog.words.match([[term] for term in query.terms])
+    shared = np.bincount(matches.rows, weights[matches.terms], len(catalog)) * allowed
+    least = max(np.clip(_SHARE_IN_COMMON * weights.sum(), 1, _ENOUGH_IN_COMMON), shared.max(initial=0) / 2)
+    close = np.flatnonzero(shared >= least)
+    # A file's text may hold the words of an error, but only a run that failed with it has the fix.
+    merit = shared[close] * (1 + catalog.trait("failure")[close]) + close / len(catalog) / 10
+    best = top(merit, _MOST_MATCHES)
+    rows = close[best[np.argsort(-merit[best])]].tolist()
+    rows = list(dict.fromkeys(other for row in rows for other in (row, *_sequel(catalog, row, allowed))))
+    if not rows:
+        return []
+    pool = Pool(view, query, None, allowed, 1)
+    pool.add_notes(rows)
+    ids = [catalog.ids[row] for row in rows]
+    found = Reader(Ranked(pool, model, ranking), ~allowed, ranking, budget).read(ids)
+    for id, candidate in found.items():
+        # Each is offered by its best passage, in this order, and far above the threshold.
+        candidate.log_odds = {candidate.best_place: float(3 * (len(ids) - ids.index(id)))} if id in ids else {}
+        candidate.barred = None if id in ids else Reason.THRESHOLD
+    return list(found.values())
 
 
-def _telling(catalog: Catalog, query: Query, allowed: Mask) -> tuple[Query, Floats]:
-    """The query with only the terms that few notes have, and what each is worth: more if it is no everyday word."""
+def _with_rare_terms(catalog: Catalog, query: Query, allowed: Mask) -> tuple[Query, Floats]:
+    """The query with only the terms that few notes have, and what each is worth."""
     matches = catalog.words.match([[term] for term in query.terms])
     holders = np.bincount(matches.terms[allowed[matches.rows]], minlength=len(query.terms))
-    most = max(tuning.RESULT_FEW_NOTES, tuning.RESULT_SHARE_OF_NOTES * len(catalog.rows))
+    most = max(_FEW_NOTES, _SHARE_OF_NOTES * len(catalog.rows))
     terms = [term for term, held in zip(query.terms, holders, strict=True) if held <= most]
     unusual = {stem(word) for word in words(query.request.text) if _is_unusual(word)}
-    weights = np.array([1.0 if term in unusual else tuning.RESULT_EVERYDAY_WORD for term in terms], np.float32)
-    return replace(query, parts=[Part(1.0, query.request.text, terms)], terms=terms, speakers=[]), weights
+    weights = np.array([1.0 if term in unusual else _EVERYDAY_WORD for term in terms], np.float32)
+    return replace(query, turns=[Turn(1.0, "", terms)], terms=terms, speakers=[]), weights
 
 
 def _is_unusual(word: str) -> bool:
@@ -59,10 +79,15 @@ def _is_unusual(word: str) -> bool:
 
 def _sequel(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
     """What was done and said next. For a failure, that is the fix."""
+    usable = allowed & (catalog.trait("filler") == 0)
+    after = catalog.after.item(row)
+    reply = [after] if after != NONE and usable[after] and catalog.role[after] == Role.ASSISTANT else []
     if catalog.role[row] != Role.TOOL:
-        return companions.of_exchange(catalog, row, allowed)
-    same_turn = (catalog.run == catalog.run[row]) & (catalog.before == catalog.before[row]) & allowed
-    later = [other for other in np.flatnonzero(same_turn & ~catalog.filler).tolist() if other > row]
-    results = [other for other in later if catalog.role[other] == Role.TOOL]
-    replies = [other for other in later if catalog.role[other] == Role.ASSISTANT]
-    return [*results[-1:], *replies, *results[:-1][: tuning.RESULT_SEQUEL]]
+        return reply if catalog.role[row] == Role.USER else []
+    later = np.flatnonzero((catalog.session == catalog.session[row]) & usable)
+    later = later[later > row]
+    later = later[np.cumsum(catalog.role[later] == Role.USER) == 0]  # to the end of its turn
+    worked = later[(catalog.role[later] == Role.TOOL) & (catalog.trait("failure")[later] == 0)]
+    steps: list[int] = worked[catalog.tokens[worked] <= _LONGEST_STEP][:_MOST_STEPS].tolist()
+    closing: list[int] = later[catalog.role[later] == Role.ASSISTANT][-1:].tolist()
+    return [*steps, *closing, *reply, *worked[-1:].tolist()]

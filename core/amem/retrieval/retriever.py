@@ -3,30 +3,33 @@
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from amem._support import validation
 from amem._support.filters import Filters
-from amem._support.ports import TokenCounter
+from amem._support.ports import Mask, TokenCounter
 from amem.errors import EmbedderError, NotFoundError
 from amem.indexes import calibration
 from amem.indexes.cache import Indexes, ScopeView
+from amem.indexes.catalog import NONE
 from amem.indexes.vectorizer import Vectorizer
-from amem.retrieval import candidates, shortlist
-from amem.retrieval.assembly import Recalled, assemble
-from amem.retrieval.candidate import Gathered, Reason
-from amem.retrieval.gathering import Gatherer
-from amem.retrieval.matching import Meaning
-from amem.retrieval.query import Query, Request, read_query
-from amem.retrieval.scoring import Scorer
+from amem.retrieval import candidates, results
+from amem.retrieval.candidates import Gathered, Reader, Reason
+from amem.retrieval.model import Model, fitted
+from amem.retrieval.packing import Recalled, assemble
+from amem.retrieval.pool import Pool, admitted, in_prompt
+from amem.retrieval.query import Embedding, Query, Request, read_query
+from amem.retrieval.ranking import Ranked, pooled
 from amem.settings import Ranking
 from amem.storage.database import read_property
+from amem.text.words import index_terms
 from amem.types import Explanation, Hit
 
 # No prompt is longer, and numpy's integers hold it.
 _LARGEST_BUDGET = 10**9
+_TOKENS_PER_POOLED_NOTE = 16
 
 logger = logging.getLogger("amem")
 
@@ -37,27 +40,35 @@ class Retriever:
     vectorizer: Vectorizer
     count: TokenCounter
     ranking: Ranking
+    model: Model = field(default_factory=fitted, kw_only=True)
 
     def search(self, scope: str, text: str, k: int, filters: Filters, *, distinct: bool = False) -> list[Hit]:
         validation.text(text, "the query", validation.MAX_QUERY)
         validation.whole_number(k, "k")
-        with self._opened(scope, Request(text=text, filters=filters)) as (view, query, meaning):
-            allowed = candidates.admitted(filters, view.catalog, view.data)
-            allowed &= ~candidates.in_prompt(filters, frozenset(), view.catalog)
+        with self._opened(scope, Request(text=text, filters=filters)) as (view, query, embedding):
+            allowed = admitted(filters, view.catalog, view.data) & ~in_prompt(filters, frozenset(), view.catalog)
             if not allowed.any():
                 return []
-            ranked = Scorer(view, query, meaning, allowed, self.ranking).rank(min(k, len(allowed)))
-            positions = np.arange(len(ranked.rows))
-            if distinct:
-                positions = np.argsort(shortlist.repeats(view.catalog, ranked), kind="stable")
-            best = sorted(positions[: min(k, len(positions))].tolist())
-            notes = shortlist.read_notes(view, ranked.rows[best].tolist(), filters)
-        return [
-            Hit(notes[ranked.rows[each]].as_note(scope), ranked.scores.item(each), ranked.why(each)) for each in best
-        ]
+            pool = pooled(view, query, embedding, allowed, min(k, len(allowed)), with_facts=False)
+            ranked = Ranked(pool, self.model.scaled(self.ranking), self.ranking)
+            order: list[int] = ranked.order.tolist()
+            wanted = set(sorted(order, key=_repeats(ranked).__contains__)[:k] if distinct else order[:k])
+            best = [position for position in order if position in wanted]
+            notes = candidates.read_notes(view, pool.rows[best].tolist(), filters)
+        found = zip(pool.rows[best].tolist(), ranked.why(best), strict=True)
+        return [Hit(notes[row].as_note(scope), sum(why.values()), why) for row, why in found]
+
+    def containing(self, scope: str, text: str, filters: Filters) -> list[str]:
+        """The ids of the notes of messages that have all of the text's terms, newest first. Nothing is embedded."""
+        terms = list(dict.fromkeys(index_terms(text)))
+        with self.indexes.open(scope) as view:
+            catalog = view.catalog
+            found = admitted(filters, catalog, view.data) & ~in_prompt(filters, frozenset(), catalog)
+            held = np.bincount(catalog.words.match([[term] for term in terms]).rows, minlength=len(catalog))
+            rows = np.flatnonzero(found & (held == len(terms)) & (catalog.message != NONE))
+            return [catalog.ids[row] for row in rows[np.lexsort((-rows, -catalog.moment[rows]))].tolist()]
 
     def recall(self, scope: str, request: Request, budget: int, also: Sequence[str] = ()) -> Recalled:
-        budget = min(budget, _LARGEST_BUDGET)
         return self.assemble(scope, self.gather(scope, request, budget, also), budget)
 
     def explain(self, scope: str, request: Request, budget: int, id: str, also: Sequence[str] = ()) -> Explanation:
@@ -71,61 +82,107 @@ class Retriever:
         considered = self.recall(scope, replace(request, explaining=frozenset(ids)), budget, also).explanations
         found = {id: considered[id] for id in ids if id in considered}
         for id, explanation in found.items():
-            if explanation.shown and explanation.reason != Reason.RULE.value:  # only because it was let in
-                found[id] = replace(explanation, shown=False, reason=Reason.RANK.value)
-        unsupported = Explanation(shown=False, rank=None, score=0.0, why={}, reason=Reason.UNSUPPORTED.value)
-        for name in (scope, *also):
-            with self.indexes.open(name) as view:
-                found |= {id: unsupported for (id,) in view.data.facts.values("id", id__in=set(ids) - found.keys())}
+            if explanation.shown and explanation.reason != Reason.STANDING.value:  # only because it was let in
+                found[id] = replace(explanation, shown=False, reason=Reason.BUDGET.value)
         if unknown := set(ids) - found.keys():
             raise NotFoundError(f"this scope has no note or fact with the id {min(unknown)[:40]!r}")
         return found
 
     def gather(self, scope: str, request: Request, budget: int, also: Sequence[str] = ()) -> list[Gathered]:
         """What the scope and each of the others offer for a budget of at most this size."""
+        request = replace(request, filters=replace(request.filters, projects={None, request.project}))
         # The window's messages, the user's rules and the last conversation are the scope's own.
-        elsewhere = replace(request, filters=replace(request.filters, except_messages=()), rules=False, last_time=False)
-        gathered = []
-        for name, asked in [(scope, request), *((other, elsewhere) for other in also if other != scope)]:
-            with self._opened(name, asked) as (view, query, meaning):
-                gathered.append(Gatherer(view, query, meaning, self.ranking, budget).gather())
-        return gathered
+        outside = replace(request.filters, except_messages=(), before_seq=None)
+        elsewhere = replace(request, filters=outside, rules=False, last_time=False)
+        budget = min(budget, _LARGEST_BUDGET)
+        others = [replace(self._gather(other, elsewhere, budget), standing=[]) for other in also if other != scope]
+        return [self._gather(scope, request, budget), *others]
 
     def assemble(self, scope: str, gathered: Sequence[Gathered], budget: int) -> Recalled:
-        return assemble(scope, gathered, budget, self.count, self.ranking)
+        return assemble(scope, gathered, min(budget, _LARGEST_BUDGET), self.count, self.ranking)
 
     @contextmanager
-    def _opened(self, scope: str, request: Request) -> Iterator[tuple[ScopeView, Query, Meaning | None]]:
+    def pool(self, scope: str, request: Request, budget: int) -> Iterator[Pool]:
+        """What `gather` would score, for fitting the model."""
+        with self._opened(scope, request) as (view, query, embedding):
+            yield pooled(view, query, embedding, view.catalog.alive, budget // _TOKENS_PER_POOLED_NOTE, with_facts=True)
+
+    def _gather(self, scope: str, request: Request, budget: int) -> Gathered:
+        model = self.model.scaled(self.ranking)
+        with self._opened(scope, request) as (view, query, embedding):
+            passing = admitted(request.filters, view.catalog, view.data)
+            shown = in_prompt(request.filters, request.except_ids, view.catalog)
+            allowed = passing & ~shown
+            gathered = Gathered(request=request, by_words_alone=embedding is None)
+            if request.is_result:
+                gathered.candidates = results.gather(view, query, allowed, model, self.ranking, budget)
+                return gathered
+            facts = view.facts
+            standing = map(facts.fact, sorted(facts.rules | facts.pinned))
+            as_of = request.filters.as_of
+            gathered.standing = [fact for fact in standing if as_of is None or fact.at <= as_of]
+            if request.text.strip() and (allowed.any() or facts.positions):
+                pool = pooled(view, query, embedding, allowed, budget // _TOKENS_PER_POOLED_NOTE, with_facts=True)
+                if len(pool.rows) or pool.facts:
+                    gathered.candidates = Reader(Ranked(pool, model, self.ranking), shown, self.ranking, budget).best()
+            missed = request.explaining - {candidate.source.id for candidate in gathered.candidates}
+            gathered.unranked = _unranked(view, request, missed, passing, shown) if missed else {}
+        return gathered
+
+    @contextmanager
+    def _opened(self, scope: str, request: Request) -> Iterator[tuple[ScopeView, Query, Embedding | None]]:
         """What is embedded depends on the scope's speakers, and embedding must happen outside the transaction."""
         speakers = self.indexes.speakers(scope)
         while True:
             query = read_query(request, speakers or ())
-            meaning = None if speakers is None else self._meaning(query)
+            embedding = None if speakers is None else self._embedding(query)
             with self.indexes.open(scope) as view:
                 is_empty = not view.catalog.rows and not view.facts.positions
                 if is_empty or speakers == list(view.catalog.speakers):
-                    if meaning is not None:
+                    if embedding is not None:
                         self._check_embedder(view)
-                    yield view, query, meaning
+                    yield view, query, embedding
                     return
                 speakers = list(view.catalog.speakers)
 
-    def _meaning(self, query: Query) -> Meaning | None:
-        readable = query.readable_share(latin_only=self.vectorizer.reads_only_latin)
-        parts = [part for part in query.parts if part.is_embedded and part.spoken.strip()]
-        if not readable or not self.ranking.meaning or query.request.is_result:
+    def _embedding(self, query: Query) -> Embedding | None:
+        if not self.ranking.meaning or query.request.is_result or not query.turns[0].text.strip():
             return None
+        if not (readable := query.readable_share(latin_only=self.vectorizer.reads_only_latin)):
+            return None
+        turns = [turn for turn in query.turns if turn.is_embedded and turn.text.strip()]
         try:
-            vectors = [self.vectorizer.query(part.spoken) for part in parts]
+            vectors = [self.vectorizer.query(turn.text) for turn in turns]
             chance = self.vectorizer.chance()
         except EmbedderError as error:
             logger.warning("searching by words alone: %s", error)
             return None
-        whole = np.sum([np.float32(part.weight) * vector for part, vector in zip(parts, vectors, strict=True)], axis=0)
-        whole /= np.linalg.norm(whole) or 1
-        return Meaning(vectors[0], whole, calibration.query_scale(chance), calibration.note_scale(chance), readable)
+        whole = vectors[0]
+        if len(turns) > 1:
+            whole = np.average(vectors, axis=0, weights=[turn.weight for turn in turns]).astype(np.float32)
+        return Embedding(vectors[0], whole, calibration.query_scale(chance), calibration.note_scale(chance), readable)
 
     def _check_embedder(self, view: ScopeView) -> None:
         if view.catalog.embedder_checked_at != view.catalog.version:
             self.vectorizer.check(read_property(view.data.connection, "embedder"))
             view.catalog.embedder_checked_at = view.catalog.version
+
+
+def _repeats(ranked: Ranked) -> set[int]:
+    """Of notes that say the same, all but the best and the newest, which shows that it still holds."""
+    repeated = candidates.repeated(ranked)
+    days = ranked.pool.catalog.day[ranked.pool.rows].tolist()
+    newest = {best: position for position, best in sorted(repeated.items(), key=lambda pair: days[pair[0]])}
+    return repeated.keys() - {position for best, position in newest.items() if days[position] > days[best]}
+
+
+def _unranked(view: ScopeView, request: Request, ids: Collection[str], passing: Mask, shown: Mask) -> dict[str, Reason]:
+    found = {}
+    for id, project in view.data.notes.values("id", "project", id__in=ids):
+        row = view.catalog.rows[id]
+        reason = Reason.WINDOW if shown[row] else Reason.THRESHOLD if passing[row] else Reason.FILTER
+        found[id] = reason if project in (None, request.project) else Reason.PROJECT
+    for id, project, is_supported in view.data.facts.values("id", "project", "supported", id__in=ids):
+        reason = Reason.UNSUPPORTED if not is_supported else Reason.FILTER if request.text.strip() else Reason.THRESHOLD
+        found[id] = reason if project in (None, request.project) else Reason.PROJECT
+    return found

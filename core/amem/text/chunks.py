@@ -1,5 +1,6 @@
 """Splitting long text at its most natural boundaries."""
 
+import re
 from functools import lru_cache
 from itertools import pairwise
 
@@ -8,7 +9,8 @@ from semantic_text_splitter import TextSplitter
 
 from amem.text.tokens import count_tokens
 
-_SENTENCE_BREAK = regex.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
+# A full stop after a title such as "Dr" or within "e.g." ends no sentence.
+_SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z])(?<!\b[A-Z]rs)(?<!\.\w)[.!?][\"'”’)*]*\s+|[。！？]|\n+")
 _SURROGATE = regex.compile(r"[\ud800-\udfff]")
 # The splitter slows down on long unbroken runs, so it is handed a bounded stretch at a time.
 _CHUNKS_PER_STRETCH = 8
@@ -35,5 +37,11 @@ def split(text: str, size: int) -> list[str]:
     return [text[start:end] for start, end in pairwise(starts)]
 
 
+def sentence_ends(text: str) -> list[int]:
+    """The offset after each sentence and the space that follows it."""
+    return [found.end() for found in _SENTENCE_END.finditer(text)]
+
+
 def sentences(text: str) -> list[str]:
-    return [stripped for part in _SENTENCE_BREAK.split(text) if (stripped := part.strip())]
+    bounds = [0, *sentence_ends(text), len(text)]
+    return [sentence for start, end in pairwise(bounds) if (sentence := text[start:end].strip())]

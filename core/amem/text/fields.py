@@ -16,7 +16,6 @@ _LONGEST_LITERAL = 100_000
 _DEEPEST = 40
 _MOST_NAMING_FIELDS = 2
 _NAMING_KEY = re.compile(r"(?i)(?:\w*[_ ])?(?:name|title|subject|label)|id|key|sku|url")
-_RECORD = re.compile(r"\{|[^:]*#\d+:")
 _PLAIN = re.compile(r"[^,;\n{}\[\]]*")
 
 
@@ -57,15 +56,6 @@ def split(value: dict[Any, Any] | list[Any], known: Mapping[str, Any]) -> list[P
     found: list[Passage] = []
     _add(found, value, "", None, {_field(key, item) for key, item in known.items()})
     return found or [Passage(inline(value))]
-
-
-def records_of(found: list[Passage]) -> list[int | None]:
-    """For each of `split`'s passages that is in a list of records, the position where its record starts."""
-    starts: list[int | None] = []
-    for position, passage in enumerate(found):
-        inherited = None if passage.parent is None else starts[passage.parent]
-        starts.append(position if inherited is None and _RECORD.match(passage.text) else inherited)
-    return starts
 
 
 def _add(

@@ -18,7 +18,6 @@ _LONGEST_INTRODUCTION = 160
 _FENCE = re.compile(r"\s*(?:```|~~~)")
 _ITEM = re.compile(r"\s*(?:[-*+•|]|\d{1,3}[.)])\s")
 _HEADING = re.compile(r"#{1,6}\s|\*\*[^*\n]+\*\*:?\s*$")
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z])(?<!\b[A-Z]rs)(?<!\.\w)[.!?][\"'”’)*]*\s+(?![a-z])|[。！？]")
 
 _Kind = Literal["prose", "item", "detail", "code", "heading"]
 
@@ -116,9 +115,7 @@ def _kind(line: str, *, in_list: bool) -> _Kind:
 
 
 def _parts(line: str, kind: _Kind) -> Iterator[str]:
-    ends = (
-        [found.end() for found in _SENTENCE_END.finditer(line)] if kind == "prose" or len(line) > _LONGEST_LINE else []
-    )
+    ends = chunks.sentence_ends(line) if kind == "prose" or len(line) > _LONGEST_LINE else []
     visible = len(line.rstrip())
     start = 0
     for end in (*ends, len(line)):

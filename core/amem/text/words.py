@@ -3,7 +3,9 @@
 import re
 import threading
 import unicodedata
+from collections.abc import Callable
 from functools import lru_cache
+from itertools import filterfalse
 
 import regex
 import Stemmer
@@ -27,9 +29,12 @@ STOP_WORDS = frozenset(
 )
 
 FIRST_PERSON = regex.compile(r"(?i)\b(?:i|me|my|we|our)\b|我")
+_UNSPACED_CHARACTER = regex.compile(rf"[{UNSPACED}]")
 _WORD_SIZED_CHARACTER = regex.compile(r"[\p{Han}\p{Hangul}]")
 # Stop words that change nothing when one statement is compared with another. Negations and tenses do.
 _FILLERS = frozenset({"a", "an", "the", "really", "very", "just", "so", "also", "too", "still", "again", "oh", "well"})
+
+_STEMMED_LANGUAGES = frozenset(Stemmer.algorithms())
 
 _per_thread = threading.local()
 
@@ -57,11 +62,19 @@ def words(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=50_000)
-def stem(word: str) -> str:
-    if not hasattr(_per_thread, "stemmer"):  # a Snowball stemmer is not thread-safe
-        _per_thread.stemmer = Stemmer.Stemmer("english", 0)
-    stemmed: str = _per_thread.stemmer.stemWord(word)
+def stem(word: str, language: str = "english") -> str:
+    """The word's Snowball stem, or the word itself in a language that Snowball lacks."""
+    if language not in _STEMMED_LANGUAGES:
+        return word
+    if not hasattr(_per_thread, language):  # a Snowball stemmer is not thread-safe
+        setattr(_per_thread, language, Stemmer.Stemmer(language, 0))
+    stemmed: str = getattr(_per_thread, language).stemWord(word)
     return stemmed
+
+
+def characters(text: str) -> list[str]:
+    """The single characters of the scripts that have no spaces."""
+    return [] if text.isascii() else _UNSPACED_CHARACTER.findall(fold(text))
 
 
 def terms(text: str) -> list[str]:
@@ -69,12 +82,12 @@ def terms(text: str) -> list[str]:
     return [stem(word) for word in words(text) if word not in STOP_WORDS]
 
 
-def index_terms(text: str) -> list[str]:
+def index_terms(text: str, is_stop_word: Callable[[str], bool] | None = None) -> list[str]:
     """`terms`, and single Chinese and Korean characters, many of which are words by themselves."""
-    found = terms(text)
+    found = [word for word in words(text) if word not in STOP_WORDS]
     if not text.isascii():
         found += _WORD_SIZED_CHARACTER.findall(fold(text))
-    return found
+    return list(map(stem, filterfalse(is_stop_word, found) if is_stop_word else found))
 
 
 def statement(text: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Puts notes in order within their conversations, and divides these into sittings."""
+"""Puts notes in order within their conversations, and divides these into sessions."""
 
 from dataclasses import dataclass
 
@@ -10,21 +10,19 @@ from amem._support.ports import Mask, Positions
 NONE = -1
 # A user who returns to a thread after this many seconds has usually come for something else.
 LONGEST_PAUSE = 3600
-# A thread that never pauses is cut into stretches of about the length of one errand.
+# A thread that never pauses is cut into stretches of about the length of one task.
 _MOST_TURNS = 20
 _TURNS_PER_STRETCH = 5
 
 
 @dataclass(frozen=True)
 class Chains:
-    """For each of `rows`: the spoken notes before and after it, and the first row of its sitting."""
+    """For each of `rows`: the spoken notes before and after it, and the first row of its session."""
 
     rows: Positions
     before: Positions
     after: Positions
-    sitting: Positions
-    #: The sitting is likely to be about one thing: a user came to an assistant, and soon left or had it use tools.
-    in_errand: Mask
+    session: Positions
 
 
 def chain(
@@ -53,7 +51,5 @@ def chain(
     turns_so_far: Positions = np.cumsum(from_user) - from_user
     turn = turns_so_far - turns_so_far[starts][number]
     turns = np.bincount(number, from_user)[number]
-    uses_tools = np.bincount(number, ~spoken)[number] > 0
-    is_endless = turns > _MOST_TURNS
-    starts |= is_endless & from_user & (turn > 0) & (turn % _TURNS_PER_STRETCH == 0)
-    return Chains(rows, before, after, rows[starts][np.cumsum(starts) - 1], (turns > 0) & (uses_tools | ~is_endless))
+    starts |= (turns > _MOST_TURNS) & from_user & (turn > 0) & (turn % _TURNS_PER_STRETCH == 0)
+    return Chains(rows, before, after, rows[starts][np.cumsum(starts) - 1])

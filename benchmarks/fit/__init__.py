@@ -1,0 +1,1 @@
+"""Fits the ranker: `python -m benchmarks.fit FOLDER`."""

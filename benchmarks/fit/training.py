@@ -1,0 +1,67 @@
+"""Trains the network by weighted logistic loss, with Adam. No library's network can be kept monotonic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from amem.retrieval.features import INCREASING, NAMES
+from amem.retrieval.model import Model
+from benchmarks.fit.stores import Examples
+
+HIDDEN = 24
+STEPS = 2500
+BATCH = 1024
+RATE = 0.01
+WEIGHT_DECAY = 3e-4
+# Each batch has this share of needed rows, and their weights make up for that.
+_SHARE_NEEDED = 0.25
+
+
+def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
+    """Each probe's examples come with the probe's weight."""
+    lot = np.random.default_rng(seed)
+    features = np.concatenate([each.features for each, _ in examples])
+    is_needed = np.concatenate([each.is_needed for each, _ in examples])
+    weights = np.concatenate([each.weights * weight for each, weight in examples]).astype(np.float64)
+    mean, spread = features[::7].mean(axis=0), np.maximum(features[::7].std(axis=0), 0.2)
+
+    # Rows are drawn by weight, the needed ones far more often. The intercept is corrected for that at the end.
+    needed = int(BATCH * _SHARE_NEEDED)
+    draws = [
+        lot.choice(np.flatnonzero(side), (STEPS, size), p=weights[side] / weights[side].sum())
+        for side, size in ((is_needed, needed), (~is_needed, BATCH - needed))
+    ]
+    labels = (np.arange(BATCH) < needed).astype(np.float32)
+    oversampling = np.log(needed / (BATCH - needed) * weights[~is_needed].sum() / weights[is_needed].sum())
+
+    # A unit adds or subtracts for good. An increasing feature's weights have the sign of their unit.
+    signs = np.where(np.arange(HIDDEN) % 2, -1, 1).astype(np.float32)
+    increasing = np.array([name in INCREASING for name in NAMES])
+    parameters = [
+        lot.normal(0, 0.05, (len(NAMES), HIDDEN)).astype(np.float32),
+        np.zeros(HIDDEN, np.float32),
+        signs * np.float32(0.2),
+        np.zeros(1, np.float32),
+    ]
+    inputs, biases, outputs, intercept = parameters
+    momenta, scales = ([np.zeros_like(each) for each in parameters] for _ in range(2))
+    for step, rows in enumerate(np.hstack(draws), 1):
+        batch = (features[rows] - mean) / spread
+        hidden = np.maximum(batch @ inputs + biases, 0)
+        errors = (0.5 + 0.5 * np.tanh((hidden @ outputs + intercept) / 2) - labels) / BATCH
+        back = errors[:, None] * outputs * (hidden > 0)
+        gradients = (
+            batch.T @ back + WEIGHT_DECAY * inputs,
+            back.sum(axis=0),
+            errors @ hidden + WEIGHT_DECAY * outputs,
+            errors.sum(),
+        )
+        rate = RATE * min(step / 50, 1) * (1 - step / STEPS)
+        for parameter, gradient, momentum, scale in zip(parameters, gradients, momenta, scales, strict=True):
+            momentum += 0.1 * (gradient - momentum)
+            scale += 0.01 * (gradient**2 - scale)
+            parameter -= rate * momentum / (np.sqrt(scale) + 1e-8)
+        outputs[:] = signs * np.maximum(outputs * signs, 0)
+        inputs[increasing] = signs * np.maximum(inputs[increasing] * signs, 0)
+    raw = inputs / spread[:, None]
+    return Model(raw, biases - mean @ raw, outputs, float(intercept[0] - oversampling))

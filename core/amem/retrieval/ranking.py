@@ -1,0 +1,109 @@
+"""Scores one scope's pool with the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from amem._support.ports import Floats, Mask, Positions
+from amem.indexes.cache import ScopeView
+from amem.indexes.catalog import NONE
+from amem.retrieval.features import Features
+from amem.retrieval.model import Model
+from amem.retrieval.pool import Pool, top
+from amem.retrieval.query import Embedding, Query
+from amem.settings import Ranking
+
+_LEAST_POOL = 60
+# In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
+_SUPERSEDED = 0.5
+_LEAD = 0.01
+_DECAYED = 2.0
+_SECONDS_PER_DAY = 86_400
+
+
+def pooled(
+    view: ScopeView, query: Query, embedding: Embedding | None, allowed: Mask, size: int, *, with_facts: bool
+) -> Pool:
+    """`size` is about how many notes are wanted in the end."""
+    pool = Pool(view, query, embedding, allowed, max(size, _LEAST_POOL))
+    explained = query.request.explaining
+    required = [view.catalog.rows[id] for id in explained if id in view.catalog.rows]
+    if with_facts and view.facts.positions:
+        pool.add_facts(list(explained))
+        best = top(pool.fact_match[pool.fact_positions], _LEAST_POOL // 2).tolist()
+        required += [row for position in best for row in pool.sources(pool.facts[position])]
+        sources = [row for fact in pool.facts for row in pool.sources(fact)]
+        required += [row for row in sources if view.catalog.replacement[row] != NONE]
+    pool.add_notes(required)
+    return pool
+
+
+class Ranked:
+    """Arrays have a value for each of the pool's notes, and then for each of its facts. The pool must not be empty."""
+
+    def __init__(self, pool: Pool, model: Model, ranking: Ranking) -> None:
+        self.pool, self.model = pool, model
+        self.features = Features(pool)
+        self.ids = [*map(pool.catalog.ids.__getitem__, pool.rows.tolist()), *(fact.id for fact in pool.facts)]
+        self.positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
+        #: For each replaced note or fact, the position of what replaces it, if the filters admit that.
+        self.replacements = self._replacements()
+        self.log_odds = model.log_odds(self.features.wholes.values)
+        #: The shares of the signals that are not fitted.
+        self._adjustments: dict[str, Floats] = {}
+        if ranking.decay and len(pool.rows):
+            self._adjust("decay", -_DECAYED * ranking.decay * self._decay(ranking.half_life_days))
+        if self.replacements:
+            self._adjust("superseded", self._toward_replacements())
+        moments = np.concatenate([pool.catalog.moment[pool.rows], [fact.at.timestamp() for fact in pool.facts]])
+        #: Positions, best first, and of equals the newest.
+        self.order: Positions = np.lexsort((-moments, -self.log_odds))
+
+    def adjustment(self, positions: Positions) -> Floats:
+        return sum((each[positions] for each in self._adjustments.values()), np.zeros(len(positions), np.float32))
+
+    def why(self, positions: Sequence[int]) -> list[dict[str, float]]:
+        """For each position, each signal's share of its score, the deciding one first."""
+        found = self.model.shares(self.features.wholes.values[positions]) if len(positions) else []
+        for signal, shares in self._adjustments.items():
+            for index, position in enumerate(positions):
+                if share := shares.item(position):
+                    together = found[index] | {signal: share}
+                    found[index] = dict(sorted(together.items(), key=lambda item: -abs(item[1])))
+        return found
+
+    def _adjust(self, signal: str, shares: Floats) -> None:
+        self._adjustments[signal] = shares
+        self.log_odds = self.log_odds + shares
+
+    def _replacements(self) -> dict[int, int]:
+        pool, catalog = self.pool, self.pool.catalog
+        newer = catalog.replacement[pool.rows]
+        ids = {old: catalog.ids[newer[old]] for old in np.flatnonzero(newer != NONE).tolist()}
+        for position, fact in enumerate(pool.facts, len(pool.rows)):
+            successors = [catalog.replacement.item(row) for row in pool.sources(fact)]
+            if fact.superseded_by:
+                ids[position] = fact.superseded_by
+            elif successors and NONE not in successors:  # all that it rests on was replaced
+                ids[position] = catalog.ids[successors[-1]]
+        return {old: self.positions[id] for old, id in ids.items() if id in self.positions}
+
+    def _toward_replacements(self) -> Floats:
+        """A replacement takes over the rank of what it replaces, which falls just below it."""
+        scores = self.log_odds.copy()
+        scores[list(self.replacements)] -= _SUPERSEDED
+        for older in self.replacements:
+            for _ in self.replacements:  # a chain is no longer than this, even if imported facts form a circle
+                if (newer := self.replacements.get(older, NONE)) == NONE:
+                    break
+                scores[newer] = max(scores[newer], scores[older] + _LEAD)
+                older = newer
+        return scores - self.log_odds
+
+    def _decay(self, half_life_days: float) -> Floats:
+        """MemoryBank's forgetting curve: each reinforcement restarts it and slows it. Facts do not decay."""
+        catalog, rows = self.pool.catalog, self.pool.rows
+        idle_days = np.maximum(catalog.moment[self.pool.allowed].max() - catalog.refreshed[rows], 0) / _SECONDS_PER_DAY
+        lost = np.zeros(len(self.ids), np.float32)
+        lost[: len(rows)] = 1 - np.power(0.5, idle_days / (half_life_days * catalog.strength[rows]))
+        return lost
