@@ -12,7 +12,7 @@ from amem.conversation.meter import Meter
 from amem.conversation.thinking import turn_start
 from amem.conversation.transcript import Recorded
 from amem.conversation.window import Item
-from amem.indexes.sittings import LONGEST_PAUSE
+from amem.indexes.sessions import LONGEST_PAUSE
 from amem.storage import transcripts
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import Entry

@@ -17,8 +17,8 @@ from amem.conversation.calls import is_memory_result
 from amem.conversation.meter import MESSAGE_OVERHEAD
 from amem.conversation.transcript import fingerprint
 from amem.conversation.window import Item
-from amem.retrieval.assembly import Recalled
-from amem.retrieval.candidate import Gathered
+from amem.retrieval.candidates import Gathered
+from amem.retrieval.packing import Recalled
 from amem.retrieval.query import Request
 from amem.retrieval.retriever import Retriever
 from amem.text import fields
@@ -181,7 +181,7 @@ class Recaller:
             self._gathered[key] = self._retriever.gather(self._asking.scope, request, self._most, self._asking.also)
         while room > 0:
             recalled = self._retriever.assemble(self._asking.scope, self._gathered[key], room)
-            text = sections.recalled(recalled.timeline, recalled.rules, today)
+            text = sections.recalled(recalled.timeline, recalled.standing, today)
             excess = self._cost(text) - budget
             if excess <= 0:
                 return TurnRecall(

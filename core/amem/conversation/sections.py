@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import date
 
-from amem.retrieval.rendering import RULES_HEADING
+from amem.retrieval.standing import RULES_HEADING
 from amem.storage.rows import BlockRow
 from amem.text.dates import spelled_day, weekday
 from amem.text.quoting import inert, quoted

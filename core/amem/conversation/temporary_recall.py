@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from amem._support.filters import Filters
 from amem.conversation.temporary import TemporaryChat
 from amem.errors import EmbedderError
 from amem.indexes.vectors import Vectors
-from amem.retrieval.candidate import Gathered
+from amem.retrieval.candidates import Gathered
 from amem.retrieval.query import Request
 from amem.retrieval.retriever import Retriever
-
-# Sittings are numbered within one index. From here, none is mistaken for one of the store's.
-_FIRST_SITTING = 2**36
 
 
 @dataclass(frozen=True)
@@ -28,29 +25,17 @@ class TemporaryRetriever(Retriever):
 
     def gather(self, scope: str, request: Request, budget: int, also: Sequence[str] = ()) -> list[Gathered]:
         stored, *shared = super().gather(scope, request, budget, also)
-        live = self._of_chat(scope, request, budget)
-        both = replace(
-            stored,
-            notes=[*live.notes, *stored.notes],
-            rules=[*live.rules, *stored.rules],
-            last_time=live.last_time or stored.last_time,
-            need=max(live.need, stored.need),
-        )
-        return [both, *shared]
+        return [stored, *self._of_chat(scope, request, budget), *shared]
 
-    def _of_chat(self, scope: str, request: Request, budget: int) -> Gathered:
+    def _of_chat(self, scope: str, request: Request, budget: int) -> list[Gathered]:
         db, indexes = self.chat.storage
         unseen = self._unseen(scope, request.filters)
         if not unseen:
-            return Gathered()
+            return []
         # No worker serves the chat, so its notes are embedded when they are first wanted.
         with suppress(EmbedderError):  # the search goes by words then, and logs it
             Vectors(db, self.vectorizer, indexes, 0, nullcontext).embed_missing(scope, unseen)
-        (live,) = Retriever(indexes, self.vectorizer, self.count, self.ranking).gather(scope, request, budget)
-        for note in live.notes:
-            if note.sitting is not None:
-                note.sitting += _FIRST_SITTING
-        return live
+        return Retriever(indexes, self.vectorizer, self.count, self.ranking).gather(scope, request, budget)
 
     def _unseen(self, scope: str, filters: Filters) -> list[str]:
         """The ids of the chat's notes that the window does not show."""

@@ -13,7 +13,7 @@ from typing import Any, TypeGuard
 import json_repair
 
 from amem.extraction.proposals import FactRequest, Proposal
-from amem.indexes.layout import call_text, said
+from amem.indexes.layout import call_text
 from amem.settings import Prompts
 from amem.storage.rows import NoteRow
 from amem.text.dates import spelled_day
@@ -231,7 +231,7 @@ def _listing(notes: Sequence[NoteRow], first_number: int, cut: Callable[[str], s
             day = note.at.date()
             lines.append(f"On {day:%A} {spelled_day(day)}:")
         who = _who(note, with_role=not with_contexts)
-        line = f"[{number}] " + (f"{who}: " if who else "") + quoted(cut(said(note)))
+        line = f"[{number}] " + (f"{who}: " if who else "") + quoted(cut(note.content))
         if note.context and with_contexts:
             line += f" (context: {quoted(shorten(note.context, LONGEST_CONTEXT))})"
         lines.append(line)

@@ -6,7 +6,7 @@ from amem.extraction import support
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
-from amem.text.inflections import is_english
+from amem.text.languages import language_of, languages
 from amem.text.words import STOP_WORDS, words
 
 _RECENT_FACTS = 32
@@ -41,7 +41,9 @@ def _lists_keywords(text: str, sources: list[NoteRow]) -> bool:
     """Such a text matches a query as well as its note does, and says nothing."""
     said = words(text.removeprefix("The "))
     lacks_grammar = len(said) >= _FEWEST_WORDS_OF_A_LIST and STOP_WORDS.isdisjoint(said)
-    all_english = all(is_english(note.content) for note in sources)  # no other language's stop words are known
+    all_english = all(
+        language_of(words(note.content)) is languages()["english"] for note in sources
+    )  # no other language's stop words are known
     return bool(_ENDS_IN_SINGLE_WORDS.search(text)) or (lacks_grammar and all_english)
 
 

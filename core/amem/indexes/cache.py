@@ -5,25 +5,24 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from amem._support.concurrency import after_fork
 from amem._support.locations import CHROMA_FOLDER
 from amem._support.ports import Floats, Positions
 from amem.errors import InvalidInputError, StorageError
-from amem.indexes import chroma, chroma_client, layout, saving
+from amem.indexes import chroma, chroma_client, saving
 from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
-from amem.indexes.entry import FEWEST_TEXTS_TO_SAVE, Entry, with_vocabulary
+from amem.indexes.entry import FEWEST_TEXTS_TO_SAVE, Entry
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
 from amem.indexes.port import VectorIndex
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
 from amem.storage.scoped import ScopeData
-from amem.text.inflections import Vocabulary
 
 T = TypeVar("T")
 
@@ -150,26 +149,14 @@ class Indexes:
             if not entry.is_worth_saving:
                 return
             parts, progress = entry.saved(), entry.progress
-        # A vocabulary does not know which notes its words came from, so it cannot drop those of lost text.
-        vocabulary = self._read_vocabulary(scope) if progress.losses else None
         with self._db.write(scope) as data:
             if (data.scope.pk, data.scope.epoch) != (read_at.pk, read_at.epoch):
                 return  # the parts may hold what was withdrawn since
-            saving.write(data, with_vocabulary(parts, vocabulary) if vocabulary else parts)
+            saving.write(data, parts)
         with entry.lock:
             if entry.catalog is not catalog:
                 return
-            if vocabulary and entry.progress == progress:
-                catalog.vocabulary, catalog.losses = vocabulary, 0
-                progress = replace(progress, losses=0)
             entry.saved_at = progress
-
-    def _read_vocabulary(self, scope: str) -> Vocabulary:
-        vocabulary = Vocabulary()
-        with self._db.read(scope) as data:
-            for note in data.notes.scan():
-                vocabulary.add(layout.indexed_text(note))
-        return vocabulary
 
     @property
     def has_changes_to_push(self) -> bool:

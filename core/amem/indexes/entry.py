@@ -1,6 +1,5 @@
 """One scope's indexes, and whether they are worth saving."""
 
-import json
 import threading
 from dataclasses import dataclass, field
 
@@ -9,9 +8,8 @@ from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import ChromaIndex
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
-from amem.indexes.parts import Parts, nested, to_json, within
+from amem.indexes.parts import Parts, nested, within
 from amem.storage.scoped import ScopeData
-from amem.text.inflections import Vocabulary
 
 # A smaller scope is read afresh in the time of a few recalls.
 FEWEST_TEXTS_TO_SAVE = 300
@@ -62,14 +60,8 @@ class Entry:
         self.saved_at = None
         if parts := saving.read(data):
             self.catalog = Catalog.restored(within("catalog", parts))
-            self.catalog.vocabulary = Vocabulary(json.loads(parts["vocabulary"]))
             self.facts = FactIndex.restored(within("facts", parts))
             self.saved_at = Progress()
 
     def saved(self) -> Parts:
-        parts = nested("catalog", self.catalog.saved()) | nested("facts", self.facts.saved())
-        return with_vocabulary(parts, self.catalog.vocabulary)
-
-
-def with_vocabulary(parts: Parts, vocabulary: Vocabulary) -> Parts:
-    return parts | {"vocabulary": to_json(list(vocabulary.words))}
+        return nested("catalog", self.catalog.saved()) | nested("facts", self.facts.saved())

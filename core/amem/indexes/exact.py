@@ -9,7 +9,7 @@ import numpy as np
 from amem._support.concurrency import paced
 from amem._support.ports import Floats, Positions
 from amem.indexes.catalog import Catalog
-from amem.indexes.sittings import NONE
+from amem.indexes.sessions import NONE
 from amem.storage.scoped import ScopeData, in_pages
 
 # A product is faster for many queries, but wakes threads that fight the embedding model's. vecdot stays on this one.
