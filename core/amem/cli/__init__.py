@@ -8,38 +8,42 @@ from typing import Annotated
 
 import typer
 
-from amem.cli import browsing, output, reading, removing, stores, summarize, work, writing
-from amem.cli.common import report
+from amem.cli import editing, operating, output, reading, removing, summarize, writing
 from amem.cli.evaluate import evaluate
-from amem.cli.mcp import mcp
-from amem.cli.view import view
 from amem.errors import AmemError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Write": {"add": writing.add, "import": writing.import_file, "edit": browsing.edit, "supersede": writing.supersede},
+    "Write": {
+        "add": writing.add,
+        "add-fact": editing.add_fact,
+        "import": writing.import_file,
+        "edit": editing.edit,
+        "supersede": writing.supersede,
+    },
     "Read": {
         "search": reading.search,
         "recall": reading.recall,
-        "facts": browsing.facts,
-        "notes": browsing.notes,
+        "profile": reading.profile,
+        "facts": reading.facts,
+        "notes": reading.notes,
         "show": reading.show,
         "scopes": reading.scopes,
         "stats": reading.stats,
         "export": reading.export,
-        "view": view,
+        "view": reading.view,
     },
     "Forget": {"forget": removing.forget, "erase": removing.erase, "compact": removing.compact},
     "Operate": {
-        "mcp": mcp,
-        "worker": work.worker,
-        "jobs": work.jobs,
-        "enrich": work.enrich,
-        "reembed": work.reembed,
-        "doctor": stores.doctor,
-        "backup": stores.backup,
-        "migrate": stores.migrate,
+        "mcp": operating.mcp,
+        "worker": operating.worker,
+        "jobs": operating.jobs,
+        "enrich": operating.enrich,
+        "reembed": operating.reembed,
+        "doctor": operating.doctor,
+        "backup": operating.backup,
+        "migrate": operating.migrate,
     },
     "Without a store": {"summarize": summarize.summarize, "eval": evaluate},
 }
@@ -71,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # An error stands alone: the warnings that led up to it would only repeat it.
     lines = [error] if error else warnings
     for line in lines:
-        report(f"amem: {line}")
+        output.report(f"amem: {line}")
     if status:
         sys.exit(status)
 

@@ -1,4 +1,4 @@
-"""The filters and the file arguments that several commands take."""
+"""The options that several commands take, and how their values are read."""
 
 import json
 import sys
@@ -12,6 +12,24 @@ from amem.transfer import reading
 
 STDIN = "-"
 
+MemoryOption = Annotated[str, typer.Option("--memory", envvar="AMEM_MEMORY", help="A folder or a postgresql:// URL.")]
+ScopeOption = Annotated[str, typer.Option("--scope", envvar="AMEM_SCOPE", help="Whose memory, such as a user id.")]
+AnyScopeOption = Annotated[
+    str | None, typer.Option("--scope", envvar="AMEM_SCOPE", help="Only this scope. By default, all of them.")
+]
+LLMOption = Annotated[
+    str | None, typer.Option("--llm", envvar="AMEM_LLM", help="openai:MODEL, for any compatible endpoint.")
+]
+EmbedderOption = Annotated[
+    str | None, typer.Option("--embedder", envvar="AMEM_EMBEDDER", help="An embedding model's name or folder.")
+]
+IndexOption = Annotated[
+    str, typer.Option("--index", envvar="AMEM_INDEX", help="exact, chroma, or the URL of a Chroma server.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ProjectOption = Annotated[
+    str | None, typer.Option("--project", envvar="AMEM_PROJECT", help="The project to work in, such as a repository.")
+]
 SinceOption = Annotated[str | None, typer.Option(help="Only what was said from this ISO date or time on.")]
 UntilOption = Annotated[str | None, typer.Option(help="Only what was said up to and including this ISO date or time.")]
 AsOfOption = Annotated[str | None, typer.Option(help="Like --until, and what was replaced later counts as current.")]
@@ -22,6 +40,7 @@ WhereOption = Annotated[
 ]
 WaitOption = Annotated[bool, typer.Option(help="Finish the queued work before exiting, or leave it to a worker.")]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, Any] | None:

@@ -1,16 +1,18 @@
-"""What commands print. Stored text never reaches the terminal as markup or as an escape."""
+"""What commands print. Stored text never reaches the terminal as markup or as a control character."""
 
 import dataclasses
 import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from amem.errors import StorageError
 from amem.text.quoting import printable
@@ -48,6 +50,22 @@ def say(text: str = "") -> None:
     write(f"{printable(text)}\n")
 
 
+def report(message: str) -> None:
+    """One line on stderr."""
+    print(flat(message), file=sys.stderr)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on stderr, if that is a terminal. Yields `update(done, total)`; a total of None is an unknown one."""
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(printable(description), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 def say_json(value: object) -> None:
     encoded = json.dumps(value, ensure_ascii=False, indent=2, default=_plain)
     harmful = {ord(each): f"\\u{ord(each):04x}" for each in set(encoded) if printable(each) != each}
@@ -67,7 +85,7 @@ def say_fields(fields: Mapping[str, object]) -> None:
 
 
 def indented(text: str, columns: int = 4) -> str:
-    """Keeps a text's later lines from passing for the command's own."""
+    """Indent every line, so that stored text cannot be mistaken for the command's own output."""
     return "\n".join(" " * columns + line for line in printable(text).split("\n"))
 
 
@@ -79,31 +97,33 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def headline(note: Note) -> str:
-    parts = [note.id, f"{note.at:%Y-%m-%d %H:%M}", flat(note.speaker or note.role or "")]
-    if note.superseded_by:
-        parts.append(f"(replaced by {note.superseded_by})")
-    return "  ".join(filter(None, parts))
+def headline(item: Note | Fact) -> str:
+    """The id, the time, the speaker and the state of a note or a fact, on one line."""
+    parts = [item.id, f"{item.at:%Y-%m-%d %H:%M}"]
+    if isinstance(item, Note):
+        parts.append(item.speaker or item.role or "")
+    else:
+        parts += [item.kind, item.speaker or "", item.topic]
+        if item.pinned:
+            parts.append("(pinned)")
+        if item.expires:
+            parts.append(f"(until {item.expires:%Y-%m-%d})")
+        if item.held_back:
+            parts.append("(held back)")
+    if item.project:
+        parts.append(f"(project {item.project})")
+    if item.superseded_by:
+        parts.append(f"(replaced by {item.superseded_by})")
+    return "  ".join(flat(part) for part in parts if part)
 
 
-def excerpt(note: Note) -> str:
-    return f"{headline(note)}  {_start_of(note.content)}"
+def text_of(item: Note | Fact) -> str:
+    return item.content if isinstance(item, Note) else item.text
 
 
-def fact_headline(fact: Fact) -> str:
-    parts = [fact.id, f"{fact.at:%Y-%m-%d %H:%M}", fact.kind, flat(fact.speaker or ""), flat(fact.topic)]
-    if fact.superseded_by:
-        parts.append(f"(replaced by {fact.superseded_by})")
-    return "  ".join(filter(None, parts))
-
-
-def fact_excerpt(fact: Fact) -> str:
-    return f"{fact_headline(fact)}  {_start_of(fact.text)}"
-
-
-def _start_of(text: str) -> str:
-    line = flat(text[: 4 * _EXCERPT])
-    return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
+def excerpt(item: Note | Fact) -> str:
+    line = flat(text_of(item)[: 4 * _EXCERPT])
+    return f"{headline(item)}  {line[:_EXCERPT]}{'…' if len(line) > _EXCERPT else ''}"
 
 
 class _Held(logging.Handler):

@@ -8,12 +8,33 @@ from typing import Annotated
 
 import typer
 
-from amem.cli.common import EmbedderOption, IndexOption, JsonOption, MemoryOption, ScopeOption, open_memory, progress
-from amem.cli.options import DryRunOption, SinceOption, TagOption, ThreadOption, UntilOption, WhereOption, pairs
-from amem.cli.output import counted, excerpt, fact_excerpt, flat, logger, say, say_json
-from amem.cli.reading import existing_scope
+from amem.cli.opening import existing_scope, open_memory
+from amem.cli.options import (
+    DryRunOption,
+    EmbedderOption,
+    IndexOption,
+    JsonOption,
+    MemoryOption,
+    ScopeOption,
+    SinceOption,
+    TagOption,
+    ThreadOption,
+    UntilOption,
+    WhereOption,
+    YesOption,
+    input_text,
+    pairs,
+)
+from amem.cli.output import (
+    counted,
+    excerpt,
+    flat,
+    logger,
+    progress,
+    say,
+    say_json,
+)
 from amem.errors import InvalidInputError, StorageError
-from amem.transfer import reading
 from amem.types import Erased, Forgotten
 
 
@@ -60,7 +81,7 @@ def forget(
     if forgotten.facts:
         say("Facts that go:")
         for fact in forgotten.facts:
-            say(f"  {fact_excerpt(fact) if dry_run else fact.id}")
+            say(f"  {excerpt(fact) if dry_run else fact.id}")
     if forgotten.reset:
         say(f"Notes whose model-written fields fall back to an earlier state: {', '.join(forgotten.reset)}")
     if forgotten.blocks:
@@ -87,7 +108,7 @@ def erase(
         str | None, typer.Option("--scopes-from", help="A file with one scope id on each line, or - for stdin.")
     ] = None,
     dry_run: DryRunOption = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
+    yes: YesOption = False,
     index: IndexOption = "exact",
     as_json: JsonOption = False,
 ) -> None:
@@ -117,20 +138,12 @@ def erase(
 
 def _ids_to_erase(named: list[str], listing: str | None) -> list[str]:
     if listing is not None:
-        return named + _listed_ids(listing)
+        return named + [line.strip() for line in input_text(listing).split("\n") if line.strip()]
     if named:
         return named
     if default := os.environ.get("AMEM_SCOPE"):
         return [default]
     raise typer.BadParameter("say whose memory to erase, with --scope or --scopes-from")
-
-
-def _listed_ids(path: str) -> list[str]:
-    is_stdin = path == "-"
-    file = sys.stdin.buffer if is_stdin else reading.opened(path)
-    with file, reading.located("standard input" if is_stdin else path):
-        lines = reading.whole_text(reading.numbered_lines(reading.decoded(file).text)).split("\n")
-    return [line.strip() for line in lines if line.strip()]
 
 
 def compact(memory: MemoryOption, index: IndexOption = "exact", as_json: JsonOption = False) -> None:

@@ -5,9 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
-from amem.cli.common import EmbedderOption, JsonOption, LLMOption, progress, report
-from amem.cli.options import input_text
-from amem.cli.output import counted, say, say_json
+from amem.cli.options import (
+    EmbedderOption,
+    JsonOption,
+    LLMOption,
+    input_text,
+)
+from amem.cli.output import (
+    counted,
+    progress,
+    report,
+    say,
+    say_json,
+)
 from amem.errors import InvalidInputError
 from amem.extraction import standalone
 from amem.extraction.strategies import PIECE_TOKENS, Strategy

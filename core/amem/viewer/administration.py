@@ -81,10 +81,17 @@ class Administration:
         return Asked(text, recalled.recall, recalled.explanations | missed, recalled.excerpted, recalled.by_words_alone)
 
     def explain_recall(
-        self, scope: str, query: str, budget: int, filters: Mapping[str, Any], also: Sequence[str], ids: Collection[str]
+        self,
+        scope: str,
+        query: str,
+        budget: int,
+        project: str | None,
+        filters: Mapping[str, Any],
+        also: Sequence[str],
+        ids: Collection[str],
     ) -> dict[str, Explanation]:
         """The fate, in `Scope.recall` with these arguments, of every candidate and of each of `ids`."""
-        retriever, request = self._engine.retriever, checked_request(query, budget, Filters.checked(**filters))
+        retriever, request = self._engine.retriever, checked_request(query, budget, Filters.checked(**filters), project)
         found = retriever.recall(scope, request, budget, also).explanations
         return found | retriever.explain_missed(scope, request, budget, set(ids) - found.keys(), also)
 

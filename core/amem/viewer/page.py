@@ -40,6 +40,7 @@ def write_page(
     query: str | None = None,
     budget: int = DEFAULT_RECALL_BUDGET,
     limit: int = DEFAULT_LIMIT,
+    project: str | None = None,
 ) -> int:
     """Write the page, readable by its owner alone, and return the number of notes on it.
 

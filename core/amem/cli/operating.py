@@ -1,36 +1,71 @@
-"""`amem worker`, `jobs`, `enrich` and `reembed`."""
+"""The commands that run and look after a store: the MCP server, the queue, doctor, and copies."""
 
 import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from amem.cli import backlog
-from amem.cli.common import (
+from amem._support import validation
+from amem._support.locations import DATABASE_FILE, folder_at, is_url
+from amem.cli import doctor as checks
+from amem.cli.opening import existing_scope, finish, open_memory, remaining
+from amem.cli.options import (
     AnyScopeOption,
     EmbedderOption,
     IndexOption,
     JsonOption,
     LLMOption,
     MemoryOption,
-    open_memory,
-    progress,
+    ScopeOption,
+    WaitOption,
 )
-from amem.cli.options import WaitOption
-from amem.cli.output import counted, flat, logger, logging_live, say, say_json
-from amem.cli.reading import existing_scope
-from amem.errors import AmemError, InvalidInputError
+from amem.cli.output import (
+    counted,
+    flat,
+    logger,
+    logging_live,
+    progress,
+    say,
+    say_json,
+)
+from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
+from amem.storage import queue
+from amem.storage.database import Database
+from amem.storage.migrate import require_store
 from amem.types import Backlog
 from amem.viewer.administration import Administration
 
 _POLL_SECONDS = 0.2
+
+
+def mcp(
+    memory: MemoryOption,
+    scope: ScopeOption,
+    forget: Annotated[bool, typer.Option("--forget", help="Also offer the tool that forgets.")] = False,
+    llm: LLMOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+) -> None:
+    """Serve one scope's memory tools to an MCP client, on standard input and output."""
+    if not find_spec("mcp"):
+        raise MissingExtraError.naming("mcp", "amem mcp")
+    from amem.mcp.server import serve_stdio
+
+    validation.name(scope, "the scope id")
+    with (
+        logging_live(),
+        open_memory(memory, llm=llm, embedder=embedder, index=index, create=True, worker=True) as opened,
+    ):
+        serve_stdio(opened.scope(scope), forget=forget)
 
 
 def worker(
@@ -62,7 +97,7 @@ def worker(
 
 @contextmanager
 def _stop_requests() -> Iterator[list[int]]:
-    """The signals received. A handler may interrupt any lock, so it takes none."""
+    """Yields the list of signals received. It is no Event, since a signal handler must not take a lock."""
     received: list[int] = []
     earlier = {
         each: signal.signal(each, lambda number, _: received.append(number)) for each in (signal.SIGTERM, signal.SIGINT)
@@ -102,7 +137,7 @@ def jobs(
     if as_json:
         say_json({"failures": troubled, "retried": retried, **asdict(left)})
     elif retry:
-        say(f"Queued {counted(retried, 'job')} again. {backlog.remaining(left)}".strip())
+        say(f"Queued {counted(retried, 'job')} again. {remaining(left)}".strip())
     else:
         for job in troubled:
             state = f"{'failed' if job.failed else 'retrying'} after {counted(job.attempts, 'attempt')}"
@@ -125,20 +160,20 @@ def enrich(
     with open_memory(memory, llm=llm, embedder=embedder, index=index, needs_vectors=wait) as opened:
         chosen = map(opened.scope, opened.scopes()) if scope is None else [existing_scope(opened, scope)]
         queued = sum(each.enrich() for each in chosen)
-        left = backlog.finish(opened, scope) if wait else Administration(opened).backlog(scope)
+        left = finish(opened, scope) if wait else Administration(opened).backlog(scope)
         if wait:
             _require_no_trouble(opened, scope, left)
     if as_json:
         say_json({"queued": queued, **asdict(left)})
     else:
-        say(f"{'Enriched' if wait else 'Queued'} {counted(queued, 'item')}. {backlog.remaining(left)}".strip())
+        say(f"{'Enriched' if wait else 'Queued'} {counted(queued, 'item')}. {remaining(left)}".strip())
 
 
 def reembed(
     memory: MemoryOption,
     embedder: Annotated[
         str,
-        typer.Option(envvar="AMEM_EMBEDDER", help="The new model: a sentence-transformers name or folder."),
+        typer.Option(envvar="AMEM_EMBEDDER", help="The new embedding model's name or folder."),
     ],
     wait: WaitOption = True,
     index: IndexOption = "exact",
@@ -152,10 +187,70 @@ def reembed(
     with opened:
         admin = Administration(opened)
         queued = opened.stats().notes if admin.stored_embedder() != before else 0
-        left, name = backlog.finish(opened, None, wait=wait), admin.embedder_name
+        left, name = finish(opened, None, wait=wait), admin.embedder_name
     if as_json:
         say_json({"embedder": name, "queued": queued, **asdict(left)})
         return
     verb = "Embedded" if wait else "Queued"
     done = f"{verb} {counted(queued, 'note')} for" if queued else "The store already uses"
-    say(f"{done} {name}. {backlog.remaining(left)}".strip())
+    say(f"{done} {name}. {remaining(left)}".strip())
+
+
+def doctor(
+    memory: MemoryOption,
+    llm: LLMOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Check the store, the embedder, the index and the LLM. Exits with 1 if anything is wrong."""
+
+    def open_store() -> Database:
+        require_store(memory)
+        return Database(memory)
+
+    with progress("Checking"):
+        findings = checks.examine(open_store, llm=llm, embedder=embedder, index=index)
+    failed = [finding.check for finding in findings if not finding.ok]
+    if as_json:
+        say_json({"ok": not failed, "checks": findings})
+    else:
+        for finding in findings:
+            say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<10}{flat(finding.detail)}")
+    if failed:
+        raise AmemError(f"{counted(len(failed), 'check')} failed: {', '.join(failed)}")
+
+
+def backup(
+    destination: Annotated[str, typer.Argument(help="A new or empty folder.")],
+    memory: MemoryOption,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a store, while it is in use, to a new folder."""
+    if folder_at(destination) is None:
+        raise InvalidInputError("a backup goes to a folder; `amem migrate` copies to PostgreSQL")
+    if (Path(destination).expanduser() / DATABASE_FILE).exists():
+        raise InvalidInputError(f"{destination} already holds a memory; back up to a new folder")
+    _copy(memory, destination, as_json=as_json)
+
+
+def migrate(
+    destination: Annotated[str, typer.Argument(help="The postgresql:// URL of an empty database.")],
+    memory: MemoryOption,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a SQLite store to PostgreSQL. The folder stays as it is."""
+    if not is_url(destination):
+        raise InvalidInputError("the destination must be a postgresql:// URL; `amem backup` copies to a folder")
+    _copy(memory, destination, as_json=as_json)
+
+
+def _copy(source: str, destination: str, *, as_json: bool) -> None:
+    with open_memory(source, needs_vectors=False) as opened, progress("Copying"):
+        opened.copy_to(destination)
+    with closing(Database(destination)) as copy:
+        counts = queue.stats(copy, None)
+    if as_json:
+        say_json({"destination": copy.label, "scopes": counts.scopes, "notes": counts.notes})
+    else:
+        say(f"Copied {counted(counts.notes, 'note')} in {counted(counts.scopes, 'scope')} to {copy.label}.")

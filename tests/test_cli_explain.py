@@ -56,7 +56,9 @@ def test_it_explains_one_id_under_the_same_filters(ada, recall):
     headline, reason, figures = recall("--explain", cat).splitlines()
     assert headline.startswith(cat)
     assert reason == "    shown: it matches the query"
-    assert f"rank 1  score {ada.explain(QUERY, cat).score:.2f}  meaning +" in figures
+    explanation = ada.explain(QUERY, cat)
+    assert figures.startswith(f"    rank {explanation.rank}  score {explanation.score:.2f}  ")
+    assert figures.split()[4::2] == list(explanation.why)
     assert json.loads(recall("--explain", cat, "--since", "2024-02-01", "--json"))["reason"] == "left out by a filter"
     with pytest.raises(NotFoundError, match="no note or fact"):
         recall("--explain", "0000")
