@@ -22,7 +22,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from amem import Fact, Ranking, Scope
-from amem.cli.common import progress
+from amem.cli.output import progress
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.evaluation import asking, datasets
 from amem.evaluation.scoring import letters_and_digits

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from amem import AgenticMemory, AmemError, InvalidInputError, LLMError, Ranking, Scope, Settings, Thread
 from amem.cli import app
-from amem.cli.common import progress
+from amem.cli.output import progress
 from amem.evaluation import datasets, figures, harness, model, scoring, stores
 from amem.testing import AnalysisPrompt
 from amem.text.tokens import count_tokens

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from amem.cli.common import EmbedderOption, JsonOption, progress, report
+from amem.cli.options import EmbedderOption, JsonOption
+from amem.cli.output import progress, report
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.errors import InvalidInputError, LLMError
 

@@ -8,20 +8,29 @@ from typing import Annotated
 import typer
 
 from amem._support import validation
-from amem.cli import backlog
-from amem.cli.common import (
+from amem.cli.opening import finish, open_memory, remaining
+from amem.cli.options import (
+    STDIN,
     EmbedderOption,
     IndexOption,
     JsonOption,
     LLMOption,
     MemoryOption,
     ScopeOption,
-    open_memory,
+    WaitOption,
+    input_file,
+    input_text,
+    pairs,
+)
+from amem.cli.output import (
+    counted,
+    excerpt,
+    flat,
     progress,
     report,
+    say,
+    say_json,
 )
-from amem.cli.options import STDIN, WaitOption, input_file, input_text, pairs
-from amem.cli.output import counted, excerpt, flat, say, say_json
 from amem.errors import InvalidInputError
 from amem.extraction import writing
 from amem.settings import Settings
@@ -72,14 +81,14 @@ def add(
     )
     with open_memory(memory, llm=llm, embedder=embedder, index=index, create=True) as opened:
         id = Administration(opened).add(scope, draft)
-        left = backlog.finish(opened, scope, wait=wait)
+        left = finish(opened, scope, wait=wait)
         note = opened.scope(scope).get(id)
     if as_json:
         say_json(asdict(note) | asdict(left))
         return
     say(note.id)
-    if remaining := backlog.remaining(left):
-        report(remaining)
+    if queued := remaining(left):
+        report(queued)
 
 
 def import_file(
@@ -122,7 +131,7 @@ def import_file(
             calls = sum(_model_calls(admin, each) for each in outcomes) if llm else 0
             if calls:
                 report(f"Analysis takes about {counted(calls, 'model call')}. Ctrl-C leaves the rest queued.")
-            lefts = [backlog.finish(opened, each, wait=wait) for each in outcomes]
+            lefts = [finish(opened, each, wait=wait) for each in outcomes]
     left = Backlog(sum(each.waiting for each in lefts), sum(each.failed for each in lefts))
     if as_json:
         about = {"format": read.format, "conversations": read.conversations, "model_calls": calls}
@@ -134,8 +143,8 @@ def import_file(
     for each, outcome in outcomes.items():
         described = "\n".join(_described(read, outcome))
         say(f"{flat(each)}: {described}" if split_by else described)
-    if remaining := backlog.remaining(left):
-        say(remaining)
+    if queued := remaining(left):
+        say(queued)
 
 
 def _model_calls(admin: Administration, scope: str) -> int:
