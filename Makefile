@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Only the tests of other embedders need PyTorch. Unpinned, it can be a GPU build of several gigabytes.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint bench faults
+.PHONY: demo test lint bench faults fit
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,10 @@ lint: .venv/.dev
 bench: .venv/.dev $(if $(PEERS),.venv/.peers)
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.load $(if $(DATA),--data "$(DATA)"))
+
+# DATA names a folder of benchmark files. It rewrites the ranking model, and prints its cross-validated recall.
+fit: .venv/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.fit "$(DATA)" $(ARGS)
 
 faults: .venv/.dev
 	$(BIN)/python -m benchmarks.faults $(ARGS)

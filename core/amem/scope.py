@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -69,6 +70,7 @@ class Scope(Contents):
         tags: Iterable[str] | None = None,
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
+        projects: Iterable[str | None] | None = None,
         distinct: bool = False,
     ) -> list[Hit]:
         """The `k` best notes, best first.
@@ -76,8 +78,12 @@ class Scope(Contents):
         `since` and `until` are inclusive. `as_of` is like `until`, and also shows as current what was replaced only
         later. A note must have all of `tags`, and all of `where` in its metadata. With `distinct`, repeats of one
         statement, other than the best and the newest, come back only if too few other notes match.
+        It covers every project, unless `projects` lists some; None among them stands for what belongs to none.
         """
         filters = Filters.checked(since, until, as_of, tags, thread, where)
+        if projects is not None:
+            listed = validation.batch(projects, "projects")
+            filters = replace(filters, projects={validation.optional_name(each, "a project") for each in listed})
         return self._engine.retriever.search(self.id, query, k, filters, distinct=distinct)
 
     @foreground
