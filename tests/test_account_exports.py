@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from pydantic.alias_generators import to_camel
 
 from amem import Imported, InvalidInputError
 from amem.testing import ScriptedLLM
-from amem.transfer import reading
-from amem.transfer.accounts import staging, streaming, zips
+from amem.transfer import accounts, reading
 from support import analyst, bytes_of, exported
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -153,9 +153,9 @@ def test_a_file_saved_by_windows_reads_the_same_and_again_adds_nothing(memory, s
     text = (SAMPLES / f"{product}.json").read_text("utf-8")
     resaved = save(text.replace("\n", "\r\n").encode(encoding))
     memory.scope("clean").import_file(SAMPLES / f"{product}.json")
-    memory.scope("resaved").import_file(resaved, format=product)
+    memory.scope("resaved").import_file(resaved, format=product, encoding=encoding if encoding == "cp1252" else None)
     assert substance(memory.scope("resaved")) == substance(memory.scope("clean"))
-    assert memory.scope("clean").import_file(resaved) == NOTHING
+    assert memory.scope("clean").import_file(resaved, encoding=encoding) == NOTHING
 
 
 def test_half_of_an_emoji_is_kept_as_it_is(ada, save):
@@ -165,11 +165,11 @@ def test_half_of_an_emoji_is_kept_as_it_is(ada, save):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 33, 100])
 def test_records_read_the_same_wherever_a_read_ends(monkeypatch, size):
-    monkeypatch.setattr(streaming, "_CHARACTERS_PER_READ", size)
+    monkeypatch.setattr(reading, "_CHARACTERS_PER_READ", size)
     records = [*sample("chatgpt"), *sample("claude"), {"a": -1.25e-30, "b": '😀\\"', "c": 10**60}, 123456789]
     for indent in (None, 1):
         text = json.dumps({"count": 1, "results": records, "next": None}, indent=indent)
-        assert list(streaming.RecordStream(io.StringIO(text))) == records
+        assert [entry.value for entry in reading.Text(io.BytesIO(text.encode()), None).entries(["results"])] == records
 
 
 def test_a_zip_is_read_as_downloaded_and_other_files_in_it_are_left(ada, zipped):
@@ -242,11 +242,10 @@ def test_an_accounts_messages_give_facts_and_never_rules(open_memory, ada, save,
     assert [(fact.kind, fact.text) for fact in copy.facts()] == [("fact", "The user rows in Leeds")]
 
 
-def test_notes_of_several_users_are_split_or_merged_with_a_warning(memory, ada, save, caplog):
+def test_notes_with_the_fields_of_a_product_are_still_notes(memory, save, caplog):
     path = save([{"text": "I row", "user_id": 7, "memory": "x"}, {"text": "I ski", "user_id": "bo", "mapping": {}}])
     assert list(memory.import_file(path, split_by="user_id")) == ["7", "bo"] and not caplog.text
     assert [note.content for note in memory.scope("7").notes()] == ["I row"]
-    assert ada.import_file(path).notes == 2 and "2 users go into one scope" in caplog.text
 
 
 LOOP = {"id": "c", "current_node": "a", "mapping": {"a": {"parent": "b"}, "b": {"parent": "a"}}}
@@ -256,8 +255,8 @@ GOOD = json.dumps(conversation(1, "private"))
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (f"[{GOOD}, {GOOD[:-30]}", "conversation 2: the file is cut off"),
-        (f"[{GOOD[:-3]}", "conversation 1: the file is cut off"),
+        (f"[{GOOD}, {GOOD[:-30]}", "conversation 2: line 1: the file is cut off"),
+        (f"[{GOOD[:-3]}", "line 1: the file is cut off"),
         (f"[{GOOD}, {json.dumps(LOOP)}]", "conversation 2: its messages are each other's parents"),
         (f'[{GOOD}, {{"mapping": "private"}}]', "conversation 2: mapping is invalid"),
         (f'[{GOOD}, "private"]', "conversation 2: it is invalid: it must be a JSON object"),
@@ -284,12 +283,14 @@ def test_a_zip_that_cannot_be_imported_says_why(memory, ada, save, zipped, monke
         ada.import_file(save(whole, "whole.zip"), format="claude")
     with pytest.raises(InvalidInputError, match="no conversations or memories"):
         ada.import_file(zipped({"inner.zip": whole}))
-    with pytest.raises(InvalidInputError, match=r"conversations-001\.json: these are not"):
+    with pytest.raises(InvalidInputError, match=r"conversations-001\.json: .*not valid JSON"):
         ada.import_file(zipped({"conversations-000.json": sample("chatgpt"), "conversations-001.json": b"<html>"}))
-    monkeypatch.setattr(streaming, "LARGEST_RECORD", 100_000)
-    with pytest.raises(InvalidInputError, match="conversation 2: it is longer than the limit"):
-        ada.import_file(zipped({"conversations.json": [conversation(1), conversation(2, "x" * 10**6)]}))
-    monkeypatch.setattr(zips, "LARGEST_UNPACKED", 10_000)
+    with pytest.raises(InvalidInputError, match=r"conversations\.json: these are not"):
+        ada.import_file(zipped({"conversations.json": [{"text": "a note"}]}))
+    monkeypatch.setattr(reading, "LARGEST_ENTRY", 100_000)
+    with pytest.raises(InvalidInputError, match="conversation 2: line 1: it is longer than the limit"):
+        ada.import_file(zipped({"conversations.json": [conversation(1), conversation(2, "x" * 3 * 10**6)]}))
+    monkeypatch.setattr(accounts, "LARGEST_UNPACKED", 10_000)
     monkeypatch.setattr(zipfile.ZipExtFile, "read", lambda *_: pytest.fail("it was unpacked"))
     with pytest.raises(InvalidInputError, match="unpack to 10,001 bytes"):
         ada.import_file(zipped({"conversations.json": b" " * 10_001}))
@@ -297,9 +298,9 @@ def test_a_zip_that_cannot_be_imported_says_why(memory, ada, save, zipped, monke
 
 
 def test_memory_does_not_grow_with_the_file(ada, save, monkeypatch):
-    monkeypatch.setattr(reading, "_BYTES_LOOKED_AT", 100_000)
-    monkeypatch.setattr(staging, "_BYTES_IN_MEMORY", 100_000)
-    monkeypatch.setattr(streaming, "_CHARACTERS_PER_READ", 100_000)
+    monkeypatch.setattr(reading, "_BYTES_DETECTED", 100_000)
+    monkeypatch.setattr(reading, "BYTES_IN_MEMORY", 100_000)
+    monkeypatch.setattr(reading, "_CHARACTERS_PER_READ", 100_000)
     ada.import_file(SAMPLES / "chatgpt.json")  # loads all that loads once
     path = save([conversation(number) | {"safe_urls": ["x" * 200_000]} for number in range(100)])
     tracemalloc.start()
@@ -318,3 +319,81 @@ def test_the_models_calls_are_counted_before_the_first(open_memory, save, caplog
         ada.import_file(save([conversation(number, f"I own kayak number {number}") for number in range(20)]))
     ada.flush()
     assert f"about {len(llm.prompts)} model call" in heard[0]
+
+
+def memory_file(path, *lines, updated_at="2025-03-01T10:00:00Z"):
+    front_matter = "---\nname: x\ndescription: about someone\nsources: [chat]\naliases: []\n---\n\n"
+    content = front_matter + "\n".join(f"- [stated] {line}" for line in lines)
+    return {"path": path, "content": content, "updated_at": updated_at}
+
+
+def texts(scope):
+    return sorted(fact.text for fact in scope.facts() if not fact.expires)
+
+
+def test_claudes_memory_files_name_other_people_and_keep_their_dates(ada, zipped, caplog):
+    files = [memory_file("/people/dana.md", "Allergic to peanuts"), memory_file("/profile.md", "Lives with [[dana]]")]
+    memories = {"conversations_memory": "Ada lives alone.", "memory_files": files}
+    ada.import_file(zipped({"conversations.json": sample("claude"), "memories/a1.json": memories, "users.json": []}))
+    dated = {fact.text: fact.at for fact in ada.facts()}
+    assert dated.keys() == {"About Dana: Allergic to peanuts", "Lives with dana", "Ada lives alone."}
+    assert dated["Ada lives alone."] < dated["Lives with dana"] == datetime(2025, 3, 1, 10, tzinfo=UTC)
+    assert "About Dana: Allergic" in ada.recall("allergic to peanuts").text
+    assert "1 file(s) in the zip" in caplog.text
+
+
+def test_claudes_memories_are_known_by_their_text(ada, save):
+    ada.import_file(save({"conversations_memory": "- Takes sertraline\n- Has a greyhound"}))
+    ada.forget(phrase="sertraline")
+    later = save({"conversations_memory": "- Rows on Sundays\n## Health\n- Takes sertraline\n- Has a greyhound"})
+    assert ada.import_file(later).facts == 1
+    assert texts(ada) == ["Has a greyhound", "Rows on Sundays"]
+
+
+def test_a_later_export_of_claudes_memory_ends_the_lines_that_it_lacks(ada, save):
+    def export(day, *lines):
+        ada.import_file(save({"memory_files": [memory_file("/profile.md", *lines, updated_at=f"2025-03-0{day}")]}))
+        return texts(ada)
+
+    export(1, "Lives in Leeds", "Plays chess", "Has a cat")
+    assert export(3, "Has a cat", "Lives in York") == ["Has a cat", "Lives in York"]
+    assert export(1, "Lives in Leeds", "Plays chess", "Has a cat") == ["Has a cat", "Lives in York"]
+    assert export(5, "Lives in Leeds", "Plays chess") == ["Lives in Leeds", "Plays chess"]
+
+
+def test_mem0s_javascript_spelling_reads_like_snake_case(memory, ada, save, caplog):
+    text = (SAMPLES / "mem0.json").read_text("utf-8")
+    for name in ("user_id", "agent_id", "created_at", "updated_at", "expiration_date"):
+        text = text.replace(name, to_camel(name))
+    ada.import_file(SAMPLES / "mem0.json")
+    memory.scope("js").import_file(save(text.encode()))
+    assert substance(memory.scope("js")) == substance(ada) and "1 memories have expired" in caplog.text
+
+    two = save(
+        [
+            {"id": "1", "memory": "Rows", "userId": "cy", "expirationDate": "2999-01-01"},
+            {"memory": "Skis", "userId": "bo"},
+        ]
+    )
+    with pytest.raises(InvalidInputError, match="2 users"):
+        ada.import_file(two)
+    assert memory.import_file(two, split_by="user_id", project="gym").keys() == {"cy", "bo"}
+    assert [(fact.project, fact.expires.year) for fact in memory.scope("cy").facts()] == [("gym", 2999)]
+
+
+def test_claudes_manifest_names_the_zips_and_not_their_links(ada, save):
+    names = ["conversations-000.zip", "memories-000.zip"]
+    files = [{"filename": name, "export_url": "https://example.com/private"} for name in names]
+    with pytest.raises(InvalidInputError, match=f"manifest.*{', '.join(names)}") as raised:
+        ada.import_file(save({"version": "1.0", "data_files": files}, "manifest.json"))
+    assert "example.com" not in str(raised.value)
+
+
+def test_what_was_never_said_or_is_not_to_be_remembered_is_left_out(ada, save, caplog):
+    reply = '<antThinking>Hm.</antThinking>\nHere it is.\n<antArtifact type="code">x = 1</antArtifact> Done.'
+    ada.import_file(save([{"uuid": "c", "chat_messages": [{"sender": "assistant", "text": reply}]}]))
+    cited = conversation(1, "Rents rose【7†source】 【注意】.")
+    cited["mapping"]["a"]["message"]["author"]["role"] = "assistant"
+    ada.import_file(save([cited, conversation(2, "My diagnosis") | {"is_do_not_remember": True}]))
+    assert [text for _, _, text in said(ada)] == ["Here it is. Done.", "Rents rose 【注意】."]
+    assert "1 conversation(s) are marked" in caplog.text

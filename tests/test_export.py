@@ -4,11 +4,12 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from amem import InvalidInputError
+from amem import Imported, InvalidInputError, Settings
 from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from stored_formats import EMBEDDER, describe, fill
 from support import assert_links_are_two_way, assistant, exported, user
@@ -51,7 +52,7 @@ def test_importing_beside_existing_notes_leaves_no_link_dangling(open_memory, ar
         (lambda lines: lines[:-1], "cut off"),
         (lambda lines: lines[:5] + lines[6:], "line"),
         (lambda lines: [*lines[:-3], lines[-3][:30], *lines[-2:]], "line"),
-        (lambda lines: [lines[0].replace("2", "3"), *lines[1:]], "newer version"),
+        (lambda lines: [lines[0].replace("3", "4"), *lines[1:]], "newer version"),
     ],
 )
 def test_a_damaged_export_imports_nothing(open_memory, archive, damage, cause):
@@ -73,7 +74,7 @@ def test_every_released_format_opens_whole(open_memory, folder, fixture):
     imported.import_file(fixture / "export.jsonl")
     for scope in (stored, imported):
         assert describe(scope) == expected
-        assert scope.search("orange bike")[0].why["meaning"] > 0
+        assert scope.search("orange bike")[0].note.key == "bike"
     stored.thread("t", budget=None).append({"role": "user", "content": "replayed", "id": "u5"})
     assert describe(stored) == expected
 
@@ -144,3 +145,74 @@ def test_a_sub_agents_thread_still_belongs_to_its_turn_after_an_import(open_memo
     assert copy.import_file(tmp_path / "ada.jsonl").messages == 0
     copy.forget(thread="t", message_id="question")
     assert ([note.content for note in copy.notes()], work.messages()) == (["Thanks"], [])
+
+
+def carried(source, target, tmp_path):
+    source.export(tmp_path / "carried.jsonl")
+    return target.import_file(tmp_path / "carried.jsonl")
+
+
+def test_projects_pins_and_expiry_come_along(open_memory, tmp_path):
+    memory = open_memory()
+    ada, copy = memory.scope("ada"), memory.scope("copy")
+    ada.thread("t", project="shop").append(user("The till runs on Linux"))
+    ada.add_fact("Ada is in Lisbon", pinned=True, expires="2999-03-01", project="shop")
+    carried(ada, copy, tmp_path)
+    assert [replace(fact, scope="ada") for fact in copy.facts()] == list(ada.facts())
+    assert all(text in copy.thread("new", project="shop").recall([user("till")]).text for text in ("Linux", "Lisbon"))
+    assert not copy.recall("The till runs on Linux").text
+
+
+def test_a_guest_who_joins_an_account_loses_nothing_to_names_that_clash(open_memory, tmp_path, caplog):
+    memory = open_memory()
+    for name in ("ada", "guest"):
+        scope = memory.scope(name)
+        scope.blocks.set("user", f"Likes tea\nIs {name}")
+        scope.blocks.set("full", f"{name} fills it", limit=15)
+        scope.add_document(f"The guide of {name}", key="guide")
+        scope.add(f"A note of {name}", key="note")
+        scope.add_fact(f"A fact of {name}", key="fact")
+        scope.thread("default").append([user("Hi", id="0"), assistant(f"Hello, {name}", id="1")])
+        scope.values.put(["cart"], {"of": name}, text="A cart")
+    ada, guest = memory.scope("ada"), memory.scope("guest")
+    carried(guest, ada, tmp_path)
+    assert {block.name: block.text for block in ada.blocks} == {
+        "user": "Likes tea\nIs ada\nIs guest",
+        "full": "ada fills it",
+        "full-merged": "guest fills it",
+    }
+    assert [ada.read_page(key, 1) for key in ("guide", "guide-merged")] == ["The guide of ada", "The guide of guest"]
+    assert [message.text for message in ada.thread("default-merged").messages()] == ["Hi", "Hello, guest"]
+    assert [note.content for note in ada.notes(thread="default-merged")] == ["Hi", "Hello, guest"]
+    assert {"note": "A note of ada", "note-merged": "A note of guest"}.items() <= {
+        n.key: n.content for n in ada.notes()
+    }.items()
+    assert [fact.text for fact in ada.facts()] == ["A fact of ada", "A fact of guest"]
+    assert "'guide-merged'" in caplog.text and "1 record(s) are left out" in caplog.text
+    once = exported(ada)
+    assert carried(guest, ada, tmp_path) == Imported(notes=0, messages=0) and exported(ada) == once
+
+
+def test_a_scopes_own_earlier_export_undoes_no_edit(open_memory, tmp_path):
+    ada = open_memory().scope("ada")
+    ada.blocks.set("user", "Lives in Leeds")
+    ada.add_document("Trains leave from Leeds", key="guide")
+    ada.export(tmp_path / "old.jsonl")
+    ada.blocks.set("user", "Lives in York")
+    ada.add_document("Trains leave from York", key="guide")
+    edited = exported(ada)
+    ada.import_file(tmp_path / "old.jsonl")
+    assert exported(ada) == edited
+
+
+def test_credentials_in_an_export_are_masked_outside_their_conversation(open_memory, tmp_path):
+    secret = "Tr0ub4dor-and-3"
+    source = open_memory(":memory:", settings=Settings(mask_secrets=False)).scope("ada")
+    chat = source.thread("t")
+    chat.append([user(f"smtp_password = {secret}"), assistant(f"I will log in with {secret}")])
+    source.update(source.add_fact(f"The mail login is {secret}").id, text=f"The SMTP login is {secret}")
+    copy = open_memory().scope("ada")
+    carried(source, copy, tmp_path)
+    records = [json.loads(line) for line in exported(copy).splitlines()]
+    assert {record["type"] for record in records if secret.lower() in json.dumps(record).lower()} == {"message"}
+    assert copy.thread("t").messages() == chat.messages()

@@ -9,8 +9,8 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
 
 from amem import Imported, InvalidInputError, StorageError
-from amem._support import validation
 from amem.conversation import transcript
+from amem.transfer import reading
 
 SAMPLES = Path(__file__).with_name("samples")
 NOTHING = Imported(notes=0, messages=0)
@@ -59,7 +59,7 @@ async def test_notes_keep_their_fields_and_are_searchable(ada):
     assert (move.speaker, move.thread, move.key, move.tags) == ("Ada", "catching-up", "move", ["home"])
     assert move.at.isoformat() == "2024-03-01T09:30:00+01:00"
     assert kiln.metadata == {"source": "diary", "page": 12}
-    assert ada.search("kiln")[0].why["meaning"] > 0
+    assert ada.search("kiln")[0].note == kiln
 
 
 @pytest.mark.parametrize("sample", ["notes.jsonl", "chat.jsonl"])
@@ -183,7 +183,7 @@ def test_a_forgotten_message_is_not_revived_and_the_log_says_so(ada, save, caplo
     ada.forget(phrase="quillfeather")
     assert ada.import_file(path) == NOTHING
     assert contents(ada) == ["hi", "hello"]
-    assert "2 message(s) were forgotten" in caplog.text
+    assert "2 message(s) or memories were forgotten" in caplog.text
 
 
 def test_before_store_sees_imported_messages(open_memory, save):
@@ -294,7 +294,15 @@ def test_a_bad_line_is_named_and_nothing_is_stored(memory, ada, save, line, caus
         ('[\n {"text": "{", "metadata": {}},\n {\n  "text": ""\n }\n]', "a.json", {}, "line 3: text is empty"),
         ('[{"text": "a"}, {"text": ""}]', "a.json", {}, "line 1, entry 2: text is empty"),
         ('[\n{"text": "a"}\n{"text": "b"}\n]', "a.json", {}, "line 3: .*not valid JSON"),
-        (b'{"text": "a"}\n{"text": "caf\x81\x8d"}', "a.jsonl", {}, "line 2: .*UTF-8"),
+        ("a\0b\1\2", "a.txt", {}, "binary data"),
+        ("abc", "a.txt", {"encoding": "cp9999"}, "encoding must name a text encoding"),
+        ("abcd", "a.txt", {"encoding": "utf-16"}, "cannot be read as utf-16"),
+        (
+            '{"type": "amem-export", "version": 3}\n{"type": "end", "records": 0}',
+            "a",
+            {"project": "p"},
+            "project applies",
+        ),
         ('{"text": "a", "at": "14/03/2024"}', "a.jsonl", {"date_order": "mdy"}, "not a date in the order mdy"),
         ('{"type": "amem-export", "version": 1}', "a.jsonl", {}, "cut off"),
         ('{"text": "a"}', "a.jsonl", {"format": "export"}, "not the header"),
@@ -310,34 +318,105 @@ def test_a_bad_file_is_refused_with_its_cause(ada, save, content, name, options,
         ada.import_file(save(content, name), **options)
 
 
+RUSSIAN = "Меня зовут Ада, и у меня аллергия на арахис."
+
+
 @pytest.mark.parametrize(
-    "text", ["Café", "I paid €5 – “cheap”", " " * 250_000 + "Müller"], ids=["short", "signs", "late"]
+    ("encoding", "text"),
+    [
+        ("cp1251", RUSSIAN),
+        ("koi8-r", RUSSIAN),
+        ("cp1250", "Příliš žluťoučký kůň úpěl ďábelské ódy."),
+        ("cp1252", "I paid €5 – “cheap” for the café in Zürich, said Müller."),
+        ("euc-kr", "저는 땅콩 알레르기가 있습니다."),
+        ("shift_jis", "私はピーナッツアレルギーがあります。"),
+        ("gbk", "我对花生过敏，请不要放花生。"),
+    ],
 )
-def test_text_saved_as_windows_1252_reads_with_a_warning(ada, save, text, caplog):
-    ada.import_file(save(json.dumps({"text": text}, ensure_ascii=False).encode("cp1252")))
-    assert contents(ada) == [text] and "Windows-1252" in caplog.text
+def test_text_in_a_local_encoding_is_read_and_the_guess_is_logged(ada, save, encoding, text, caplog):
+    ada.import_file(save(text.encode(encoding), "diary.txt"))
+    assert contents(ada) == [text] and "--encoding" in caplog.text
+
+
+def test_a_given_encoding_overrules_the_guess_and_stray_bytes_are_counted(ada, save, caplog):
+    ada.import_file(save('{"text": "Да"}'.encode("cp1251")), encoding="cp1251")
+    assert not caplog.text
+    ada.import_file(save("Zoë".encode() + b"\x92" + "s café".encode(), "menu.txt"), encoding="utf-8")
+    assert contents(ada) == ["Да", "Zoë\ufffds café"] and "1 character(s) cannot be read" in caplog.text
 
 
 def test_plain_ascii_at_the_start_of_a_large_file_leaves_it_utf_8(ada, save, monkeypatch, caplog):
-    monkeypatch.setattr("amem.transfer.reading._BYTES_LOOKED_AT", 5000)
-    ada.import_file(save('{"text": "hello ~{ world \x7f"}\n' + " " * 5000 + '{"text": "Zoë"}'))
+    monkeypatch.setattr(reading, "_BYTES_DETECTED", 5000)
+    ada.import_file(save('{"text": "hello"}\n' + " " * 5000 + '{"text": "Zoë"}'))
     assert contents(ada)[-1] == "Zoë" and not caplog.text
 
 
-def test_a_missing_file_and_an_endless_line_are_refused(ada, save, tmp_path):
+def test_a_missing_file_and_an_endless_entry_are_refused(ada, save, tmp_path, monkeypatch):
     with pytest.raises(InvalidInputError, match="No such file"):
         ada.import_file(tmp_path / "absent.json")
+    monkeypatch.setattr(reading, "LARGEST_ENTRY", 1000)
     with pytest.raises(InvalidInputError, match="line 2: it is longer than the limit"):
-        ada.import_file(save('{"text": "a"}\n' + "x" * (validation.MAX_LINE + 1)))
+        ada.import_file(save('{"text": "a"}\n"' + "x" * 2000))
+
+
+def documents(scope):
+    return {each.key: scope.read_page(each.key, 1) for each in scope.documents()}
+
+
+def test_files_of_one_name_are_all_kept_and_each_is_replaced_by_its_own_edit(ada, save, tmp_path, caplog):
+    (tmp_path / "old").mkdir()
+    for folder in ("billing", "shipping", "old/shipping"):
+        ada.import_file(save(f"About {folder}", f"{folder}/README.md"))
+    assert "'shipping/README.md'" in caplog.text
+    ada.import_file(save("Parcels go by rail", "shipping/README.md"))
+    ada.import_file(save("Invoices are monthly", "billing/README.md"))
+    assert ada.import_file(save("Invoices are monthly", "copy/README.md")) == NOTHING
+    found = documents(ada)
+    assert (found.pop("README.md"), found.pop("shipping/README.md")) == ("Invoices are monthly", "Parcels go by rail")
+    assert list(found.values()) == ["About old/shipping"]
+
+
+def test_a_document_of_unknown_origin_is_replaced_only_by_its_key(ada, save):
+    ada.add_document("Refunds take a week", key="README.md")
+    with pytest.raises(InvalidInputError, match="--key"):
+        ada.import_file(path := save("Refunds take a day", "README.md"))
+    ada.import_file(path, key="README.md")
+    ada.import_file(save("Refunds are instant", "README.md"))
+    assert documents(ada) == {"README.md": "Refunds are instant"}
+
+
+@pytest.mark.parametrize("name", ["notes.jsonl", "chat.jsonl", "kiln.md"])
+def test_a_file_can_be_imported_into_each_of_several_projects(ada, save, name):
+    path = save("Cool the kiln slowly.", name) if name == "kiln.md" else save(CONTENT[name], name)
+    assert [ada.import_file(path, project=project).notes for project in ("shop", "home", "shop")] == [1, 1, 0]
+    assert [note.project for note in ada.notes()] == ["shop", "home"]
+    assert "slowly" in ada.recall("cool the kiln", project="shop").text and not ada.recall("cool the kiln").notes
+
+
+CONTENT = {"notes.jsonl": [{"text": "Cool the kiln slowly."}], "chat.jsonl": said("Cool the kiln slowly.")}
+
+
+def test_a_log_is_stored_word_for_word_with_its_repeats(ada, save):
+    roles = ["user", "user", "assistant", "assistant", "user", "assistant"]
+    texts = ["Hello?", "Hello?", "One moment", "Here I am", "Hello?", "Yes"]
+    ada.import_file(save([{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]))
+    assert transcripts(ada) == {"log": texts}
+
+
+def test_credentials_in_a_file_are_masked(ada, save):
+    key = "sk_live_" + "4eC39HqLyjWDarjtT1zdp7dc"
+    for content, name in [(said(f"My key is {key}"), "a.jsonl"), ([{"text": key}], "b.jsonl"), (f"Use {key}", "c.md")]:
+        assert [ada.import_file(save(content, name)).notes for _ in range(2)] == [1, 0]
+    assert not any(key in text for text in contents(ada))
 
 
 def test_a_fault_while_storing_leaves_nothing(memory, ada, save, monkeypatch):
     record = transcript.record
 
-    def fail_on_the_second(writer, data, thread, messages):
+    def fail_on_the_second(writer, data, thread, messages, **options):
         if thread == "log-2":
             raise StorageError("the disk is full")
-        return record(writer, data, thread, messages)
+        return record(writer, data, thread, messages, **options)
 
     monkeypatch.setattr(transcript, "record", fail_on_the_second)
     with pytest.raises(StorageError):
@@ -422,3 +501,40 @@ def test_an_entry_with_no_one_owner_is_refused(memory, save, log, cause):
     with pytest.raises(InvalidInputError, match=cause):
         memory.import_file(save(log), split_by="user_id")
     assert list(memory.scopes()) == []
+
+
+@pytest.mark.parametrize(
+    ("named", "field"),
+    [
+        *[(lambda id, field=field: {field: id}, field) for field in ("user_id", "userId", "user", "customer_id")],
+        (lambda id: {"user": {"id": id, "plan": "free"}}, "user.id"),
+        (lambda id: {"metadata": {"UserID": id}}, "metadata.UserID"),
+        (lambda id: {"user_id": "agent-7", "customerId": id}, "customerId"),
+    ],
+)
+@pytest.mark.parametrize("entry", [{"text": "I row"}, *said("I row"), {"messages": said("I row")}])
+def test_a_log_of_several_users_is_refused_unless_it_is_split_or_a_groups(memory, ada, save, named, field, entry):
+    path = save([entry | named("bo"), entry | named(7)])
+    with pytest.raises(InvalidInputError, match=f"2 users.*--split-by {field},.*group=True"):
+        ada.import_file(path)
+    assert list(memory.scopes()) == []
+    assert [(id, each.notes) for id, each in memory.import_file(path, split_by=field).items()] == [("bo", 1), ("7", 1)]
+    assert ada.import_file(path, group=True).notes == 2
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [{"messages": [JAZZ, OSLO]}],
+        [{"turns": [{"text": "a", "user": "ada"}, {"text": "b", "user": "bo"}]}],
+        [{"text": "a", "user_id": "ada"}, {"text": "b", "customer_id": "bo"}],
+        [{"type": "human", "data": {"content": "a", "additional_kwargs": {"user_id": id}}} for id in ("ada", "bo")],
+    ],
+)
+def test_several_users_are_found_wherever_a_log_names_them(ada, save, log):
+    with pytest.raises(InvalidInputError, match="2 users"):
+        ada.import_file(save(log))
+
+
+def test_one_user_with_an_id_and_a_name_is_not_several(ada, save):
+    assert ada.import_file(save([{"text": text, "user_id": 7, "user": "Ada"} for text in "ab"])).notes == 2

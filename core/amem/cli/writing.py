@@ -1,6 +1,7 @@
 """`amem add`, `import` and `supersede`."""
 
 import math
+from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
 from typing import Annotated
@@ -16,6 +17,7 @@ from amem.cli.options import (
     JsonOption,
     LLMOption,
     MemoryOption,
+    ProjectOption,
     ScopeOption,
     WaitOption,
     input_file,
@@ -34,7 +36,8 @@ from amem.cli.output import (
 from amem.errors import InvalidInputError
 from amem.extraction import writing
 from amem.settings import Settings
-from amem.transfer.importing import Choices, Format, Import
+from amem.transfer.choices import Choices, Format
+from amem.transfer.importing import Import, remarks
 from amem.transfer.outcome import Outcome
 from amem.transfer.times import DateOrder
 from amem.types import Backlog
@@ -51,6 +54,7 @@ def add(
     role: Annotated[str | None, typer.Option(help="Their role, such as user.")] = None,
     at: Annotated[str | None, typer.Option(help="When it was said, as an ISO date or time. By default, now.")] = None,
     thread: Annotated[str | None, typer.Option(help="The conversation that it belongs to.")] = None,
+    project: ProjectOption = None,
     key: Annotated[str | None, typer.Option(help="Your own id for it. Other text under a known key corrects.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="A tag. May be repeated.")] = None,
     keyword: Annotated[list[str] | None, typer.Option(help="A keyword. May be repeated.")] = None,
@@ -73,6 +77,7 @@ def add(
         role=role,
         at=at,
         thread=thread,
+        project=project,
         key=key,
         metadata=pairs(metadata, "--metadata"),
         keywords=keyword or None,
@@ -101,10 +106,13 @@ def import_file(
     split_by: Annotated[
         str | None, typer.Option(metavar="FIELD", help="The field that names each entry's scope, such as user_id.")
     ] = None,
+    group: Annotated[bool, typer.Option("--group", help="The file's several users share one memory.")] = False,
     format: Annotated[Format | None, typer.Option(help="By default, told from the content and the suffix.")] = None,
     thread: Annotated[
         str | None, typer.Option(help="For notes and messages that name none. A chat log's default is the file's name.")
     ] = None,
+    project: ProjectOption = None,
+    encoding: Annotated[str | None, typer.Option(help="The file's, such as cp1251. By default, detected.")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/2024.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Only this conversation of a LoCoMo file.")] = None,
     key: Annotated[str | None, typer.Option(help="A document's key. By default, the file's name.")] = None,
@@ -118,7 +126,15 @@ def import_file(
     if validation.optional_name(scope, "the scope id") is None and split_by is None:
         raise typer.BadParameter("give --scope, or --split-by for a file with several users")
     choices = Choices(
-        format=format, thread=thread, date_order=date_order, conversation=conversation, key=key, split_by=split_by
+        format=format,
+        thread=thread,
+        project=project,
+        date_order=date_order,
+        conversation=conversation,
+        key=key,
+        encoding=encoding,
+        split_by=split_by,
+        group=group,
     )
     with input_file(file) as source:
         with progress("Reading") as update:
@@ -135,14 +151,17 @@ def import_file(
     left = Backlog(sum(each.waiting for each in lefts), sum(each.failed for each in lefts))
     if as_json:
         about = {"format": read.format, "conversations": read.conversations, "model_calls": calls}
-        if split_by:
-            say_json(about | {"scopes": {each: asdict(outcome) for each, outcome in outcomes.items()}} | asdict(left))
-        else:
-            say_json(about | asdict(outcomes[read.scopes[0]]) | asdict(left))
+        scopes = {each: vars(outcome) for each, outcome in outcomes.items()}
+        left_out = sum((Counter(each.left_out) for each in outcomes.values()), Counter(read.left_out))
+        say_json(
+            about | ({"scopes": scopes} if split_by else scopes[read.scopes[0]]) | {"left_out": left_out} | asdict(left)
+        )
         return
     for each, outcome in outcomes.items():
         described = "\n".join(_described(read, outcome))
         say(f"{flat(each)}: {described}" if split_by else described)
+    for remark in remarks(read, outcomes.values()):
+        report(f"{flat(remark)}.")
     if queued := remaining(left):
         say(queued)
 
@@ -156,7 +175,7 @@ def _model_calls(admin: Administration, scope: str) -> int:
 
 
 def _described(read: Import, outcome: Outcome) -> list[str]:
-    if not (outcome.notes or outcome.messages or outcome.facts or outcome.replaced):
+    if not (outcome.notes or outcome.messages or outcome.facts or outcome.replaced or outcome.blocks):
         return ["Nothing new to import."]
     added = [counted(outcome.notes, "note")] if read.format != "mem0" else []
     if outcome.messages:
@@ -171,8 +190,10 @@ def _described(read: Import, outcome: Outcome) -> list[str]:
             "`amem facts --kind rule` lists the rules, and `amem forget ID` removes one with its note."
         )
     if outcome.replaced:
-        kind = "fact" if read.format == "mem0" else "note"
-        lines.append(f"Replaced {counted(outcome.replaced, kind)} that had the same key or id and other text.")
+        kind = "fact" if read.format in ("mem0", "claude") else "note"
+        lines.append(f"Replaced {counted(outcome.replaced, kind)} of which the file has a later version.")
+    if outcome.blocks:
+        lines.append(f"Added lines to {counted(outcome.blocks, 'core block')} of the same name.")
     if len(read.conversations) > 1:
         lines.append(
             f"The file holds {len(read.conversations):,} conversations ({_listed(read.conversations)}), each now under "

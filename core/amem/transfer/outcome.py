@@ -1,8 +1,8 @@
-"""Stores the notes and messages of an import, and counts what came of them."""
+"""Stores the notes and messages of an import, and counts what came of them and what was left out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from amem._support.messages import Message
 from amem.conversation import transcript
@@ -12,6 +12,31 @@ from amem.storage.scoped import ScopeData
 
 #: Takes the work done and its total, if that is known.
 Progress: TypeAlias = Callable[[int, int | None], None]
+Reason: TypeAlias = Literal[
+    "forgotten", "before_store", "differing", "expired", "do_not_remember", "unspoken", "files", "characters"
+]
+
+_REASONS: dict[Reason, str] = {
+    "forgotten": "message(s) or memories were forgotten or erased earlier, and are not stored again",
+    "before_store": "message(s) were skipped by before_store",
+    "differing": "record(s) are left out because the scope has its own version of them",
+    "expired": "memories have expired, and are left out",
+    "do_not_remember": "conversation(s) are marked as not to be remembered, and are left out",
+    "unspoken": "message(s) are left out as abandoned edits and retries, hidden text, tool traffic or images",
+    "files": "file(s) in the zip hold no conversations or memories, and are not read",
+    "characters": "character(s) cannot be read in the file's encoding, and stand as \ufffd",
+}
+
+
+class LeftOut(dict[Reason, int]):
+    """What an import did not store, counted by reason."""
+
+    def add(self, reason: Reason, count: int = 1) -> None:
+        if count:
+            self[reason] = self.get(reason, 0) + count
+
+    def sentences(self) -> list[str]:
+        return [f"{count:,} {_REASONS[reason]}" for reason, count in self.items()]
 
 
 @dataclass(kw_only=True, repr=False)
@@ -20,23 +45,29 @@ class Outcome:
     messages: int = 0
     facts: int = 0
     rules: int = 0
-    #: Notes, passages or facts that the scope held under the same key, with other text.
+    #: The scope's core blocks that gained lines.
+    blocks: int = 0
+    #: Notes, passages or facts that the scope held, and that the file corrects or ends.
     replaced: int = 0
-    #: Messages and facts that were left out because the scope had forgotten them.
-    forgotten: int = 0
     threads: list[str] = field(default_factory=list)
+    #: A document's key.
+    key: str | None = None
+    #: The names given to what the file holds under a name that was taken.
+    renamed: list[str] = field(default_factory=list)
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     def add(self, writer: NoteWriter, data: ScopeData, drafts: Sequence[NoteRow]) -> list[NoteRow]:
         """Returns the notes that need vectors."""
         return self._counted(writer.store(data, drafts).changed) if drafts else []
 
     def record(
-        self, writer: NoteWriter, data: ScopeData, thread: str, messages: Sequence[Message | None]
+        self, writer: NoteWriter, data: ScopeData, thread: str, messages: Sequence[Message | None], project: str | None
     ) -> list[NoteRow]:
         """Returns the notes that need vectors."""
         recorded = transcript.record(writer, data, thread, messages)
         self.messages += recorded.new_messages
-        self.forgotten += sum(each is not None and each.state == "forgotten" for each in recorded.entries)
+        self.left_out.add("forgotten", sum(each is not None and each.state == "forgotten" for each in recorded.entries))
+        self.left_out.add("before_store", sum(each is None for each in messages))
         self.threads.append(thread)
         return self._counted(recorded.notes)
 

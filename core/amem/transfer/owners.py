@@ -1,90 +1,104 @@
-"""Which scope each of a file's records goes to, and whether that would put several users in one."""
+"""Chooses the scope of each of a file's records, and refuses to put several users in one by accident."""
 
 from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 
 from amem._support import validation
 from amem.errors import InvalidInputError
-from amem.transfer import shapes
 
-# Claude's conversations and its memory name the same account in two ways.
-_OTHER_SPELLING = {"account.uuid": "account_uuid", "account_uuid": "account.uuid"}
+# The fields that say whose a record is, as `_plain` spells them.
+_USER_FIELDS = {
+    f"{person}{suffix}"
+    for person in ("user", "enduser", "customer", "member", "patient")
+    for suffix in ("", "id", "uuid", "name", "email")
+} | {"accountuuid"}
+# Objects in which logs and frameworks keep such fields.
+_HOLDERS = {"metadata", "meta", "context", "additionalkwargs", "kwargs", "data"}
 
 
 class Owners:
-    def __init__(self, scope: str | None, split_by: str | None) -> None:
+    def __init__(self, scope: str | None, split_by: str | None, *, group: bool) -> None:
         """`scope` takes every record, or with `split_by` those that have no owner."""
         self._scope = scope
         self._split_by = split_by
-        self._users: dict[str, set[str]] = defaultdict(set)
-        self._by_conversation: dict[str | int, set[str]] = defaultdict(set)
+        self._group = group
+        self._by_conversation: dict[Hashable, set[str]] = defaultdict(set)
         self._is_field_seen = False
+        #: Of the records that go to `scope`, the values of each field that names a user, and its path in the file.
+        self._users: dict[str, set[str]] = defaultdict(set)
+        self._paths: dict[str, str] = {}
 
-    @property
-    def most_users_in_a_scope(self) -> int:
-        return max(map(len, self._users.values()), default=0)
+    def note_owners(self, conversation: Hashable, records: Iterable[object]) -> None:
+        """Logs often name the user only on the user's own lines, so the others go by their conversation."""
+        self._by_conversation[conversation].update(filter(None, map(self._named_by, records)))
 
-    def note_owner(self, record: object, unnamed: int) -> None:
-        """Logs often name the user only on the user's own lines. `unnamed` is the conversation where none is named."""
-        conversation = _conversation_of(record, unnamed)
-        if conversation is not None:
-            named = map(self._named_by, [record, *_messages_of(record)])
-            self._by_conversation[conversation].update(filter(None, named))
-
-    def scope_of(self, record: object, user: object, unnamed: int | None = None) -> str:
-        scope = self._named_by(record)
-        owners: set[str] = set()
-        if scope is None and self._split_by and unnamed is not None:
-            conversation = _conversation_of(record, unnamed)
-            owners = set() if conversation is None else self._by_conversation[conversation]
-            scope = next(iter(owners)) if len(owners) == 1 else None
-        self._is_field_seen |= scope is not None
-        scope = scope or self._scope
-        if scope is None:
+    def scope_of(self, record: object, conversation: Hashable = None, messages: Iterable[object] = ()) -> str:
+        """`messages` are those that the record holds."""
+        owners = self._by_conversation.get(conversation, set())
+        owner = self._named_by(record) or (next(iter(owners)) if len(owners) == 1 else None)
+        if owner is not None:
+            self._is_field_seen = True
+            return owner
+        if self._scope is None:
             shared = f", and its conversation has {len(owners):,} owners" if owners else ""
             raise InvalidInputError(
                 f"it has no {self._split_by!r} to split by{shared}; "
-                "give it that field, or name one scope for all such entries, whoever they belong to"
+                "give it that field, or name one scope for all such entries"
             )
-        if isinstance(user, str | int) and user != "":
-            self._users[scope].add(str(user))
-        return scope
+        for each in (record, *messages):
+            self._note_users(list(_users_in(each)))
+        return self._scope
 
-    def check_field_was_seen(self) -> None:
-        """A misspelled field would put everyone in the scope for the rest."""
+    def check(self) -> None:
         if self._split_by and not self._is_field_seen:
             raise InvalidInputError(f"none of its entries has a field {self._split_by!r} to split by")
+        field = max(self._users, key=lambda each: len(self._users[each]), default=None)
+        if field is None or len(self._users[field]) < 2 or self._group:
+            return
+        path = self._paths[field]
+        raise InvalidInputError(
+            f"it holds what {len(self._users[field]):,} users said, which must not go into one scope; give each a "
+            f"scope with --split-by {path}, or with AgenticMemory.import_file(split_by={path!r}). "
+            "If they share one memory, say so with --group (group=True)"
+        )
+
+    def _note_users(self, named: list[tuple[str, str]]) -> None:
+        fields = [(_plain(path), path, user) for path, user in named]
+        if len(named) == 1:  # records may name their users in different ways
+            fields.append(("", *named[0]))
+        for field, path, user in fields:
+            self._users[field].add(user)
+            self._paths.setdefault(field, path)
 
     def _named_by(self, record: object) -> str | None:
-        field = self._split_by
-        if field is None:
-            return None
-        value = _at(record, field)
-        if value is None and field in _OTHER_SPELLING:
-            value = _at(record, _OTHER_SPELLING[field])
+        value = _lookup(record, _plain(self._split_by)) if self._split_by else None
         if value in (None, ""):
             return None
-        return validation.name(str(value) if type(value) is int else value, f"its {field}")
+        return validation.name(str(value) if type(value) is int else value, f"its {self._split_by}")
 
 
-def _conversation_of(record: object, unnamed: int) -> str | int | None:
-    """Its thread's name, or else a number that stands for its list of messages. None for a note with no thread."""
-    record = shapes.from_pair(record)
-    if not isinstance(record, dict):
-        return None
-    fields = shapes.fields_of(record)
-    if thread := shapes.take_thread(fields):
-        return thread
-    if _messages_of(record):
-        return shapes.take_name(fields, ["id"]) or id(record)
-    return unnamed if shapes.is_message(fields) else None
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    """One spelling for user_id, userId, "User ID" and user.id."""
+    return "".join(filter(str.isalnum, name.lower()))
 
 
-def _messages_of(record: object) -> list[object]:
-    messages = shapes.fields_of(record).get("messages") if isinstance(record, dict) else None
-    return messages if isinstance(messages, list) else []
+def _lookup(record: object, field: str) -> object:
+    for name, value in record.items() if isinstance(record, dict) else ():
+        plain = _plain(name)
+        if plain and field.startswith(plain):
+            found = value if field == plain else _lookup(value, field.removeprefix(plain))
+            if found is not None:
+                return found
+    return None
 
 
-def _at(record: object, field: str) -> object:
-    for name in field.split("."):
-        record = record.get(name) if isinstance(record, dict) else None
-    return record
+def _users_in(record: object, path: str = "", within: str = "", levels_left: int = 3) -> Iterator[tuple[str, str]]:
+    """The path and the value of each field that names a user. `within` is the name of the object that is read."""
+    for name, value in record.items() if isinstance(record, dict) and levels_left else ():
+        field = within + _plain(name)
+        if isinstance(value, dict):
+            yield from _users_in(value, f"{path}{name}.", "" if field in _HOLDERS else field, levels_left - 1)
+        elif field in _USER_FIELDS and isinstance(value, str | int | float) and str(value).strip():
+            yield f"{path}{name}", str(value).strip()

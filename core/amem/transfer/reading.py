@@ -1,28 +1,34 @@
-"""A file's lines and JSON values, each with the line that an error should name."""
+"""Reads a file as text, or as JSON values that each know the line which an error should name."""
 
-import codecs
 import io
 import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import chain, count
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TextIO
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, BinaryIO
 
 import chardet
 
 from amem._support import validation
 from amem.errors import InvalidInputError
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')
-_NOT_SPACE = re.compile(r"\S")
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+#: The most characters of one JSON entry, which bounds the memory that reading takes.
+LARGEST_ENTRY = 100_000_000
+BYTES_IN_MEMORY = 32 * 2**20
 # All of any document, whose first accent may stand anywhere.
-_BYTES_LOOKED_AT = validation.MAX_DOCUMENT
+_BYTES_DETECTED = validation.MAX_DOCUMENT
+_CHARACTERS_PER_READ = 2**20
+# A JSON value that ends, or fails, this close to the end of the buffer may only be unfinished.
+_MARGIN = 32
+_SPACE = re.compile(r"[\s\ufeff]*")  # joining files leaves their byte-order marks inside
+_BLANK_LINES = re.compile(r"\ufeff?(?:\s*\n)?")
+_NOT_JSON = "the file is cut off or is not valid JSON here"
 
 logger = logging.getLogger("amem")
 
@@ -45,66 +51,72 @@ def opened(path: str | os.PathLike[str]) -> BinaryIO:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
 
 
-@dataclass(frozen=True, repr=False)
-class Decoded:
-    #: The beginning, to look at without reading `text`.
-    start: str
-    text: TextIO
+@contextmanager
+def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file itself, or a temporary copy of what a pipe gives."""
+    if file.seekable():
+        yield file
+        return
+    with SpooledTemporaryFile(BYTES_IN_MEMORY) as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
 
 
-def decoded(file: IO[bytes]) -> Decoded:
-    """The text of a file or a pipe. Its beginning tells the encoding."""
-    head = file.read(_BYTES_LOOKED_AT)
-    found = chardet.detect(head, max_bytes=_BYTES_LOOKED_AT, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    encoding = codecs.lookup(found["encoding"] or "utf-8").name
-    if encoding == "cp1252" and head.isascii():  # nothing has told the two apart
-        encoding = "utf-8"
-    if encoding == "cp1252":
-        logger.warning("the text is not UTF-8 and is read as Windows-1252; if it is neither, save it as UTF-8")
-    whole = io.BytesIO(head) if len(head) < _BYTES_LOOKED_AT else io.BufferedReader(_Rejoined(head, file))
-    return Decoded(head.decode(encoding, "replace"), io.TextIOWrapper(whole, encoding))
+class Text:
+    """The text of a seekable file, which can be read more than once."""
 
+    def __init__(self, file: IO[bytes], encoding: str | None) -> None:
+        #: How many characters stand for bytes that the encoding has no meaning for, in what was read last.
+        self.unreadable = 0
+        self._reader = io.TextIOWrapper(file, encoding or _detected(file), errors="replace")
 
-class _Rejoined(io.RawIOBase):
-    """A pipe cannot be rewound."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head = io.BytesIO(head)
-        self._rest = rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(piece)] = piece
-        return len(piece)
-
-
-def numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:
-    for number in count(1):
+    def pieces(self) -> Iterator[str]:
+        """The text from its beginning."""
+        self._reader.seek(0)
+        self.unreadable = 0
         try:
-            line = text.readline(validation.MAX_LINE + 1)
-        except UnicodeDecodeError as error:
-            # The decoder reads ahead, so the fault may lie some lines on.
-            number += error.object[: error.start].count(b"\n")
-            raise InvalidInputError(f"line {number}: this is not UTF-8 text; save the file as UTF-8") from None
-        if not line:
-            return
-        if len(line) > validation.MAX_LINE and not line.endswith("\n"):
-            raise InvalidInputError(f"line {number}: it is longer than the limit of {validation.MAX_LINE:,} characters")
-        yield number, line
+            while piece := self._reader.read(_CHARACTERS_PER_READ):
+                self.unreadable += piece.count("\ufffd")
+                yield piece
+        except UnicodeError as error:
+            raise InvalidInputError(f"it cannot be read as {self._reader.encoding}: {error}") from None
+
+    def first_line(self) -> str:
+        """The start of the first line that is not blank."""
+        filled = (piece.lstrip("\ufeff").lstrip() for piece in self.pieces())
+        return next(filter(None, filled), "").partition("\n")[0]
+
+    def whole(self) -> str:
+        text = ""
+        for piece in self.pieces():
+            text += piece
+            if "\0" in piece:
+                raise InvalidInputError("this is binary data, not text")
+            if len(text) > validation.MAX_DOCUMENT:
+                raise InvalidInputError(f"the text is longer than the limit of {validation.MAX_DOCUMENT:,} characters")
+        return validation.text(_BLANK_LINES.sub("", text, count=1), "the text", validation.MAX_DOCUMENT)
+
+    def entries(self, wrappers: Collection[str] = ()) -> Iterator["Entry"]:
+        """The JSON values at the top level, or for a list its members, one at a time.
+
+        An object with a list under one of the names in `wrappers` stands for the members of that list.
+        """
+        return _JsonReader(self.pieces(), wrappers).entries()
 
 
-def whole_text(lines: Iterable[tuple[int, str]]) -> str:
-    text = io.StringIO()
-    for number, line in lines:
-        if "\0" in line:
-            raise InvalidInputError(f"line {number}: this is binary data, not text")
-        text.write(line)
-        if text.tell() > validation.MAX_DOCUMENT:
-            raise InvalidInputError(f"the text is longer than the limit of {validation.MAX_DOCUMENT:,} characters")
-    return validation.text(text.getvalue(), "the text", validation.MAX_DOCUMENT)
+def read_text(file: IO[bytes]) -> str:
+    with seekable(file) as source:
+        return Text(source, None).whole()
+
+
+def _detected(file: IO[bytes]) -> str:
+    found = chardet.detect(file.read(_BYTES_DETECTED), max_bytes=_BYTES_DETECTED, prefer_superset=False)["encoding"]
+    if found is None or found == "ascii":  # a larger file may go on in UTF-8
+        return "utf-8"
+    if not found.lower().startswith("utf"):
+        logger.warning("the text is read as %s; if that is wrong, name its encoding with --encoding (encoding=)", found)
+    return found
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,81 +124,124 @@ class Entry:
     """A JSON value and where it stands in the file."""
 
     value: Any
-    line: int
-    #: Its position in a list, where the line alone would not find it.
-    position: int | None = None
-    #: The first line of each object within, by the object's id().
-    starts: dict[int, int] = field(default_factory=dict)
+    where: str
+    #: Which of the file's top-level lists it is a member of, counted from 1. It is 0 outside any.
+    list_number: int = 0
 
-    @property
-    def where(self) -> str:
-        return f"line {self.line}" + (f", entry {self.position}" if self.position else "")
-
-    def each(self, values: list[Any]) -> Iterator["Entry"]:
+    def members(self, values: list[Any]) -> Iterator["Entry"]:
         """The entries of a list within this value."""
-        for position, value in enumerate(values, 1):
-            line = self.starts.get(id(value), self.line)
-            yield Entry(value, line, position if line == self.line else None, self.starts)
+        return (Entry(value, f"{self.where}, entry {position}") for position, value in enumerate(values, 1))
 
 
-def json_entries(lines: Iterator[tuple[int, str]], *, one_per_line: bool) -> Iterator[Entry]:
-    """The top-level values. JSON Lines stream; values that span lines are read at once."""
-    is_first = True
-    for number, line in lines:
-        if not line.strip():
-            continue
-        try:
-            with _explained(number):
-                value = json.loads(line.rstrip().lstrip("\ufeff"))  # joining files leaves their marks inside
-        except InvalidInputError:
-            if not is_first or (one_per_line and line.strip() not in ("{", "[")):
-                raise
-            yield from _spanning("".join(chain([line], (later for _, later in lines))).rstrip(), number)
+class _JsonReader:
+    """Walks the outer lists and wrappers of a text that may be too large to hold, and decodes each value in them.
+
+    ijson would do this, but its C parser garbles half of a surrogate pair, which JavaScript writes, and its Python
+    parser keeps all that it has read.
+    """
+
+    def __init__(self, pieces: Iterator[str], wrappers: Collection[str]) -> None:
+        self._pieces = pieces
+        self._wrappers = wrappers
+        self._buffer = ""
+        self._position = 0
+        self._line = 1
+        self._is_at_end = False
+        self._decoder = json.JSONDecoder()
+
+    def entries(self) -> Iterator[Entry]:
+        lists = 0
+        while opening := self._peek():
+            if opening == "[":
+                lists += 1
+                yield from self._list(lists, may_wrap=True)
+            else:
+                yield from self._entry(f"line {self._line}", 0, may_wrap=True)
+
+    def _list(self, number: int, *, may_wrap: bool) -> Iterator[Entry]:
+        opening_line = self._line
+        for position, _ in enumerate(self._members("]"), 1):
+            where = f"line {self._line}" + (f", entry {position}" if self._line == opening_line else "")
+            yield from self._entry(where, number, may_wrap=may_wrap)
+
+    def _entry(self, where: str, number: int, *, may_wrap: bool) -> Iterator[Entry]:
+        if not (may_wrap and self._wrappers and self._peek() == "{"):
+            yield Entry(self._value(), where, number)
             return
-        is_first = False
-        yield Entry(value, number)
+        fields, wraps = {}, False
+        for _ in self._members("}"):
+            name = self._value()
+            if not isinstance(name, str) or not self._take(":"):
+                raise self._fault(_NOT_JSON)
+            if name in self._wrappers and self._peek() == "[":
+                wraps = True
+                yield from self._list(number, may_wrap=False)
+            else:
+                fields[name] = self._value()
+        if not wraps:
+            yield Entry(fields, where, number)
 
-
-@contextmanager
-def _explained(first_line: int) -> Iterator[None]:
-    try:
+    def _members(self, closing: str) -> Iterator[None]:
+        """Steps through the list or object that opens here, stopping at the start of each member."""
+        opening_line = self._line
+        self._position += 1
+        if self._take(closing):
+            return
         yield
-    except json.JSONDecodeError as error:
-        raise InvalidInputError(
-            f"line {first_line + error.lineno - 1}: this is not valid JSON at column {error.colno} "
-            f"({error.msg.removesuffix(' at').removesuffix(' starting')})"
-        ) from None
-    except (RecursionError, ValueError):
-        raise InvalidInputError(f"line {first_line}: the JSON is nested too deeply or has too long a number") from None
+        while self._take(","):
+            self._peek()
+            yield
+        if not self._take(closing):
+            raise self._fault(_NOT_JSON, opening_line if closing == "}" else None)
 
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._buffer, self._position)
+            except json.JSONDecodeError as error:
+                may_go_on = error.msg.startswith("Unterminated") or error.pos + _MARGIN > len(self._buffer)
+                if self._is_at_end or not may_go_on:
+                    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                    offset = error.pos - self._position
+                    raise self._fault(f"{_NOT_JSON} ({cause}, {offset:,} characters into the value)") from None
+            except (RecursionError, ValueError):
+                raise self._fault("the JSON is nested too deeply or has too long a number") from None
+            else:
+                if self._is_at_end or end + _MARGIN <= len(self._buffer):
+                    self._advance(end)
+                    return value
+            self._read_more()
 
-def _spanning(text: str, first_line: int) -> Iterator[Entry]:
-    starts: dict[int, int] = {}
-    object_lines = _object_lines(text, first_line)
+    def _take(self, character: str) -> bool:
+        is_next = self._peek() == character
+        if is_next:
+            self._position += 1
+        return is_next
 
-    def remember(value: dict[str, Any]) -> dict[str, Any]:
-        starts[id(value)] = next(object_lines)
-        return value
+    def _peek(self) -> str:
+        """The next character that is not white space, or "" at the end."""
+        while True:
+            if space := _SPACE.match(self._buffer, self._position):
+                self._advance(space.end())
+            if self._position < len(self._buffer) or self._is_at_end:
+                return self._buffer[self._position : self._position + 1]
+            self._read_more()
 
-    decoder, position, line = json.JSONDecoder(object_hook=remember), 0, first_line
-    start = _NOT_SPACE.search(text)
-    while start:
-        line += text.count("\n", position, start.start())
-        position = start.start()
-        with _explained(first_line):
-            value, end = decoder.raw_decode(text, position)
-        yield Entry(value, line, None, starts)
-        start = _NOT_SPACE.search(text, end)
+    def _advance(self, position: int) -> None:
+        self._line += self._buffer.count("\n", self._position, position)
+        self._position = position
 
+    def _read_more(self) -> None:
+        """Doubles what is left of the buffer, since a value that did not fit is decoded again from its start."""
+        rest = self._buffer[self._position :]
+        if len(rest) > LARGEST_ENTRY:
+            raise self._fault(f"it is longer than the limit of {LARGEST_ENTRY:,} characters")
+        self._buffer, self._position = rest, 0
+        while not self._is_at_end and len(self._buffer) <= min(2 * len(rest), LARGEST_ENTRY):
+            piece = next(self._pieces, "")
+            self._buffer += piece
+            self._is_at_end = not piece
 
-def _object_lines(text: str, line: int) -> Iterator[int]:
-    """The first line of each object, in the order in which they close, which is how the decoder reports them."""
-    unclosed = []
-    for token in _TOKEN.finditer(text):
-        match text[token.start()]:
-            case "\n":
-                line += 1
-            case "{":
-                unclosed.append(line)
-            case "}":
-                yield unclosed.pop()
+    def _fault(self, cause: str, line: int | None = None) -> InvalidInputError:
+        return InvalidInputError(f"line {line or self._line}: {cause}")

@@ -77,7 +77,16 @@ def from_pair(value: object) -> object:
     return value
 
 
-def with_system_and_reply(holder: dict[str, Any]) -> list[Any]:
+def messages_of(fields: dict[str, Any]) -> list[Any] | None:
+    """The entries of an object that holds a conversation. None if the object is itself a note or a message."""
+    if "text" in fields or "role" in fields:
+        return None
+    if isinstance(fields.get("messages"), list):
+        return _with_system_and_reply(fields)
+    return fields["turns"] if isinstance(fields.get("turns"), list) else None
+
+
+def _with_system_and_reply(holder: dict[str, Any]) -> list[Any]:
     """A logged request may keep its system prompt and the reply beside its messages."""
     system = [{"role": "system", "content": holder["system"]}] if holder.get("system") else []
     messages = [*system, *holder["messages"]]
@@ -100,7 +109,7 @@ def note_arguments(fields: dict[str, Any], order: DateOrder | None) -> dict[str,
     if "text" not in fields:
         raise InvalidInputError(_NO_TEXT)
     arguments: dict[str, Any] = {"at": take_time(fields, order), "thread": take_thread(fields)}
-    arguments |= {name: take_name(fields, [name]) for name in ("key", "speaker", "role")}
+    arguments |= {name: take_name(fields, [name]) for name in ("key", "speaker", "role", "project")}
     role = str(arguments["role"]).lower()
     if role in ROLES:
         arguments["role"] = role
