@@ -20,6 +20,7 @@ from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import copying, queue
 from amem.transfer import importing
+from amem.transfer.choices import Choices
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Erased, Imported, Job, Merged, Pruned, Stats
 
@@ -107,11 +108,18 @@ class AgenticMemory:
         yield from self._engine.db.scope_names()  # a generator of its own keeps this memory open meanwhile
 
     def import_file(
-        self, path: str | os.PathLike[str], *, split_by: str, date_order: DateOrder | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        split_by: str,
+        project: str | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
     ) -> dict[str, Imported]:
         """Import a file of several users, each entry into the scope that its field `split_by` names."""
-        choices = importing.Choices(split_by=validation.name(split_by, "split_by"), date_order=date_order)
-        return importing.import_split(self._engine.writer, self._engine.before_store, None, path, choices)
+        validation.name(split_by, "split_by")
+        choices = Choices(split_by=split_by, project=project, date_order=date_order, encoding=encoding)
+        return importing.import_file(self._engine.writer, self._engine.before_store, None, path, choices)
 
     def count_tokens(self, text: str) -> int:
         """The tokens of `text`, as this memory's budgets count them."""

@@ -28,6 +28,7 @@ from amem.text.dates import checked_timezone
 from amem.thread import Thread
 from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
+from amem.transfer.choices import Choices, Format
 from amem.transfer.times import DateOrder
 from amem.types import (
     Backlog,
@@ -255,11 +256,14 @@ class Scope(Contents):
         self,
         path: str | os.PathLike[str],
         *,
-        format: importing.Format | None = None,
+        format: Format | None = None,
         thread: str | None = None,
+        project: str | None = None,
         date_order: DateOrder | None = None,
         conversation: str | None = None,
         key: str | None = None,
+        encoding: str | None = None,
+        group: bool = False,
     ) -> Imported:
         """Store notes, a chat log, a document, a LoCoMo file, or an export of amem, ChatGPT, Claude or mem0.
 
@@ -268,14 +272,24 @@ class Scope(Contents):
         Args:
             format: By default it is told from the content and the suffix.
             thread: For notes and messages that name none. A chat log's default is the file's name without its suffix.
+            project: What is imported belongs to it. amem's own export names its projects itself.
             date_order: How to read a date such as 01/02/2024, which is otherwise refused.
             conversation: The one conversation to take from a LoCoMo file. By default, all of them.
-            key: A document's key. By default, the file's name.
+            key: A document's key. By default the file's name, with its folder if another file has that name.
+            encoding: The file's, such as "cp1251". By default it is detected.
+            group: The file's several users share this memory. Otherwise such a file is refused.
         """
-        choices = importing.Choices(
-            format=format, thread=thread, date_order=date_order, conversation=conversation, key=key
+        choices = Choices(
+            format=format,
+            thread=thread,
+            project=project,
+            date_order=date_order,
+            conversation=conversation,
+            key=key,
+            encoding=encoding,
+            group=group,
         )
-        return importing.import_file(self._engine.writer, self._engine.before_store, self.id, path, choices)
+        return importing.import_file(self._engine.writer, self._engine.before_store, self.id, path, choices)[self.id]
 
     def flush(self, timeout: float | None = None) -> Backlog:
         """Run or wait for this scope's queued work, and say what remains."""

@@ -244,5 +244,5 @@ class Imported:
     notes: int
     messages: int
     facts: int = 0
-    #: The standing rules that it made or brought along. Not compared, so that `Imported(notes=, messages=)` is equal.
-    rules: int = field(default=0, compare=False)
+    #: The standing rules that it made or brought along.
+    rules: int = 0

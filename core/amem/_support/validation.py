@@ -23,7 +23,6 @@ MAX_DEPTH = 32
 # Far from Python's recursion limit, which its JSON functions share with their callers.
 _DEEPEST_WALKABLE = 200
 MAX_BATCH = 100_000
-MAX_LINE = 50_000_000
 
 
 def text(value: object, what: str, limit: int = MAX_TEXT, *, blank: bool = False) -> str:

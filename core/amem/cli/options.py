@@ -62,4 +62,4 @@ def input_file(path: str) -> AbstractContextManager[BinaryIO]:
 
 def input_text(path: str) -> str:
     with input_file(path) as file, reading.located("standard input" if path == STDIN else path):
-        return reading.whole_text(reading.numbered_lines(reading.decoded(file).text))
+        return reading.read_text(file)
