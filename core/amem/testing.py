@@ -11,13 +11,18 @@ from typing import Any
 import numpy as np
 
 from amem._support.ports import Floats
+from amem.extraction.grounding import content_words
 from amem.extraction.local import keywords
+from amem.text.chunks import sentences
 from amem.text.words import terms
 
 __all__ = ["AnalysisPrompt", "HashingEmbedder", "ScriptedLLM"]
 
-_LISTED_NOTE = re.compile(r'^\[(\d+)\] [^\n]*?("(?:[^"\\\n]|\\.)*")(?: \(context: "[^\n]*"\))?$', re.MULTILINE)
-_LISTED_FACT = re.compile(r'^\[(F\d+)\] [^\n"]*("[^\n]*")$', re.MULTILINE)
+_LISTED_NOTE = re.compile(r'^\[(\d+)\] ([^\n"]*)("[^\n]*")$', re.MULTILINE)
+_LISTED_FACT = re.compile(r'^\[(F\d+)\] ([^\n"]*)("[^\n]*")$', re.MULTILINE)
+_FIELD_OF_ACTION = {"repeat": "same", "extend": "same", "replace": "replaces", "contradict": "contradicts"}
+_FIELD_OF_NOTE = {"links": "related", "replaces": "outdates"}
+_LONGEST_QUOTE = 100
 _MATERIAL = re.compile(r"<(summary|text)>\n(.*?)\n</\1>", re.DOTALL)
 
 
@@ -45,6 +50,10 @@ class AnalysisPrompt:
     earlier: dict[int, str]
     #: By labels such as "F1".
     facts: dict[str, str] = field(default_factory=dict)
+    #: The labels of the rules and pins that amem recognized in the new notes by itself.
+    unconfirmed: list[str] = field(default_factory=list)
+    #: The numbers of the notes that the assistant or a tool wrote.
+    replies: list[int] = field(default_factory=list)
 
     @classmethod
     def read(cls, prompt: str) -> "AnalysisPrompt | None":
@@ -52,8 +61,14 @@ class AnalysisPrompt:
         earlier, found, new = prompt.partition("\nNew notes:\n")
         if not found or not prompt.startswith("You index notes"):
             return None
-        facts = {label: json.loads(text) for label, text in _LISTED_FACT.findall(earlier)}
-        return cls(_listed_notes(new), _listed_notes(earlier), facts)
+        facts = _LISTED_FACT.findall(earlier)
+        return cls(
+            new=_listed_notes(new),
+            earlier=_listed_notes(earlier),
+            facts={label: json.loads(text) for label, _, text in facts},
+            unconfirmed=[label for label, remarks, _ in facts if remarks.endswith(", unconfirmed) ")],
+            replies=[int(n) for n, who, _ in _LISTED_NOTE.findall(prompt) if re.search(r"\b(assistant|tool)\b", who)],
+        )
 
     def number(self, text: str) -> int | None:
         """The number of the first shown note that contains `text`."""
@@ -71,22 +86,47 @@ class AnalysisPrompt:
     ) -> str:
         """A valid reply. `notes` overrides new notes' fields, `links` and `replaces`; `updates` evolves others.
 
-        Each of `facts` has a `text`, and may have `sources` (by default the first new note), `kind`, `topic`, `links`,
-        and an `action` ("repeat", "extend", "replace" or "contradict") with its `target`.
+        Each of `facts` has a `text`. It may have `sources` (by default the new note that is most like it), `quote`,
+        `kind`, `topic`, `pinned`, `expires`, `links`, and an `action` ("repeat", "extend", "replace" or "contradict")
+        with its `target`, or a list of them. `facts=[]` says that the notes hold nothing to keep, not even a rule.
         """
-        reply: dict[str, Any] = {
-            str(number): {"keywords": keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
-            | dict((notes or {}).get(number, {}))
+        entries: dict[int, dict[str, Any]] = {
+            number: {"keywords": keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
             for number, text in self.new.items()
         }
-        reply["updates"] = [{"n": number, **fields} for number, fields in (updates or {}).items() if number]
-        if facts is not None:
-            reply["facts"] = [{"sources": [1], **fact} for fact in facts]
-        return json.dumps(reply)
+        for number, fields in (*(notes or {}).items(), *(updates or {}).items()):
+            if number:
+                entries.setdefault(number, {}).update({_FIELD_OF_NOTE.get(key, key): fields[key] for key in fields})
+        reply = {
+            "facts": [self._fact(dict(fact)) for fact in facts or ()],
+            "rejected": self.unconfirmed if facts is not None and not facts else [],
+            "notes": [{"n": number, **fields} for number, fields in entries.items()],
+        }
+        return json.dumps(reply, ensure_ascii=False, default=str)
+
+    def _fact(self, fact: dict[str, Any]) -> dict[str, Any]:
+        action, target = fact.pop("action", None), fact.pop("target", None)
+        if action in _FIELD_OF_ACTION:
+            fact[_FIELD_OF_ACTION[action]] = target
+        if action == "repeat" and target in self.facts:
+            fact["text"] = self.facts[target]
+        if fact.pop("pinned", False):
+            fact.setdefault("pin", "constraint")
+        shown, claimed = self.new | self.earlier, content_words(str(fact.get("text", "")))
+
+        def likeness(candidate: tuple[int, str]) -> tuple[bool, int]:
+            shared = len(claimed & content_words(candidate[1]))
+            is_the_users = candidate[0] not in self.replies and fact.get("kind") != "outcome"
+            return is_the_users and shared > 0, shared
+
+        cited = [number for number in fact.get("sources", self.new) if number in shown]
+        candidates = [(number, sentence) for number in cited for sentence in sentences(shown[number])]
+        number, sentence = max(candidates, key=likeness, default=(1, ""))
+        return {"sources": [number], "quote": sentence[:_LONGEST_QUOTE], **fact}
 
 
 def _listed_notes(listing: str) -> dict[int, str]:
-    return {int(number): json.loads(text) for number, text in _LISTED_NOTE.findall(listing)}
+    return {int(number): json.loads(text) for number, _, text in _LISTED_NOTE.findall(listing)}
 
 
 class ScriptedLLM:

@@ -1,56 +1,53 @@
-"""The background job that links new notes and, given a model, analyzes them and learns their facts."""
+"""The background job that links new notes and, given a model, has it read them in batches of whole exchanges."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import logging
+import time
+from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
+from weakref import WeakSet
 
 from amem.errors import LLMError
-from amem.extraction import gists, nearby, revisions, rules, trust
-from amem.extraction.analysis import Finding, Reply, Request, Tasks
-from amem.extraction.filler import is_filler
-from amem.extraction.graph import MODEL_LINK_BONUS, Graph
+from amem.extraction import gists, reply, request
+from amem.extraction.graph import Graph
 from amem.extraction.learning import Learner
-from amem.extraction.proposals import FactRequest
+from amem.extraction.request import Request
 from amem.extraction.task import Task
 from amem.extraction.writing import wants_model
 from amem.indexes import calibration
-from amem.indexes.cache import Indexes
 from amem.indexes.vectors import Vectors
 from amem.providers.failures import TEXT_REFUSED
-from amem.settings import Settings, asks_for_facts
+from amem.settings import Settings
 from amem.storage import queue, transcripts
 from amem.storage.database import Database
-from amem.storage.facts import FactRow
-from amem.storage.rows import FIELDS, NoteRow, Source
+from amem.storage.rows import JobRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
-from amem.text.chunks import sentences
-from amem.types import Cause
 
+#: The most jobs that the worker hands over at once.
 LOCAL_BATCH = 128
-_LONE_NOTES_AFTER_A_MIX_UP = 100
+_BATCH_TOKENS = 3500
+# A run that has stored nothing for this long was abandoned, and is read as far as it got.
+_IDLE_RUN_SECONDS = 900.0
+_NEIGHBORS_PER_NOTE = 5
 _LOCAL_LINKS = 3
 _LOCAL_LINK_COSINE = 0.4
-_CANDIDATES_PER_NOTE = 5
-_MOST_CANDIDATES = 12
-# Known facts say more in fewer tokens, so each takes an earlier note's place in the prompt, down to this many.
-_FEWEST_CANDIDATES = 2
-_PRECEDING_TURNS = 2
+_MUCH_HELD_BACK = 5
+_SHARE_MUCH_HELD_BACK = 1 / 4
 
+#: For each note, the most similar notes stored before it, with their cosines.
+Neighbors = Mapping[str, Mapping[str, float]]
+#: The queued notes of one turn with their jobs, in the order of storing.
+Exchange = list[tuple[JobRow, NoteRow]]
 
-@dataclass
-class _Surroundings:
-    #: For each note, the nearest notes stored before it, with their cosines.
-    nearest: dict[str, dict[str, float]]
-    preceding: list[str]
+logger = logging.getLogger("amem")
+_warned_of_held_back: WeakSet[Database] = WeakSet()
 
 
 def queue_unanalyzed(db: Database, scope: str, settings: Settings) -> int:
-    wants_facts = asks_for_facts(settings)
     with db.write(scope) as data:
         notes = [
             note.id
             for note in data.notes.scan("seq")
-            if wants_model(note) and (not note.analyzed or (wants_facts and not note.read_for_facts))
+            if wants_model(note) and (not note.analyzed or (settings.facts and not note.read_for_facts))
         ]
         pages = data.pages.find("document number", by_model=False)
         threads = transcripts.threads_awaiting_summary(data)
@@ -61,177 +58,169 @@ def queue_unanalyzed(db: Database, scope: str, settings: Settings) -> int:
 
 
 def run(task: Task, vectors: Vectors) -> None:
-    jobs = task.jobs
     with task.db.read(task.scope) as data:
-        notes = {note.id: note for note in data.notes.scan(id__in=[job.target for job in jobs])}
-    for_model = [job for job in jobs if task.model and job.target in notes and wants_model(notes[job.target])]
-    model = task.model if for_model else None
-    alone = model is not None and model.lone_notes_left > 0
-    if model is not None:
-        model.lone_notes_left -= alone
-        # The text that the provider refuses may be a neighbor's, so the last try shows none.
-        is_last_try = for_model[0].attempts + 1 >= task.settings.max_attempts
-        alone |= is_last_try and TEXT_REFUSED in (for_model[0].error or "")
-        # A retry goes in a smaller batch, so that one note that the model chokes on cannot hold back the others.
-        task.jobs = for_model[: 1 if alone else max(task.settings.batch_size >> for_model[0].attempts, 1)]
-    ids = [job.target for job in task.jobs if job.target in notes]
-    vectors.embed_missing(task.scope, ids)
-    around = _surroundings(vectors, task.scope, ids, _CANDIDATES_PER_NOTE if for_model else _LOCAL_LINKS)
-    if for_model:
-        _analyze(task, _request(task, vectors.indexes, ids, around, alone=alone), around, alone=alone)
-    else:
+        exchanges = _exchanges(data, task.jobs) if task.model else []
+        ready, unfinished = _without_open_runs(data, exchanges, task.jobs)
+    if unfinished:
         with task.commit() as data:
-            _link_locally(task, data, around.nearest)
+            for exchange in unfinished:
+                later = {"due_at": time.time() + _IDLE_RUN_SECONDS}
+                data.jobs.set(later, kind="analyze", target__in=[job.target for job, _ in exchange])
+    if ready:
+        _analyze(task, vectors, _batch(ready, task.settings))
+        return
+    put_off = {job.target for exchange in unfinished for job, _ in exchange}
+    task.jobs = [job for job in task.jobs if job.target not in put_off]
+    if task.jobs:
+        neighbors = _neighbors(vectors, task.scope, [job.target for job in task.jobs], _LOCAL_LINKS)
+        with task.commit() as data:
+            _link_similar(data, neighbors, task.settings)
             task.finish(data, task.jobs)
 
 
-def _surroundings(vectors: Vectors, scope: str, ids: Sequence[str], k: int) -> _Surroundings:
+def _exchanges(data: ScopeData, jobs: Sequence[JobRow]) -> list[Exchange]:
+    """The notes that the model should read, grouped by the user's message that began their turn."""
+    notes = {note.id: note for note in data.notes.scan(id__in=[job.target for job in jobs]) if wants_model(note)}
+    exchanges: dict[object, Exchange] = {}
+    replies_join: dict[object, object] = {}
+    for job in jobs:
+        if note := notes.get(job.target):
+            # Notes that were added one by one have no turn, and follow the latest one that is not a reply.
+            conversation = note.project, note.thread
+            if note.role not in ("assistant", "tool"):
+                replies_join[conversation] = note.id
+            key = (note.project, note.turn or replies_join.get(conversation, note.id))
+            exchanges.setdefault(key, []).append((job, note))
+    found = list(exchanges.values())
+    if len(jobs) == LOCAL_BATCH and found and found[0][-1][0] is jobs[-1]:
+        found[0] += _rest_of_turn(data, *found[0][-1])
+    return found
+
+
+def _rest_of_turn(data: ScopeData, last_job: JobRow, last: NoteRow) -> Exchange:
+    """The queued notes of a run that has more steps than the worker hands over."""
+    if last.turn is None:
+        return []
+    notes = {note.id: note for note in data.notes.scan(turn=last.turn, seq__above=last.seq) if wants_model(note)}
+    jobs = data.jobs.find(kind="analyze", target__in=notes, failed=False, seq__above=last_job.seq)
+    return [(job, notes[job.target]) for job in sorted(jobs, key=lambda job: job.seq)]
+
+
+def _without_open_runs(
+    data: ScopeData, exchanges: list[Exchange], jobs: Sequence[JobRow]
+) -> tuple[list[Exchange], list[Exchange]]:
+    """The exchanges to read now, and the runs to put off because their agent is still at work.
+
+    `flush` hands over jobs that are not due. So where none is due, nothing is put off.
+    """
+    now = time.time()
+    if all(job.due_at > now for job in (*jobs, *(job for job, _ in chain.from_iterable(exchanges)))):
+        return exchanges, []
+    ready, unfinished = [], []
+    for exchange in exchanges:
+        job, note = exchange[-1]
+        last = data.messages.first("-seq", thread=digest(note.thread)) if note.thread and note.turn else None
+        is_at_work = last and last.turn == note.turn and last.role != "user" and not last.as_message().is_final_reply
+        if last and is_at_work and not job.attempts and now - last.stored_at.timestamp() < _IDLE_RUN_SECONDS:
+            unfinished.append(exchange)
+        else:
+            ready.append(exchange)
+    return ready, unfinished
+
+
+def _batch(exchanges: Sequence[Exchange], settings: Settings) -> Exchange:
+    """Whole exchanges of one project. Each retry takes half as many notes, to isolate one that the model fails on."""
+    first_job, first_note = exchanges[0][0]
+    limit = max(settings.batch_size // 2**first_job.attempts, 1)
+    if TEXT_REFUSED in (first_job.error or ""):
+        exchanges = [[pair] for exchange in exchanges for pair in exchange]
+    batch: Exchange = []
+    tokens = 0
+    for exchange in exchanges:
+        if exchange[0][1].project == first_note.project:
+            tokens += sum(request.size(note) for _, note in exchange)
+            if batch and (len(batch) + len(exchange) > limit or tokens > _BATCH_TOKENS):
+                break
+            batch += exchange
+    return batch
+
+
+def _analyze(task: Task, vectors: Vectors, batch: Exchange) -> None:
+    task.jobs, notes = [job for job, _ in batch], [note for _, note in batch]
+    neighbors = _neighbors(vectors, task.scope, [note.id for note in notes], _NEIGHBORS_PER_NOTE)
+    # The text that the provider refuses may be a neighbor's, so the last try shows none.
+    if task.jobs[0].attempts + 1 >= task.settings.max_attempts and TEXT_REFUSED in (task.jobs[0].error or ""):
+        asked = Request(notes, [], [], task.settings)
+    else:
+        by_rank = [id for id in chain.from_iterable(zip_longest(*neighbors.values())) if id]
+        with vectors.indexes.open(task.scope) as view:
+            asked = request.gather(view, notes, by_rank, task.settings)
+    failure = LLMError("the model's reply was cut off before this note")
+    try:
+        schema = reply.schema(asked.omitted, len(asked.new), len(asked.shown))
+        with task.model_call(asked.prompt(), asked.max_tokens, schema) as text:
+            answer, is_whole = reply.parse(text, asked.omitted)
+    except LLMError as error:
+        answer, is_whole, failure = reply.Reply(), False, error
+    described = {shown.note.id for entry in answer.notes if (shown := asked.note(entry.n))}
+    settled = {note.id for note in notes if is_whole or note.id in described}
+    with task.commit() as data:
+        learner = Learner(data, asked, task.settings)
+        learner.learn(answer)
+        read = data.notes.find(id__in=settled)
+        for note in read:
+            note.analyzed, note.read_for_facts = True, note.read_for_facts or task.settings.facts
+        data.notes.save(read, "analyzed", "read_for_facts")
+        _link_similar(data, neighbors, task.settings)
+        task.finish(data, [job for job in task.jobs if job.target in settled])
+        task.fail(data, [job for job in task.jobs if job.target not in settled], failure)
+        # The old vectors serve until the new ones exist, and this job makes sure that they will.
+        queue.enqueue(data, "embed", learner.rewritten, needs_llm=False)
+        if learner.held_back:
+            _warn_if_much_is_held_back(task.db, data)
+
+
+def _neighbors(vectors: Vectors, scope: str, ids: Sequence[str], k: int) -> Neighbors:
+    vectors.embed_missing(scope, ids)
     scale = calibration.note_scale(vectors.vectorizer.chance())
     with vectors.indexes.open(scope) as view:
-        rows = [view.catalog.rows[id] for id in ids if id in view.catalog.rows]
-        nearest = {
-            view.catalog.ids[row]: {view.catalog.ids[other]: scale.common(cosine) for other, cosine in found}
+        catalog = view.catalog
+        rows = [catalog.rows[id] for id in ids if id in catalog.rows]
+        return {
+            catalog.ids[row]: {
+                catalog.ids[other]: scale.common(cosine)
+                for other, cosine in found
+                if catalog.project[other] == catalog.project[row]
+            }
             for row, found in zip(rows, view.nearest_earlier(rows, k), strict=True)
         }
-        preceding = [view.catalog.ids[other] for row in rows for other in view.catalog.preceding(row, _PRECEDING_TURNS)]
-    return _Surroundings(nearest, preceding)
 
 
-def _link_locally(task: Task, data: ScopeData, nearest: dict[str, dict[str, float]]) -> None:
-    if not task.settings.link:
+def _link_similar(data: ScopeData, neighbors: Neighbors, settings: Settings) -> None:
+    if not settings.link:
         return
     pairs = [
         (id, other, cosine)
-        for id, found in nearest.items()
+        for id, found in neighbors.items()
         for other, cosine in list(found.items())[:_LOCAL_LINKS]
         if cosine >= _LOCAL_LINK_COSINE
     ]
     graph = Graph(data, chain.from_iterable(pair[:2] for pair in pairs))
     for id, other, cosine in pairs:
-        graph.link(id, other, min(cosine, MODEL_LINK_BONUS - 0.01), task.settings.max_links)
+        graph.link(id, other, min(cosine, 1.0), settings.max_links)
     graph.save()
 
 
-def _request(task: Task, indexes: Indexes, ids: list[str], around: _Surroundings, *, alone: bool) -> Request:
-    settings = task.settings
-    tasks = Tasks(link=settings.link, evolve=settings.evolve, supersede=settings.supersede)
-    by_rank = chain.from_iterable(zip_longest(*around.nearest.values()))
-    nearest = list(dict.fromkeys(id for id in by_rank if id and id not in ids))
-    if not (settings.link or settings.evolve or settings.supersede):
-        nearest = []
-    with indexes.open(task.scope) as view:
-        new = view.data.notes.find("seq", id__in=ids)
-        if alone:  # a model that mixes notes up would write false facts
-            return Request(new, [], tasks, None)
-        # Passages stay out of prompts, so that replacing a document leaves no text derived from the old one.
-        found = view.data.notes.find(id__in={*nearest, *around.preceding} - {*ids})
-        others = {note.id: note for note in found if note.document is None}
-        names = " ".join({note.speaker for note in (*new, *found) if note.speaker})
-        facts, room = None, _MOST_CANDIDATES
-        if asks_for_facts(settings):
-            telling = [note for note in new if not is_filler(note, names)]
-            facts = FactRequest(nearby.known_facts(view.facts, view.data, telling), settings)
-            room = max(room - sum(fact.author == "model" for fact in facts.known), _FEWEST_CANDIDATES)
-    nearest = [id for id in nearest if id in others and not is_filler(others[id], names)]
-    shown = {*nearest[:room], *around.preceding}
-    return Request(new, [note for id, note in others.items() if id in shown], tasks, facts)
-
-
-def _analyze(task: Task, request: Request, around: _Surroundings, *, alone: bool) -> None:
-    try:
-        with task.model_call(request.prompt(task.settings.prompts), request.max_tokens, request.schema()) as text:
-            reply = request.read(text)
-            if not (reply.analyses or reply.skipped or reply.facts):
-                raise LLMError("the model's reply held no usable analysis")
-        failure = LLMError("the model's reply held no usable analysis of this note")
-    except LLMError as error:
-        reply, failure = Reply(), error
-    # The jobs stay due with no attempt counted, so this must not apply to the second try, which shows a note alone.
-    if task.model and (reply.loops or (len(request.shown) > 1 and request.is_mixed_up(reply))):
-        task.model.lone_notes_left = _LONE_NOTES_AFTER_A_MIX_UP
+def _warn_if_much_is_held_back(db: Database, data: ScopeData) -> None:
+    """Once for each open memory, since the cause is its model and not one user."""
+    if db in _warned_of_held_back:
         return
-    with task.commit() as data:
-        rewritten = _apply(task, data, request, reply, around)
-        _learn(task, data, request, reply)
-        model_linked_notes = not alone and reply.facts is None
-        unlinked = {id: found for id, found in around.nearest.items() if not (model_linked_notes and reply.settles(id))}
-        _link_locally(task, data, unlinked)
-        task.finish(data, [job for job in task.jobs if reply.settles(job.target)])
-        task.fail(data, [job for job in task.jobs if not reply.settles(job.target)], failure)
-        # The old vectors serve until the new ones exist, and this job makes sure that they will.
-        queue.enqueue(data, "embed", rewritten, needs_llm=False)
-
-
-def _learn(task: Task, data: ScopeData, request: Request, reply: Reply) -> None:
-    if request.facts is None:
-        return
-    learner = Learner(data, task.settings, request.new, request.earlier, request.facts.known)
-    for proposal in reply.facts or []:
-        learner.learn(proposal)
-    if reply.facts:
-        trust.review(data)
-    for old, new in learner.replacements:
-        _retire_notes(data, old, new)
-    read = [note for note in request.new if reply.settles(note.id)]
-    for note in read:
-        note.analyzed = note.read_for_facts = True
-    data.notes.save(read, "analyzed", "read_for_facts")
-
-
-def _retire_notes(data: ScopeData, old: FactRow, new: FactRow) -> None:
-    """A note that said nothing but a replaced fact is past too."""
-    cited = data.facts.values("sources", "superseded_by", supported=True)
-    still_cited = {id for sources, successor in cited if successor is None for id in sources}
-    graph = Graph(data)
-    for note in data.notes.find(id__in=set(old.sources) - still_cited):
-        if len(sentences(note.content)) == 1 and note.at <= new.at:
-            graph.propose_replacement(note.id, new.sources[-1])
-    graph.save()
-
-
-def _apply(task: Task, data: ScopeData, request: Request, reply: Reply, around: _Surroundings) -> list[str]:
-    """Write the reply's findings, and return the ids of the notes whose fields changed."""
-    shown = [note.id for note in request.shown]
-    graph = Graph(data, shown)
-    for id, finding in reply.analyses.items():
-        for other in finding.links:
-            weight = MODEL_LINK_BONUS + max(around.nearest.get(id, {}).get(other, 0.0), 0.0)
-            graph.link(id, other, weight, task.settings.max_links)
-        if finding.replaces:
-            graph.propose_replacement(id, finding.replaces)
-    graph.save()
-    for before in request.shown:
-        old = graph.get(before.id)
-        if old is None or not old.superseded_by or before.superseded_by:
-            continue
-        if new := graph.get(old.superseded_by):
-            rules.follow_replacement(data, old, new, task.settings.max_revisions)
-    changes: list[tuple[Cause, dict[str, Finding]]] = [("analyzed", reply.analyses), ("evolved", reply.updates)]
-    rewritten: dict[str, None] = {}
-    for cause, findings in changes:
-        for id, finding in findings.items():
-            if (note := graph.get(id)) is None:
-                continue
-            before = replace(note)
-            note.analyzed |= cause == "analyzed"
-            if _rewrite(note, finding, shown):
-                revisions.record(data, before, note, cause, task.settings.max_revisions)
-                rewritten[id] = None
-            data.notes.save([note], *FIELDS, "sources", "revision", "analyzed")
-    return list(rewritten)
-
-
-def _rewrite(note: NoteRow, finding: Finding, shown: list[str]) -> bool:
-    changed = [
-        name
-        for name in FIELDS
-        if name not in note.given and getattr(finding, name) not in ([], "", getattr(note, name))
-    ]
-    if not changed:
-        return False
-    for name in changed:
-        setattr(note, name, getattr(finding, name))
-    # A field that stays keeps the sources it was written from.
-    kept = (Source(fields=[f for f in old["fields"] if f not in changed], notes=old["notes"]) for old in note.sources)
-    note.sources = [*(source for source in kept if source["fields"]), Source(fields=changed, notes=shown)]
-    return True
+    held_back, written = data.facts.count(supported=False), data.facts.count(author="model")
+    if held_back >= max(_MUCH_HELD_BACK, _SHARE_MUCH_HELD_BACK * written):
+        _warned_of_held_back.add(db)
+        logger.warning(
+            "%d of the %d facts that the model wrote in one scope were held back, since their notes do not bear them "
+            "out. facts(held_back=True) lists them. Use a more capable model, or Settings(facts=False)",
+            held_back,
+            written,
+        )

@@ -4,11 +4,9 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from amem.errors import InvalidInputError, NotFoundError
+from amem.extraction import records
 from amem.storage.rows import NoteRow, RemovalRow, is_id
 from amem.storage.scoped import ScopeData
-
-# A link's weight is the two notes' cosine, plus this if the model chose it.
-MODEL_LINK_BONUS = 1.0
 
 
 def require(data: ScopeData, note_id: str) -> NoteRow:
@@ -27,6 +25,7 @@ class Graph:
         self._data = data
         self._notes = {note.id: note for note in data.notes.scan(id__in=set(ids))}
         self._changed: dict[str, NoteRow] = {}
+        self._resuperseded: set[str] = set()
 
     def get(self, note_id: str) -> NoteRow | None:
         if note_id not in self._notes:
@@ -64,6 +63,7 @@ class Graph:
         if not (older.supersession_fixed or older.superseded_by or overrules_user or self._leads_to(newer, older)):
             older.superseded_by = newer.id
             self._changed[older.id] = older
+            self._resuperseded.add(older.id)
 
     def set_replacement(self, old: NoteRow, new: NoteRow | None) -> None:
         if new is not None and new.at < old.at:
@@ -73,10 +73,12 @@ class Graph:
         old.superseded_by = new.id if new else None
         old.supersession_fixed = True
         self._changed[old.id] = old
+        self._resuperseded.add(old.id)
 
     def save(self) -> None:
         columns = ("links", "superseded_by", "supersession_fixed", "strength", "reinforced_at")
         self._data.notes.save(self._changed.values(), *columns)
+        records.follow_notes(self._data, self._resuperseded)
 
     def _leads_to(self, start: NoteRow, goal: NoteRow) -> bool:
         note: NoteRow | None = start
@@ -114,6 +116,7 @@ def reorder(data: ScopeData, note: NoteRow, old_time: datetime) -> None:
         each.superseded_by = successor.id if successor else None
         each.supersession_fixed = False
         data.notes.save([each], "superseded_by", "supersession_fixed")
+        records.follow_notes(data, {each.id})
 
 
 def remove(data: ScopeData, notes: Collection[NoteRow]) -> None:
@@ -128,6 +131,8 @@ def remove(data: ScopeData, notes: Collection[NoteRow]) -> None:
             note.superseded_by = successors[note.superseded_by]
     data.notes.save(touched.values(), "links", "superseded_by")
     data.notes.delete(id__in=ids)
+    if data.facts.first(superseded_by__in=ids):
+        records.follow_notes(data, touched.keys())
     data.vectors.delete(id__in=ids)
     data.revisions.delete(note__in=ids)
     for kind in ("embed", "analyze"):

@@ -1,163 +1,182 @@
-"""Applying the facts that the model proposes. It can add, and mark a fact as past; it can remove nothing."""
+"""Applies the model's reply to facts and notes, within a transaction.
 
+The model can touch only what it was shown, and only within the batch's project. It can add, reword its own text and
+mark something as past. It can remove nothing but a rule or pin that was recognized in the very notes that it read.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, time
 
-from amem.extraction import records, support
-from amem.extraction.proposals import Proposal
-from amem.extraction.rules import held_for_one_chat, is_from_the_user
+from amem.extraction import grounding, records, revisions, rules
+from amem.extraction.graph import Graph
+from amem.extraction.grounding import Grounds, content_words
+from amem.extraction.reply import IMPORTANCE, Description, ProposedFact, Reply
+from amem.extraction.request import Request
 from amem.settings import Settings
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.facts import FactRow, Importance
+from amem.storage.rows import FIELDS, NoteRow, Source
 from amem.storage.scoped import ScopeData
-from amem.text.words import statement, terms
+from amem.text.chunks import sentences
+from amem.text.words import statement
+from amem.types import Cause
+
+# A link's weight is its strength. One that was made by similarity has the two notes' cosine.
+_CHOSEN_LINK_WEIGHT = 1.0
+_SHARE_KEPT_BY_AN_EXTENSION = 0.6
 
 
 class Learner:
-    """Applies one reply, within a transaction."""
-
-    def __init__(
-        self,
-        data: ScopeData,
-        settings: Settings,
-        new: Sequence[NoteRow],
-        earlier: Sequence[NoteRow],
-        known: Sequence[FactRow],
-    ) -> None:
+    def __init__(self, data: ScopeData, request: Request, settings: Settings) -> None:
         self._data = data
+        self._request = request
         self._settings = settings
-        self._notes = sorted([*new, *earlier], key=lambda note: note.seq)
+        self._project = request.batch[0].project
+        self._shown = [shown.note.id for shown in request.shown]
         # A note that is analyzed again has its facts already, and they may have been edited or replaced since.
-        self._unread = {note.id for note in new if not note.read_for_facts}
-        self._speakers = {note.speaker for note in self._notes if note.speaker and note.role != "tool"}
-        self._speakers |= {fact.speaker for fact in known if fact.speaker}
-        self._shown = [note.id for note in self._notes]
-        self._facts = {fact.id: fact for fact in data.facts.find(id__in=[fact.id for fact in known])}
-        #: Each fact that became past, with the one that took its place.
-        self.replacements: list[tuple[FactRow, FactRow]] = []
+        self._unread = {note.id for note in request.batch if not note.read_for_facts}
+        self._facts = {fact.id: fact for fact in data.facts.find("seq", id__in=[fact.id for fact in request.known])}
+        self._graph = Graph(data, self._shown)
+        self._replacements: list[tuple[FactRow, FactRow]] = []
+        #: The unconfirmed rules and pins that the model rejected or reworded.
+        self._overruled: dict[str, FactRow] = {}
+        #: How many of the reply's facts failed the check against their sources.
+        self.held_back = 0
+        #: The ids of the notes whose fields changed.
+        self.rewritten: list[str] = []
 
-    def learn(self, proposal: Proposal) -> None:
-        # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
-        sources = support.bearing_on(proposal.text, proposal.sources, self._speakers)
-        proposal = replace(proposal, sources=sources)
-        if self._unread.isdisjoint(note.id for note in proposal.sources):
+    def learn(self, reply: Reply) -> None:
+        checked = [(fact, grounding.check(fact, self._request)) for fact in reply.facts]
+        for fact, grounds in checked:
+            if not self._unread.isdisjoint(note.id for note in grounds.sources) or self._cites_unread(fact):
+                self._learn_fact(fact, grounds)
+        unconfirmed = {fact.id for fact in self._request.unconfirmed}
+        self._overruled |= {fact.id: fact for fact in self._own(reply.rejected) if fact.id in unconfirmed}
+        records.remove(self._data, self._data.facts.find(id__in=self._overruled, author="recognizer"))
+        self._retire_notes()
+        entries = self._credible(reply.notes)
+        for note, entry in entries:
+            self._relate_note(note, entry)
+        self._graph.save()
+        for note, entry in entries:
+            self._describe(note, entry)
+
+    def _cites_unread(self, proposed: ProposedFact) -> bool:
+        return any(shown and shown.note.id in self._unread for shown in map(self._request.note, proposed.sources))
+
+    def _own(self, numbers: Sequence[int | None]) -> list[FactRow]:
+        """The known facts with these numbers that are current and belong to the batch's project."""
+        known = (self._facts.get(fact.id) for fact in self._request.facts(numbers))
+        return [fact for fact in known if fact and fact.project == self._project and fact.superseded_by is None]
+
+    def _learn_fact(self, proposed: ProposedFact, grounds: Grounds) -> None:
+        fact = self._draft(proposed, grounds)
+        if not fact.supported:
+            self.held_back += 1
+            records.insert(self._data, [fact], self._shown)
             return
-        if proposal.action == "repeat" and proposal.target:
-            proposal = replace(proposal, kind=proposal.target.kind)
-        if proposal.kind == "rule":
-            lasting = [note for note in proposal.sources if not held_for_one_chat(note, proposal.text)]
-            if self._unread.isdisjoint(note.id for note in lasting) or _has_lost_its_user(proposal, lasting):
-                return
-            proposal = replace(proposal, sources=lasting)
-        proposal = _with_its_true_kind(proposal)
-        target = self._facts.get(proposal.target.id) if proposal.target else None
-        if not support.is_supported(proposal.text, proposal.kind, self._evidence(proposal)):
-            if proposal.action != "repeat":
-                self._add(proposal, supported=False)
-            return
-        if target and proposal.action == "repeat":
-            if target.kind != "rule" or proposal.sources[0].speaker == target.speaker:
-                records.add_sources(self._data, target, proposal.sources)
-            return
-        if target and proposal.action == "extend" and _may_extend(target, proposal):
-            fact = self._extend(target, proposal)
-        else:
-            proposal = self._citing_its_numbers(proposal)
-            fact = self._recognized(proposal) or self._repeated(proposal) or self._add(proposal, supported=True)
-        if target and target is not fact and target.superseded_by is None and fact.superseded_by is None:
-            self._relate(fact, target, proposal)
-        for other in proposal.links:
-            if other.id in self._facts:
-                self._link(fact, self._facts[other.id])
-
-    def _evidence(self, proposal: Proposal) -> support.Evidence:
-        cited = {note.id for note in proposal.sources}
-        pairs = zip(self._notes, self._notes[1:], strict=False)
-        before = [first for first, second in pairs if second.id in cited and first.thread == second.thread]
-        built_on = [*proposal.links, proposal.target]
-        if proposal.action == "repeat":  # or the fact would be its own evidence
-            built_on = []
-        return support.Evidence(
-            sources=proposal.sources,
-            before=before,
-            known=[fact.text for fact in built_on if fact and (proposal.kind != "rule" or fact.kind == "rule")],
-            speakers=self._speakers,
-        )
-
-    def _citing_its_numbers(self, proposal: Proposal) -> Proposal:
-        """Models take an order's number from a known fact or the turn before, and cite neither."""
-        if proposal.kind == "rule":
-            return proposal
-        built_on = {id for fact in (*proposal.links, proposal.target) if fact for id in fact.sources}
-        others = [*self._evidence(proposal).before, *self._data.notes.find("-seq", id__in=built_on)]
-        holders = support.holders_of_numbers(proposal.text, proposal.sources, others)
-        return replace(proposal, sources=sorted([*proposal.sources, *holders], key=lambda note: note.seq))
-
-    def _add(self, proposal: Proposal, *, supported: bool) -> FactRow:
-        fact = records.draft(proposal.text, proposal.kind, "model", proposal.sources)
-        first_new = next(note for note in proposal.sources if note.id in self._unread)
-        who = support.subject(fact.text, self._speakers)
-        if who not in self._speakers or fact.kind == "rule":
-            who = first_new.speaker
-        fact.speaker = who if who in self._speakers else None  # a tool's name is no speaker
-        fact.at, fact.topic, fact.supported = first_new.at, proposal.topic, supported
-        records.insert(self._data, [fact], self._shown)
-        if supported:
+        same = self._same(proposed, fact)
+        if same is not None and same.project != self._project:
+            return  # it is known outside the project, where it must not come to cite a note from inside
+        if same is None:
+            records.insert(self._data, [fact], self._shown)
             self._facts[fact.id] = fact
+            self._overrule_recognized(proposed, fact)
+        else:
+            fact = self._merge(same, fact, grounds.sources)
+        for other in self._own(proposed.replaces):
+            self._overturn(fact, other, grounds, is_change=True)
+        for other in self._own(proposed.contradicts):
+            self._overturn(fact, other, grounds, is_change=False)
+        for other in self._own([*proposed.links, proposed.same]):
+            self._link(fact, other)
+
+    def _draft(self, proposed: ProposedFact, grounds: Grounds) -> FactRow:
+        quoted = grounds.quoted or grounds.sources[0]
+        is_rule = proposed.kind == "rule"
+        sources = [quoted] if is_rule else grounds.sources
+        fact = records.draft(self._data.mask(proposed.text), proposed.kind, "model", sources)
+        first_unread = next((note for note in sources if note.id in self._unread), quoted)
+        fact.at = quoted.at if quoted.id in self._unread else first_unread.at
+        fact.speaker, fact.topic, fact.supported = quoted.speaker, proposed.topic, grounds.quoted is not None
+        if proposed.expires:
+            fact.expires = datetime.combine(proposed.expires, time.max, fact.at.tzinfo)
+        if is_rule:
+            fact.supported = grounds.is_first_hand and rules.may_make_a_rule(self._data, quoted)
+        elif quoted.role in ("assistant", "tool"):
+            fact.kind = "outcome"
+            if quoted.role == "tool":
+                fact.speaker = f"tool {quoted.call['name'] if quoted.call else quoted.speaker or ''}".strip()
+        # A plan without an end would stay in the profile for ever.
+        elif proposed.pin and grounds.is_first_hand and (proposed.pin != "plan" or proposed.expires):
+            records.pin(fact, IMPORTANCE[proposed.pin])
         return fact
 
-    def _extend(self, fact: FactRow, proposal: Proposal) -> FactRow:
-        fact.text = proposal.text
-        fact.sources = list(dict.fromkeys([*fact.sources, *(note.id for note in proposal.sources)]))
-        records.revise(self._data, fact, "evolved", self._settings.max_revisions, self._shown)
-        return fact
-
-    def _recognized(self, proposal: Proposal) -> FactRow | None:
-        """The rule in the user's own words that this one only rephrases."""
-        cited = {note.id for note in proposal.sources}
-        target = proposal.target if proposal.action != "add" else None
-        for rule in self._facts.values():
-            if rule.author != "recognizer" or cited.isdisjoint(rule.sources) or (target and rule.id == target.id):
-                continue
-            wording, own_wording = set(terms(proposal.text)), set(terms(rule.text))
-            kept_of_target = (wording - own_wording).intersection(terms(target.text if target else ""))
-            is_alike = len(wording & own_wording) >= min(len(wording), len(own_wording)) / 2
-            if proposal.kind == "rule" and is_alike and not kept_of_target - set(terms("always answer reply")):
-                return rule
+    def _same(self, proposed: ProposedFact, fact: FactRow) -> FactRow | None:
+        """The current fact that this one says again, or that it only adds a detail to."""
+        stored = self._data.facts.find("seq", text=fact.text, supported=True)
+        for known in (*self._facts.values(), *stored):
+            is_current = known.superseded_by is None and not known.has_expired(fact.at)
+            is_alike = statement(known.text) == statement(fact.text) and known.project in (None, self._project)
+            if is_current and is_alike and (known.kind != "rule" or known.speaker == fact.speaker):
+                return self._facts.setdefault(known.id, known)
+        for known in self._own([proposed.same]):
+            old, new = content_words(known.text), content_words(fact.text)
+            is_alike = known.kind == fact.kind and (known.kind != "rule" or known.speaker == fact.speaker)
+            keeps_it = len(old & new) >= _SHARE_KEPT_BY_AN_EXTENSION * len(old)
+            if is_alike and (new <= old or (keeps_it and known.author == "model" and self._settings.evolve)):
+                return known
         return None
 
-    def _repeated(self, proposal: Proposal) -> FactRow | None:
-        for fact in self._data.facts.find(text=proposal.text, supported=True):
-            self._facts.setdefault(fact.id, fact)
-        for fact in self._facts.values():
-            is_same = fact.kind in (proposal.kind, "rule") and statement(fact.text) == statement(proposal.text)
-            is_anothers = fact.kind == "rule" and fact.speaker != proposal.sources[0].speaker
-            if is_same and not is_anothers and fact.superseded_by is None:
-                records.add_sources(self._data, fact, proposal.sources)
-                return fact
-        return None
+    def _merge(self, known: FactRow, fact: FactRow, sources: Sequence[NoteRow]) -> FactRow:
+        sources = [note for note in sources if note.id in fact.sources]
+        records.add_sources(self._data, known, sources)
+        if known.author != "model":
+            return known
+        is_extended = not content_words(fact.text) <= content_words(known.text)
+        # Only the user's own words may change what the profile says.
+        if is_extended and known.pinned and not fact.pinned and not any(map(rules.is_from_the_user, sources)):
+            return known
+        if fact.pinned and known.importance != Importance.DECLINED:
+            known.importance = max(known.importance, fact.importance) if known.pinned else fact.importance
+            known.pinned = True
+        known.expires = fact.expires or known.expires
+        if is_extended:
+            known.text = fact.text
+            records.revise(self._data, known, "evolved", self._settings.max_revisions, self._shown)
+        else:
+            self._data.facts.save([known], "pinned", "importance", "expires")
+        return known
 
-    def _relate(self, fact: FactRow, target: FactRow, proposal: Proposal) -> None:
-        if proposal.action not in ("replace", "contradict") or not self._may_overturn(fact, target):
-            self._link(fact, target)
-        elif proposal.action == "replace" and target.author != "caller":
-            older, newer = (fact, target) if fact.at < target.at else (target, fact)
+    def _overrule_recognized(self, proposed: ProposedFact, fact: FactRow) -> None:
+        """The model's wording takes the place of a rule or pin that was recognized in the same words of the user's."""
+        for known in self._request.unconfirmed:
+            is_alike = fact.kind == "rule" or (known.kind != "rule" and fact.pinned)
+            if is_alike and known.sources[0] in fact.sources and grounding.has_quote(known.text, proposed.quote):
+                self._overruled[known.id] = known
+
+    def _overturn(self, fact: FactRow, other: FactRow, grounds: Grounds, *, is_change: bool) -> None:
+        if other is fact or fact.superseded_by or not self._may_overturn(fact, other, grounds):
+            self._link(fact, other)
+        elif is_change and other.author != "caller":
+            older, newer = (fact, other) if fact.at < other.at else (other, fact)
             records.supersede(self._data, older, newer, self._settings.max_revisions)
-            self.replacements.append((older, newer))
-        elif target.id not in fact.contradicts:
-            for one, other in ((fact, target), (target, fact)):
-                one.contradicts.append(other.id)
+            self._replacements.append((older, newer))
+        elif other.id not in fact.contradicts:
+            for one, another in ((fact, other), (other, fact)):
+                one.contradicts.append(another.id)
                 records.revise(self._data, one, "contradicted", self._settings.max_revisions)
 
-    def _may_overturn(self, fact: FactRow, target: FactRow) -> bool:
-        if "rule" in (fact.kind, target.kind):
-            return (fact.kind, fact.speaker) == (target.kind, target.speaker)
-        if fact.kind == "outcome" and target.kind == "fact":  # the assistant cannot retire what a user said
+    def _may_overturn(self, fact: FactRow, other: FactRow, grounds: Grounds) -> bool:
+        if other.kind == "rule":
+            return grounds.is_first_hand and fact.speaker == other.speaker
+        if other.pinned and not grounds.is_first_hand:
             return False
-        # Small models pick their targets at random.
-        names = set(terms(" ".join([*self._speakers, "user"])))
-        shared = set(terms(f"{fact.text} {fact.topic}")).intersection(terms(f"{target.text} {target.topic}"))
-        return fact.topic == target.topic or bool(shared - names)
+        if other.pinned and other.importance == Importance.SAFETY:  # a slip in a number must not end an allergy
+            said = content_words(" ".join(note.content for note in grounds.sources))
+            return bool(said & content_words(other.text)) or fact.topic == other.topic != ""
+        return not (fact.kind == "outcome" and other.kind == "fact")  # the assistant cannot retire what a user said
 
     def _link(self, first: FactRow, second: FactRow) -> None:
         has_room = max(len(first.links), len(second.links)) < self._settings.max_links
@@ -166,27 +185,60 @@ class Learner:
             second.links.append(first.id)
             self._data.facts.save([first, second], "links")
 
+    def _retire_notes(self) -> None:
+        """A note that said nothing but a replaced fact is past too."""
+        if not self._replacements:
+            return
+        cited = self._data.facts.values("sources", "superseded_by", supported=True)
+        still_cited = {id for sources, successor in cited if successor is None for id in sources}
+        for old, new in self._replacements:
+            for note in self._data.notes.find("seq", id__in=set(old.sources) - still_cited):
+                if len(sentences(note.content)) == 1 and note.at <= new.at:
+                    self._graph.propose_replacement(note.id, new.sources[-1])
 
-def _has_lost_its_user(proposal: Proposal, kept: Sequence[NoteRow]) -> bool:
-    """Only the assistant's "Will do" is left, which would count against the model as an unsupported rule."""
-    return any(map(is_from_the_user, proposal.sources)) and not any(map(is_from_the_user, kept))
+    def _credible(self, entries: Sequence[Description]) -> list[tuple[NoteRow, Description]]:
+        """Each entry with its note. Small models give several notes one description, or describe the wrong note."""
+        described = {}
+        for entry in entries:
+            if (shown := self._request.note(entry.n)) and (shown in self._request.new or self._settings.evolve):
+                described.setdefault(shown.note.id, (shown, entry))
+        uses = Counter(
+            context for context, _ in {(entry.context, shown.excerpt) for shown, entry in described.values()}
+        )
+        said = {shown.note.id: content_words(f"{shown.who} {shown.excerpt}") for shown in self._request.shown}
+        credible = []
+        for id, (shown, entry) in described.items():
+            written = content_words(" ".join([*entry.keywords, entry.context]))
+            is_anothers = written and not written & said[id] and any(written <= words for words in said.values())
+            is_shared = entry.context and uses[entry.context] > 1
+            if not (is_shared or (is_anothers and shown in self._request.new)):
+                credible.append((shown.note, entry))
+        return credible
 
+    def _relate_note(self, note: NoteRow, entry: Description) -> None:
+        for other in filter(None, map(self._request.note, entry.related)):
+            self._graph.link(note.id, other.note.id, _CHOSEN_LINK_WEIGHT, self._settings.max_links)
+        if outdated := self._request.note(entry.outdates):
+            self._graph.propose_replacement(note.id, outdated.note.id)
 
-def _with_its_true_kind(proposal: Proposal) -> Proposal:
-    sources = proposal.sources
-    if proposal.kind == "rule":
-        own = [note for note in sources if is_from_the_user(note)]
-        if not own:
-            return proposal  # which its sources will not support
-        own = [note for note in own if note.speaker == own[-1].speaker]
-        is_lasting = (proposal.target is not None and proposal.target.kind == "rule") or support.may_be_lasting(own)
-        return replace(proposal, sources=own, kind="rule" if is_lasting else "fact")
-    if all(note.role in ("assistant", "tool") for note in sources):
-        return replace(proposal, kind="outcome")
-    return proposal
-
-
-def _may_extend(fact: FactRow, proposal: Proposal) -> bool:
-    is_the_models = fact.author == "model" and fact.kind == proposal.kind and fact.superseded_by is None
-    is_anothers = fact.kind == "rule" and fact.speaker != proposal.sources[0].speaker
-    return is_the_models and not is_anothers and support.keeps_the_details(fact.text, proposal.text)
+    def _describe(self, shown: NoteRow, entry: Description) -> None:
+        if (note := self._graph.get(shown.id)) is None:
+            return
+        written = {"keywords": entry.keywords, "tags": [tag.lower() for tag in entry.tags], "context": entry.context}
+        changed = [
+            name for name in FIELDS if name not in note.given and written[name] not in ([], "", getattr(note, name))
+        ]
+        if not changed:
+            return
+        before = replace(note)
+        for name in changed:
+            setattr(note, name, self._data.mask(written[name]))
+        # A field that stays keeps the sources that it was written from.
+        kept = (
+            Source(fields=[f for f in old["fields"] if f not in changed], notes=old["notes"]) for old in note.sources
+        )
+        note.sources = [*(source for source in kept if source["fields"]), Source(fields=changed, notes=self._shown)]
+        cause: Cause = "analyzed" if any(new.id == note.id for new in self._request.batch) else "evolved"
+        revisions.record(self._data, before, note, cause, self._settings.max_revisions)
+        self._data.notes.save([note], *FIELDS, "sources", "revision")
+        self.rewritten.append(note.id)

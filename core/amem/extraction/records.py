@@ -1,22 +1,14 @@
 """Storing, revising, reading and removing facts, within a transaction."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from datetime import UTC, datetime
 
-import regex
-
 from amem.storage import queue
-from amem.storage.facts import Author, FactRevision, FactRow, Importance
+from amem.storage.facts import Author, FactRevision, FactRow, Importance, importance_of, successor_by_notes
 from amem.storage.rows import NoteRow, RemovalRow, is_id
 from amem.storage.scoped import ScopeData
 from amem.types import Cause, FactKind, Revision
-
-# A fact that the user or the application pins has no model to rate it, so these stems mark a safety constraint.
-_SAFETY = regex.compile(
-    r"(?i)all?[eé]rg|ana[pf]h?[iy]la|epi-?pen|intol[eé]ran|unverträglich|c[oe]+l[ií]a[cq]|zöliak|diab[eè]t|epilep"
-    r"|asth?ma|insulin|warfarin|pacemaker|pregnan|аллерг|алерг|过敏|過敏|アレルギ|알레르기|حساسية|एलर्जी"
-)
 
 
 def draft(text: str, kind: FactKind, author: Author, sources: Sequence[NoteRow]) -> FactRow:
@@ -37,11 +29,12 @@ def draft(text: str, kind: FactKind, author: Author, sources: Sequence[NoteRow])
 
 def pin(fact: FactRow, importance: Importance = Importance.CORE) -> None:
     fact.pinned = True
-    fact.importance = int(Importance.SAFETY if _SAFETY.search(fact.text) else importance)
+    fact.importance = importance_of(fact.text, importance)
 
 
 def insert(data: ScopeData, facts: Sequence[FactRow], shown: Sequence[str] = ()) -> None:
     for fact in facts:
+        fact.superseded_by = _successor_by_notes(data, fact)
         fact.seq = data.next_seq()
         fact.history = [_snapshot(fact, "added", shown)]
     data.facts.insert(facts)
@@ -80,6 +73,27 @@ def add_sources(data: ScopeData, fact: FactRow, notes: Sequence[NoteRow]) -> Non
 def supersede(data: ScopeData, old: FactRow, new: FactRow, keep: int) -> None:
     old.superseded_by = new.id
     revise(data, old, "replaced", keep)
+
+
+def follow_notes(data: ScopeData, note_ids: Set[str]) -> None:
+    """After these notes were superseded or made current again, so are the facts that rest on them alone."""
+    if not note_ids:
+        return
+    citing = [id for id, sources in data.facts.values("id", "sources") if not note_ids.isdisjoint(sources)]
+    facts = data.facts.find(id__in=citing)
+    replacing_facts = {id for (id,) in data.facts.values("id", id__in={fact.superseded_by for fact in facts} - {None})}
+    facts = [fact for fact in facts if fact.superseded_by not in replacing_facts]
+    for fact in facts:
+        fact.superseded_by = _successor_by_notes(data, fact)
+    data.facts.save(facts, "superseded_by")
+
+
+def _successor_by_notes(data: ScopeData, fact: FactRow) -> str | None:
+    columns = ("role", "content", "superseded_by", "supersession_fixed")
+    sources = data.notes.values(*columns, id__in=fact.sources, order="seq")
+    return successor_by_notes(
+        list(sources), is_protected=fact.author == "caller" or fact.importance == Importance.SAFETY
+    )
 
 
 def queue_embedding(data: ScopeData, facts: Sequence[FactRow]) -> None:

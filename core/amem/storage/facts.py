@@ -1,17 +1,20 @@
 """The table of facts, and its rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
 from typing import Any, Literal, TypeAlias
 
+import regex
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Table, Text
 from typing_extensions import TypedDict  # pydantic, which checks exports, cannot read typing's on Python 3.11
 
 from amem.storage.schema import SCOPED, AnyText, Json, Time, tables
+from amem.text.chunks import sentences
 from amem.types import Cause, Fact, FactKind
 
-#: Who chose a fact's words. A recognized rule is a sentence of the user's, found with no model.
+#: Who chose a fact's words. A recognized rule or pin is a sentence of the user's, found with no model.
 Author: TypeAlias = Literal["caller", "model", "recognizer"]
 
 
@@ -25,6 +28,30 @@ class Importance(IntEnum):
     #: Who the user is and what limits them, and whatever the user or the application pins.
     CORE = 3
     SAFETY = 4
+
+
+# A fact that the user or the application pins has no model to rate it, so these stems mark a safety constraint.
+_SAFETY = regex.compile(
+    r"(?i)all?[eé]rg|ana[pf]h?[iy]la|epi-?pen|intol[eé]ran|unverträglich|c[oe]+l[ií]a[cq]|zöliak|diab[eè]t|epilep"
+    r"|asth?ma|insulin|warfarin|pacemaker|pregnan|аллерг|алерг|过敏|過敏|アレルギ|알레르기|حساسية|एलर्जी"
+)
+
+
+def importance_of(text: str, otherwise: Importance = Importance.CORE) -> int:
+    return int(Importance.SAFETY if _SAFETY.search(text) else otherwise)
+
+
+def successor_by_notes(sources: Sequence[Sequence[Any]], *, is_protected: bool) -> str | None:
+    """The note that ends a fact, because it supersedes all that the fact rests on.
+
+    Each source is a note's role, content, `superseded_by` and `supersession_fixed`. The caller's verdict on a note
+    always counts. The model's counts only for a note of one sentence, and never for a protected fact.
+    """
+    said = [source for source in sources if source[0] not in ("assistant", "tool")] or sources
+    for _, content, successor, is_fixed in said:
+        if successor is None or not (is_fixed or (len(sentences(content)) == 1 and not is_protected)):
+            return None
+    return str(said[-1][2]) if said else None
 
 
 facts = Table(
@@ -48,7 +75,6 @@ facts = Table(
     Column("key_digest", Text),
     Column("author", Text, nullable=False),
     Column("supported", Boolean, nullable=False),
-    Column("doubted", Boolean, nullable=False),
     Column("sources", Json, nullable=False),
     Column("links", Json, nullable=False),
     Column("contradicts", Json, nullable=False),
@@ -104,15 +130,14 @@ class FactRow:
     key: str | None = None
     key_digest: str | None = None
     author: Author = "caller"
-    #: False if the model wrote something that the sources do not bear out. Such a fact is never shown.
+    #: False if the model wrote something that the sources do not bear out. Such a fact is held back from prompts.
     supported: bool = True
-    #: The model wrote it among many poor ones. Such a fact gets only the room that notes leave.
-    doubted: bool = False
     #: Note ids.
     sources: list[str] = field(default_factory=list)
     #: Fact ids. Both relations are kept on both sides.
     links: list[str] = field(default_factory=list)
     contradicts: list[str] = field(default_factory=list)
+    #: The id of the fact that replaced it, or of the note that superseded its sources.
     superseded_by: str | None = None
     tags: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,115 @@
+"""Checks a fact that the model wrote against the notes that it cites, in the same way in every language.
+
+The check catches a fact with an invented quote, one that has nothing to do with its notes, and an invented id or
+amount. It cannot catch a wrong conclusion drawn in the right words.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import regex
+
+from amem.extraction.reply import ProposedFact
+from amem.extraction.request import Request, Shown
+from amem.extraction.rules import is_from_the_user
+from amem.storage.rows import NoteRow
+from amem.text.words import STOP_WORDS, fold, words
+
+_GRAM = 4
+# Models mend typos and drop a word when they quote.
+_SHARE_OF_A_QUOTE = 0.75
+# Words match by their first letters, which does for a stemmer in any language.
+_PREFIX = 4
+_NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{N}]+")
+_NUMBER = regex.compile(r"\d+(?:[.,]\d{3}(?!\d))*")
+_YEAR = regex.compile(r"(?:19|20)\d\d")
+# Shorter numbers are often worked out from words, as are dates.
+_CHECKED_DIGITS = 3
+
+# Code, quoted lines, markup, long quotations, and all that follows a letter's header or a line that ends in a colon.
+_ENCLOSED = regex.compile(
+    r"""(?imsx) ```.*?(?:```|\Z) | ^[ ]*>[^\n]* | <(\w+)[^<>]{0,200}>.*?</\1>
+    | "[^"]{80,}" | “[^”]{80,}” | «[^»]{80,}»
+    | ^(?:from|subject|fwd?|dear|von|betreff|de|asunto)(?::|(?<=dear)[ ]).* | (?<=[:：])[ ]*\n(?!\s*(?:[-*•]|\d[.)])[ ]).*"""
+)
+_AFTER_A_QUESTION = regex.compile(r"(?s)(?<=[?？])[ ]*\n.*")
+_LONGEST_AFTERTHOUGHT = 200
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Grounds:
+    #: The cited notes that bear on the fact, in the order of storing.
+    sources: list[NoteRow]
+    #: The note that has the quote. None if the fact fails the check.
+    quoted: NoteRow | None
+    #: Whether a person said it in their own words, as a pin or a rule requires.
+    is_first_hand: bool = False
+
+
+def check(fact: ProposedFact, request: Request) -> Grounds:
+    cited = [shown for shown in map(request.note, fact.sources) if shown]
+    # A right quote mends a wrong number. Where the assistant only echoes the user, the user's note counts.
+    candidates = sorted([*cited, *request.new], key=lambda shown: (shown not in cited, not _is_a_persons(shown.note)))
+    quoted = next((shown for shown in candidates if has_quote(_text(shown), fact.quote)), None)
+    if quoted is None:
+        return Grounds(sources=_in_order(cited or request.new[:1]), quoted=None)
+    claimed = content_words(fact.text) - content_words(" ".join(each.note.speaker or "" for each in request.shown))
+    # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
+    sources = [quoted, *(shown for shown in cited if claimed & content_words(_text(shown)))]
+    # A bare "yes" says what the turn before it asked.
+    evidence = " ".join(map(_text, [*sources, *_turn_before(quoted, request)]))
+    everything = " ".join([*map(_text, request.shown), *(known.text for known in request.known)])
+    if not claimed & content_words(evidence) or not _numbers(fact.text) <= _numbers(everything):
+        return Grounds(sources=_in_order(sources), quoted=None)
+    return Grounds(sources=_in_order(sources), quoted=quoted.note, is_first_hand=_is_first_hand(fact, quoted, request))
+
+
+def has_quote(text: str, quote: str) -> bool:
+    """Whether `text` has nearly all of `quote`, whatever the case, accents, spaces and punctuation."""
+    text, quote = (_NOT_ALPHANUMERIC.sub("", fold(each)) for each in (text, quote))
+    grams = [quote[start : start + _GRAM] for start in range(max(len(quote) - _GRAM + 1, 1))]
+    return bool(quote) and sum(gram in text for gram in grams) >= _SHARE_OF_A_QUOTE * len(grams)
+
+
+def content_words(text: str) -> set[str]:
+    """The starts of the words that carry meaning."""
+    return {word[:_PREFIX] for word in words(text) if word not in STOP_WORDS}
+
+
+def _is_first_hand(fact: ProposedFact, quoted: Shown, request: Request) -> bool:
+    if not _is_a_persons(quoted.note):
+        return False
+    own = _ENCLOSED.sub(" ", quoted.excerpt)
+    # What follows a question on new lines is usually the text that the question is about.
+    rest = _AFTER_A_QUESTION.search(own)
+    if rest and (fact.kind == "rule" or len(rest[0]) > _LONGEST_AFTERTHOUGHT):
+        own = own[: rest.start()]
+    # The quote alone would let a model put a tool's or a pasted text's words in the user's mouth.
+    others = " ".join([quoted.excerpt, *(shown.excerpt for shown in request.shown if shown.note.role == "tool")])
+    claimed, own_words = content_words(fact.text), content_words(own)
+    return has_quote(own, fact.quote) and len(claimed & own_words) >= len(claimed & content_words(others) - own_words)
+
+
+def _is_a_persons(note: NoteRow) -> bool:
+    """A note with no role is the application's record of a person, unless a model saved it with a memory tool."""
+    return is_from_the_user(note) or (note.role is None and not (note.key or "").startswith("inserted:"))
+
+
+def _turn_before(shown: Shown, request: Request) -> list[Shown]:
+    note = shown.note
+    earlier = [each for each in request.shown if each.note.thread == note.thread and each.note.seq < note.seq]
+    return sorted(earlier, key=lambda each: each.note.seq)[-1:] if note.thread else []
+
+
+def _text(shown: Shown) -> str:
+    return f"{shown.who} {shown.excerpt}" if shown.note.call else shown.excerpt
+
+
+def _numbers(text: str) -> set[str]:
+    """Ids and amounts, without separators and outer zeros, so that "125k" matches "125,000"."""
+    found = (number for number in _NUMBER.findall(text) if not _YEAR.fullmatch(number))
+    return {digits for number in found if len(digits := regex.sub(r"\D", "", number).strip("0")) >= _CHECKED_DIGITS}
+
+
+def _in_order(shown: Sequence[Shown]) -> list[NoteRow]:
+    return sorted({each.note.id: each.note for each in shown}.values(), key=lambda note: note.seq)
