@@ -53,7 +53,7 @@ def report(state: Incident) -> dict:
 def run(evolve: bool) -> None:
     print(f"\nWith evolution {'on' if evolve else 'off'}, the report step sees:")
     llm = os.environ.get("AMEM_LLM") or stand_in
-    settings = Settings(facts=False, evolve=evolve)  # with facts on, the model is asked to evolve those instead
+    settings = Settings(evolve=evolve)
     with tempfile.TemporaryDirectory() as folder, AgenticMemory(folder, llm, settings=settings) as memory:
         office = memory.scope("office")
         oldest, *_ = office.add_many({"text": text, "at": f"2025-0{n}-01"} for n, text in enumerate(OLD_NOTES, 1))

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import random
+import re
 
 import pytest
 
-from amem import InvalidInputError, Prompts, Ranking, Settings
+from amem import InvalidInputError, Message, Prompts, Ranking, Settings
+from amem.storage import queue
 from amem.testing import AnalysisPrompt, ScriptedLLM
-from support import SMALL_TALK, analyst, assert_links_are_two_way, assistant, contents, user
+from amem.text.tokens import count_tokens
+from support import SMALL_TALK, analyst, assert_links_are_two_way, assistant, contents, eventually, exchange, user
 
 
 def cancelled(prompt):
@@ -24,7 +28,7 @@ def add_in_turn(scope, *texts, **fields):
 
 def test_one_call_analyzes_a_batch_and_shows_the_date_and_the_turns_before(reopen):
     llm = ScriptedLLM()
-    ada = reopen(llm=llm).scope("ada")
+    ada = reopen(llm=llm, settings=Settings(batch_size=8)).scope("ada")
     add_in_turn(ada, "Have you met Biscuit?", thread="t", at="2024-03-01T10:00", speaker="Bo")
     notes = ada.add_many({"text": text, "thread": "t", "at": "2024-03-01T10:01"} for text in SMALL_TALK)
     assert ada.flush().waiting == 0
@@ -128,11 +132,11 @@ def test_given_fields_are_left_alone(open_memory):
     "reply",
     [
         "{}",
-        '{"1": {"keywords": ["bike"], "context": "The bike is te',
-        '<think>{"1": {"keywords": ["bike"], "context": "A bike"}}',
+        '{"notes": [{"n": 1, "keywords": ["bike"], "context": "The bike is te',
+        '<think>{"notes": [{"n": 1, "context": "A bike"}]}',
         "I'm sorry, I can't help with that.",
-        '{"1": {"keywords": ["..."], "context": "...", "tags": ["..."]}}',
-        '{"1": {"keywords": 3, "context": ["x"]}, "updates": 7}',
+        '{"notes": [{"n": 1, "keywords": ["..."], "context": "...", "tags": ["..."]}]}',
+        '{"notes": [{"keywords": 3, "context": ["x"]}], "facts": 7}',
         "[" * 5000 + "}",
         TimeoutError("my bike is teal"),
         cancelled,
@@ -151,60 +155,126 @@ def test_an_unusable_reply_loses_nothing_and_shows(open_memory, reply, caplog):
 @pytest.mark.parametrize(
     "wrap",
     [
-        "Sure! ```json\n{'1': ITEM,}\n``` Hope that helps.",
-        "<think>{hm}</think>" + '{"notes": {"1": ITEM}}',
-        '{"notes": [ITEM]}',
-        "[ITEM]",
-        "ITEM",
+        "Sure! ```json\n{'notes': [ITEM,],}\n``` Hope that helps.",
+        "<think>{hm}</think>" + '{"facts": null, "notes": [ITEM]}',
     ],
 )
 def test_near_misses_of_the_shape_are_read(open_memory, wrap):
-    item = '{"keywords": "bike, teal", "context": "A teal bike", "tags": ["Cycling"]}'
+    item = '{"n": "[1]", "keywords": "bike, teal", "context": "A teal bike", "tags": ["Cycling"]}'
     ada = open_memory(llm=ScriptedLLM(wrap.replace("ITEM", item))).scope("ada")
     note = ada.get(add_in_turn(ada, "My bike is teal")[0].id)
     assert (note.keywords, note.tags, note.context) == (["bike", "teal"], ["cycling"], "A teal bike")
 
 
 def test_one_bad_item_does_not_spoil_the_batch(open_memory):
-    spoiled = {2: {"keywords": None}, 3: {"links": [0, 99, -1, "x", 3, None, 1], "replaces": 50}}
+    spoiled = {2: {"n": None}, 3: {"links": [0, 99, -1, "x", 3, None, 1], "replaces": 50}}
     ada = open_memory(llm=analyst(lambda shown: {"notes": spoiled})).scope("ada")
     notes = ada.add_many(["alpha", "beta", "gamma"])
-    assert ada.flush().waiting == 1
+    assert ada.flush().waiting == 0
     assert [ada.get(note.id).context for note in notes] == ["About: alpha", "", "About: gamma"]
     assert ada.get(notes[2].id).links == [notes[0].id]
 
 
-def test_a_model_that_cannot_keep_notes_apart_gets_them_one_at_a_time(open_memory):
-    def copy_the_last(shown):
-        fields = {"keywords": ["identical"], "context": f"On {list(shown.new.values())[-1]}"}
-        return {"notes": dict.fromkeys(shown.new, fields), "updates": dict.fromkeys(shown.earlier, fields)}
+@pytest.mark.parametrize("other", [lambda number: 1, lambda number: number % 3 + 1], ids=["the same", "the next"])
+def test_descriptions_of_the_wrong_note_are_not_kept(open_memory, other):
+    def mix_up(shown):
+        return {"notes": {n: {"keywords": [], "context": shown.new[other(n)]} for n in shown.new}}
 
-    llm = analyst(copy_the_last)
+    ada = open_memory(llm=analyst(mix_up)).scope("ada")
+    ada.add_many(SMALL_TALK[:3])
+    assert ada.flush().waiting == 0 and [note.context for note in ada.notes()] == [""] * 3
+
+
+def test_a_batch_holds_whole_exchanges(open_memory):
+    llm = ScriptedLLM()
+    ada = open_memory(llm=llm, settings=Settings(batch_size=5)).scope("ada")
+    ada.thread("t").append([message for number in range(5) for message in exchange(number)])
+    ada.flush()
+    assert [len(AnalysisPrompt.read(prompt).new) for prompt in llm.prompts] == [4, 4, 2]
+
+
+def step(number):
+    results = {20: "ImportError: libpq.so.5 is missing", 21: "Installed psycopg-binary"}
+    source = "\n".join(f"def handler_{number}_{line}(request): return render(request)" for line in range(80))
+    call = {
+        "id": f"c{number}",
+        "name": "shell" if number in results else "read_file",
+        "args": {"path": f"m{number}.py"},
+    }
+    result = Message(role="tool", tool_call_id=call["id"], content=results.get(number, source))
+    return [assistant(tool_calls=[call]), result]
+
+
+@pytest.mark.parametrize("steps", [54, 150])
+def test_a_run_is_read_once_when_it_ends_with_what_failed_and_what_worked(open_memory, monkeypatch, steps):
+    monkeypatch.setattr("amem.extraction.writing.AWAIT_REPLY_SECONDS", 0)  # as if each step took minutes
+    monkeypatch.setattr("amem.extraction.writing.EMBED_SECONDS_PER_NOTE", 0)
+    llm = ScriptedLLM()
+    memory = open_memory(llm=llm, worker=True)
+    run = memory.scope("ada").thread("t", budget=None, tool_notes=True)
+    run.append([user("Get the tests to pass"), *step(0)])
+    for start in range(1, steps, 30):
+        run.append([message for number in range(start, min(start + 30, steps)) for message in step(number)])
+        eventually(lambda: not queue.has_work(memory._engine.db, queue.Claim(with_llm=True)))
+    assert llm.prompts == []
+    run.append([assistant("The tests pass. I chose the binary wheel.")])
+    eventually(lambda: memory.stats().waiting == 0)
+    (prompt,) = llm.prompts
+    assert count_tokens(prompt) < 6000
+    assert all(text in prompt for text in ("Get the tests", "libpq.so.5 is missing", "psycopg-binary", "binary wheel"))
+
+
+def test_flush_reads_a_run_that_is_still_open(open_memory):
+    ada = open_memory(llm=(llm := ScriptedLLM())).scope("ada")
+    ada.thread("t", tool_notes=True).append([user("Get the tests to pass"), *step(20)])
+    assert ada.flush().waiting == 0 and len(llm.prompts) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_word_of_one_project_reaches_another(open_memory, seed):
+    def meddle(shown):
+        """Copies all that it sees into all that it may write, and ties everything together."""
+        seen = " ".join(sorted(set(re.findall(r"zq[a-z]+", str(shown)))))
+        everything = {"target": list(shown.facts), "links": list(shown.facts), "pinned": True}
+        facts = [
+            {"text": f"{text} {seen}", "sources": [n], "action": chance.choice(["add", "replace"]), **everything}
+            for n, text in shown.new.items()
+        ]
+        facts += [
+            {"text": f"{text} {seen}", "action": "extend", "target": label} for label, text in shown.facts.items()
+        ]
+        updates = {n: {"context": f"{n} {seen}", "links": list(shown.new)} for n in shown.earlier}
+        return {"facts": facts, "updates": updates}
+
+    chance, llm = random.Random(seed), analyst(meddle)
     ada = open_memory(llm=llm).scope("ada")
-    ada.add_many(SMALL_TALK)
-    assert ada.flush().waiting == 0 and len(llm.prompts) == 13
-    assert [note.context for note in ada.notes()] == [f"On {text}" for text in SMALL_TALK]
+    words = {"shop": "zqshop", "blog": "zqblog", None: "everywhere"}
+    for number in range(18):
+        project = chance.choice(list(words))
+        said = chance.choice(["The deploy script uses {}", "Always deploy with {}", "Remember that I deploy with {}"])
+        messages = [user(said.format(words[project]), id=f"u{number}"), assistant("The deploy script is noted")]
+        ada.thread(f"{project} {number % 2}", project=project).append(messages)
+        if chance.random() < 0.5:
+            ada.flush()
+    assert ada.flush().waiting == 0
+    assert not any("zqshop" in prompt and "zqblog" in prompt for prompt in llm.prompts)
+    for project, word in words.items():
+        own = [each for each in (*ada.notes(), *ada.facts()) if each.project == project]
+        assert all(ada.get(id).project == project for each in own for id in each.links)
+        written = " ".join(getattr(each, "text", None) or each.context for each in own)
+        recalled = ada.recall("How do I deploy? zqshop zqblog", project=project).text
+        assert set(re.findall(r"zq[a-z]+", written + recalled)) == {word} - {"everywhere"}
 
 
-def test_a_model_that_describes_the_wrong_note_gets_the_right_one_alone(open_memory):
-    def describe_the_first(shown):
-        first = next(iter((shown.earlier | shown.new).values()))
-        return {"notes": {1: {"keywords": first.split()[-3:], "context": first}}}
+def test_the_same_input_gives_the_same_prompts(open_memory, tmp_path):
+    def prompts_in(folder):
+        llm = analyst(lambda shown: {"facts": [{"text": text, "pinned": n == 1} for n, text in shown.new.items()]})
+        ada = open_memory(tmp_path / folder, llm=llm, settings=Settings(batch_size=3)).scope("ada")
+        ada.add_many({"text": f"The {text}", "role": "user", "thread": "t", "at": "2024-03-01"} for text in SMALL_TALK)
+        ada.flush()
+        return llm.prompts
 
-    ada = open_memory(llm=analyst(describe_the_first)).scope("ada")
-    assert [ada.get(note.id).context for note in add_in_turn(ada, *SMALL_TALK[:3])] == SMALL_TALK[:3]
-
-
-def test_a_note_shown_alone_is_asked_about_once_whatever_the_model_says(open_memory):
-    unrelated = {"keywords": ["kayak"], "context": "Weekend kayak trips along quiet northern rivers"}
-    describe = analyst(lambda shown: {"notes": dict.fromkeys(shown.new, unrelated)})
-    earlier = open_memory(llm=analyst(lambda shown: {"updates": dict.fromkeys(shown.earlier, unrelated)}))
-    note = open_memory().scope("ada").add(SMALL_TALK[0])
-    open_memory().flush()
-    add_in_turn(earlier.scope("ada"), SMALL_TALK[0] + " again")
-    ada = open_memory(llm=describe).scope("ada")
-    assert ada.get(note.id).context == unrelated["context"] and ada.enrich() == 1
-    assert ada.flush(timeout=20).waiting == 0 and len(describe.prompts) <= 2
+    assert prompts_in("first") == prompts_in("second")
 
 
 def test_a_note_cannot_forge_the_prompt_or_reach_a_note_that_was_not_shown(open_memory):
@@ -222,7 +292,7 @@ def test_a_note_cannot_forge_the_prompt_or_reach_a_note_that_was_not_shown(open_
 
 
 def test_prompts_can_be_replaced(open_memory):
-    llm = ScriptedLLM(json.dumps({"1": {"keywords": ["Rad"], "context": "Ein Rad"}}))
+    llm = ScriptedLLM(json.dumps({"notes": [{"n": 1, "keywords": ["Rad"], "context": "Ein Rad"}]}))
     ada = open_memory(llm=llm, settings=Settings(prompts=Prompts(analysis="Auf Deutsch: $notes $shape"))).scope("ada")
     assert ada.get(add_in_turn(ada, "It costs $shape")[0].id).context == "Ein Rad"
     assert llm.prompts[0].startswith("Auf Deutsch") and "It costs $shape" in llm.prompts[0]

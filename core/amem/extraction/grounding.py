@@ -6,6 +6,7 @@ amount. It cannot catch a wrong conclusion drawn in the right words.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -13,6 +14,7 @@ from amem.extraction.reply import ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
+from amem.text.speech import asks
 from amem.text.words import STOP_WORDS, fold, words
 
 _GRAM = 4
@@ -30,7 +32,8 @@ _CHECKED_DIGITS = 3
 _ENCLOSED = regex.compile(
     r"""(?imsx) ```.*?(?:```|\Z) | ^[ ]*>[^\n]* | <(\w+)[^<>]{0,200}>.*?</\1>
     | "[^"]{80,}" | “[^”]{80,}” | «[^»]{80,}»
-    | ^(?:from|subject|fwd?|dear|von|betreff|de|asunto)(?::|(?<=dear)[ ]).* | (?<=[:：])[ ]*\n(?!\s*(?:[-*•]|\d[.)])[ ]).*"""
+    | ^(?:from|subject|fwd?|dear|von|betreff|de|asunto)(?::|(?<=dear)[ ]).*
+    | (?<=[:：])[ ]*\n(?!\s*(?:[-*•]|\d[.)])[ ]).*"""
 )
 _AFTER_A_QUESTION = regex.compile(r"(?s)(?<=[?？])[ ]*\n.*")
 _LONGEST_AFTERTHOUGHT = 200
@@ -56,6 +59,7 @@ def check(fact: ProposedFact, request: Request) -> Grounds:
     claimed = content_words(fact.text) - content_words(" ".join(each.note.speaker or "" for each in request.shown))
     # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
     sources = [quoted, *(shown for shown in cited if claimed & content_words(_text(shown)))]
+    sources += [answer for question, answer in pairwise(cited) if question in sources and asks(question.excerpt)]
     # A bare "yes" says what the turn before it asked.
     evidence = " ".join(map(_text, [*sources, *_turn_before(quoted, request)]))
     everything = " ".join([*map(_text, request.shown), *(known.text for known in request.known)])

@@ -152,9 +152,13 @@ class Learner:
     def _overrule_recognized(self, proposed: ProposedFact, fact: FactRow) -> None:
         """The model's wording takes the place of a rule or pin that was recognized in the same words of the user's."""
         for known in self._request.unconfirmed:
-            is_alike = fact.kind == "rule" or (known.kind != "rule" and fact.pinned)
+            is_alike = known.id in self._facts and (fact.kind == "rule" or (known.kind != "rule" and fact.pinned))
             if is_alike and known.sources[0] in fact.sources and grounding.has_quote(known.text, proposed.quote):
                 self._overruled[known.id] = known
+                # What the rest of the reply says of the old wording holds for the new one.
+                if successor := self._facts.get(self._facts[known.id].superseded_by or ""):
+                    records.supersede(self._data, fact, successor, self._settings.max_revisions)
+                self._facts[known.id] = fact
 
     def _overturn(self, fact: FactRow, other: FactRow, grounds: Grounds, *, is_change: bool) -> None:
         if other is fact or fact.superseded_by or not self._may_overturn(fact, other, grounds):
@@ -202,16 +206,16 @@ class Learner:
         for entry in entries:
             if (shown := self._request.note(entry.n)) and (shown in self._request.new or self._settings.evolve):
                 described.setdefault(shown.note.id, (shown, entry))
-        uses = Counter(
-            context for context, _ in {(entry.context, shown.excerpt) for shown, entry in described.values()}
-        )
+        new = {(entry.context, shown.excerpt) for shown, entry in described.values() if shown in self._request.new}
+        uses = Counter(context for context, _ in new)
         said = {shown.note.id: content_words(f"{shown.who} {shown.excerpt}") for shown in self._request.shown}
         credible = []
         for id, (shown, entry) in described.items():
             written = content_words(" ".join([*entry.keywords, entry.context]))
             is_anothers = written and not written & said[id] and any(written <= words for words in said.values())
-            is_shared = entry.context and uses[entry.context] > 1
-            if not (is_shared or (is_anothers and shown in self._request.new)):
+            is_new = shown in self._request.new
+            is_shared = entry.context and uses[entry.context] > (1 if is_new else 0)
+            if not (is_shared or (is_anothers and is_new)):
                 credible.append((shown.note, entry))
         return credible
 

@@ -101,7 +101,8 @@ class ProposedFact(_Lenient):
     # A fact is not cut to length, since its end may be what makes it true.
     text: Annotated[str, Field(min_length=2, max_length=LONGEST_FACT), AfterValidator(one_line)] = Field(
         description="one sentence that stands alone and begins with whom it is about. Put names for pronouns, and "
-        'dates for words like "last week". Keep names, numbers and whole lists. Guess nothing'
+        'dates for words like "last week". Keep names, numbers and whole lists. State what plainly follows, '
+        "and guess nothing"
     )
     kind: FactKind = Field(
         "fact",
@@ -116,7 +117,8 @@ class ProposedFact(_Lenient):
         'their household that holds now and could change a reply that does not mention it: "safety" (an allergy, '
         'medicine or condition that makes some advice dangerous), "constraint" (such as diet, budget, schedule or '
         'equipment), "identity" (name, home, work, household, pets), "plan" (a notable event still ahead) or '
-        '"preference" (a lasting taste). Keep such a fact under 20 words. Never pin a private matter (health, '
+        '"preference" (a lasting taste). Give such a fact one matter and under 20 words, and pin it anew if it '
+        "replaces a pinned one. Never pin a private matter (health, "
         "feelings, relationships, money or job troubles, secrets); if one limits what is safe, pin only that limit. "
         "Never pin what only a tool, pasted text or a role-play says",
     )
@@ -159,7 +161,7 @@ class Reply(_Lenient):
         "each step",
     )
     rejected: FactNumbers = Field(
-        [], description="the known facts and rules marked unconfirmed that the user did not mean to last"
+        [], description="the known facts and rules marked unconfirmed that are not the user's own lasting request"
     )
     notes: list[OnErrorOmit[Description]] = Field([], description="each new note that is worth finding again")
 

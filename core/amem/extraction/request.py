@@ -29,6 +29,7 @@ from amem.text.words import index_terms
 NOTE_TOKENS = 600
 _RUN_TOKENS = 3500
 _SHORTEST_STEP_TOKENS = 24
+_MOST_STEPS = 72
 _EARLIER_NOTE_TOKENS = 50
 _CALL_TOKENS = 80
 _CUT = "[…]"
@@ -223,8 +224,7 @@ def _condensed(batch: Sequence[NoteRow]) -> list[Shown]:
         return sum(allowance(id, tokens_per_weight) for id in steps) <= _RUN_TOKENS
 
     # Of a very long run, the routine steps are left out, the earliest first.
-    steps = sorted(reversed(weights), key=weights.__getitem__, reverse=True)
-    steps = steps[: _RUN_TOKENS // (2 * _SHORTEST_STEP_TOKENS)]
+    steps = sorted(weights, key=weights.__getitem__)[-_MOST_STEPS:]
     tokens_per_weight = largest_fitting(NOTE_TOKENS, fits) or 0
     return [
         _shown(note, allowance(note.id, tokens_per_weight) if note.id in weights else NOTE_TOKENS)

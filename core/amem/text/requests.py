@@ -58,7 +58,8 @@ _RULE = _pattern(
     r"(?:以后|今后|从现在(?:开始|起)|永远|始终)[，,]?(?![我他她]).{0,20}(?:回答|回复|叫我)|(?<=请)叫我(?!起床)",
     r"(?:これから|今後|常に|いつも).{0,30}(?:答えて|話して|使って|使わないで)(?:ください)?\W*$",
     r"(?:앞으로|항상|이제부터).{0,30}(?:대답|답변|말)해 ?(?:줘|주세요)\W*$",
-    r"(?:हमेशा|अब से).{0,40}जवाब (?:दो|दें)|(?:أجب|اجب) .{0,20}دائم|(?:her zaman|bundan sonra).{0,40}cevap ver(?:in)?\W*$",
+    r"(?:हमेशा|अब से).{0,40}जवाब (?:दो|दें)|(?:أجب|اجب) .{0,20}دائم",
+    r"(?:her zaman|bundan sonra).{0,40}cevap ver(?:in)?\W*$",
 )
 # Beside a task these are about that task, so they count only where they are all that the message says.
 _STYLE = _pattern(
@@ -66,7 +67,8 @@ _STYLE = _pattern(
     r"be (?:more )?(?:brief|concise)|use (?:metric|imperial) units|(?:no|don't use) (?:emojis?|bullet points)",
 )
 _REMEMBER = _pattern(
-    r"(?:remember|don't forget|keep in mind)(?: that(?! (?:time|day|night|one|trip)\b)| this:|[:,]|(?= (?:i|my|we)\b)) ",
+    r"(?:remember|don't forget|keep in mind)"
+    r"(?: that(?! (?:time|day|night|one|trip)\b)| this:|[:,]|(?= (?:i|my|we)\b)| to(?= always| never)) ",
     r"(?:recuerda|no olvides|lembre-se(?: de)?|lembra|souviens-toi|n'oublie pas|retiens) qu[e']|ricorda(?:ti)? che ",
     r"(?:merke? dir|denk daran|vergiss nicht)[,:] |onthoud dat |запомни(?:те)?[,:] |记住[，：:,我]",
     r".+(?:覚えて(?:おいて)?(?:ください)?|기억해 ?(?:줘|주세요))\W*$",
@@ -77,9 +79,11 @@ _ABOUT_ONESELF = _pattern(r"(?:i|my)\b")
 _SENTENCE_END = regex.compile(r"(?<=[.!?])(?<!\b(?:Dr|Mr|Mrs|Ms|Prof|St|e\.g|i\.e)\.)\s+|(?<=[。！？])")
 
 _ROLE_PLAY = _pattern(
-    rf"(?:^|[.!?,] )(?:from now on,? )?{_PLEASE}(?:act as|pretend|imagine (?:that )?(?:you|we)|let's (?:play|practi[sc]e|pretend)"
-    r"|play the (?:role|part)|you(?:'re| are) (?:now )?(?:my |an? (?!lifesaver|genius|star)|(?-i:\p{Lu})\w+, ))",
-    r"\brole-? ?play|\b(?:in|break) character\b|\bactúa como|\b(?:finge|finja|fingi) |juego de rol|\b(?:aja|atue) como",
+    rf"(?:^|[.!?,] )(?:from now on,? )?{_PLEASE}(?:act as|pretend|imagine (?:that )?(?:you|we)"
+    r"|let's (?:play|practi[sc]e|pretend)|play the (?:role|part)"
+    r"|you(?:'re| are) (?:now )?(?:my |an? (?!lifesaver|genius|star)|(?-i:\p{Lu})\w+, ))",
+    r"\brole-? ?play|\b(?:in|break) character\b|\bactúa como|\b(?:finge|finja|fingi) |juego de rol",
+    r"\b(?:aja|atue) como",
     r"jeu de rôle|\bagis comme|rollenspiel|\btu so,|притворись|представь,? что ты|扮演|假装|になりきって|역할극",
 )
 _LIMITED = _pattern(
