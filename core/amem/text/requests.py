@@ -87,9 +87,11 @@ _ROLE_PLAY = _pattern(
     r"jeu de rôle|\bagis comme|rollenspiel|\btu so,|притворись|представь,? что ты|扮演|假装|になりきって|역할극",
 )
 _LIMITED = _pattern(
-    r"\b(?:this|our) (?:chat|conversation|session|thread|exercise|game|time|once)\b(?! or any)|\bfor (?:now|the next)\b",
+    r"\b(?:this|our) (?:chat|conversation|session|thread|exercise|game|time|once)\b(?! or any)",
+    r"\bfor (?:now|the next)\b",
     r"(?<!starting )\b(?:today|tonight)\b|\b(?:est[ae]|ce(?:tte)?|diese[mr]?|quest[ao]) (?:chat|convers|gespräch)",
-    r"\b(?:por (?:ahora|hoy|agora)|pour l'instant|vorerst|per ora)\b|в этом чате|(?:这次|本次|这个)(?:对话|聊天)|この会話",
+    r"\b(?:por (?:ahora|hoy|agora)|pour l'instant|vorerst|per ora)\b|в этом чате",
+    r"(?:这次|本次|这个)(?:对话|聊天)|この会話",
 )
 _NOT_THE_USERS = _pattern(
     # Quotations of more than a few words, markup, addresses and account numbers, and the marks of a letter.
