@@ -5,19 +5,18 @@ from string import Template
 
 from amem._support import validation
 from amem.errors import InvalidInputError
-from amem.text.prompts import ANALYSIS_PROMPT, FACTS_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
+from amem.text.prompts import EXTRACTION_PROMPT, GIST_PROMPT, SUMMARY_PROMPT, UPDATE_PROMPT
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prompts:
     """The prompts, as `string.Template` text. A replacement may use the placeholders of the default it replaces.
 
-    The background call uses `facts`, or `analysis` where it writes no facts: with `Settings(facts=False)`, or if
-    `analysis` is replaced and `facts` is not.
+    `facts` and `analysis` name the same prompt, that of the background call which reads new notes. Replace either.
     """
 
-    analysis: str = field(default=ANALYSIS_PROMPT, repr=False)
-    facts: str = field(default=FACTS_PROMPT, repr=False)
+    analysis: str = field(default=EXTRACTION_PROMPT, repr=False)
+    facts: str = field(default=EXTRACTION_PROMPT, repr=False)
     summary: str = field(default=SUMMARY_PROMPT, repr=False)
     update: str = field(default=UPDATE_PROMPT, repr=False)
     gist: str = field(default=GIST_PROMPT, repr=False)
@@ -32,6 +31,12 @@ class Prompts:
                     f"the {prompt.name} prompt must use {_placeholders(needed)} and may use {_placeholders(known)}; "
                     "write $$ for a dollar sign"
                 )
+        if len({self.facts, self.analysis} - {EXTRACTION_PROMPT}) > 1:
+            raise InvalidInputError("facts and analysis name the same prompt, so replace only one of them")
+
+    @property
+    def extraction(self) -> str:
+        return self.analysis if self.facts == EXTRACTION_PROMPT else self.facts
 
 
 def _placeholders(names: set[str]) -> str:
@@ -78,8 +83,8 @@ class Settings:
     evolve: bool = True
     #: Let the model mark a fact or a note as replaced, and two facts as contradicting each other.
     supersede: bool = True
-    #: The most notes that one model call analyzes.
-    batch_size: int = 8
+    #: The most notes that one model call analyzes. An exchange or a run that has more is still read whole.
+    batch_size: int = 16
     max_links: int = 12
     max_revisions: int = 20
     #: The most model calls that this engine has in flight.
@@ -109,8 +114,3 @@ class Settings:
         for name, kind in (("prompts", Prompts), ("ranking", Ranking)):
             if not isinstance(getattr(self, name), kind):
                 raise InvalidInputError(f"{name} must be an amem.{kind.__name__}")
-
-
-def asks_for_facts(settings: Settings) -> bool:
-    prompts = settings.prompts
-    return settings.facts and (prompts.analysis == ANALYSIS_PROMPT or prompts.facts != FACTS_PROMPT)

@@ -14,8 +14,8 @@ from amem.extraction.reply import ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
-from amem.text.speech import asks
-from amem.text.words import STOP_WORDS, fold, words
+from amem.text.speech import words_and_language
+from amem.text.words import STOP_WORDS, fold
 
 _GRAM = 4
 # Models mend typos and drop a word when they quote.
@@ -59,7 +59,7 @@ def check(fact: ProposedFact, request: Request) -> Grounds:
     claimed = content_words(fact.text) - content_words(" ".join(each.note.speaker or "" for each in request.shown))
     # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
     sources = [quoted, *(shown for shown in cited if claimed & content_words(_text(shown)))]
-    sources += [answer for question, answer in pairwise(cited) if question in sources and asks(question.excerpt)]
+    sources += [answer for question, answer in pairwise(cited) if question in sources and "?" in fold(question.excerpt)]
     # A bare "yes" says what the turn before it asked.
     evidence = " ".join(map(_text, [*sources, *_turn_before(quoted, request)]))
     everything = " ".join([*map(_text, request.shown), *(known.text for known in request.known)])
@@ -77,7 +77,10 @@ def has_quote(text: str, quote: str) -> bool:
 
 def content_words(text: str) -> set[str]:
     """The starts of the words that carry meaning."""
-    return {word[:_PREFIX] for word in words(text) if word not in STOP_WORDS}
+    found, language = words_and_language(text)
+    return {
+        word[:_PREFIX] for word in found if word not in STOP_WORDS and not (language and language.is_stop_word(word))
+    }
 
 
 def _is_first_hand(fact: ProposedFact, quoted: Shown, request: Request) -> bool:

@@ -206,7 +206,7 @@ def _nearest_facts(index: FactIndex, positions: list[int], note: NoteRow, chunks
     matches = index.words.match(
         [[term] for term in dict.fromkeys(index_terms(indexed_text(note)[:_SAMPLE_CHARACTERS]))]
     )
-    weights = matches.rarity / (np.linalg.norm(matches.rarity) or 1)
+    weights = matches.idf / (np.linalg.norm(matches.idf) or 1)
     np.add.at(scores, matches.rows, _WORD_WEIGHT * matches.strengths * weights[matches.terms])
     best = np.argsort(-scores[positions], kind="stable")[:_FACTS_PER_NOTE]
     return [positions[each] for each in best]

@@ -17,7 +17,6 @@ from amem.conversation.calls import stored_memory_results
 from amem.conversation.sections import without_recalled
 from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
 from amem.extraction import documents, gists, records, rules
-from amem.extraction.recognizer import standing_requests
 from amem.extraction.writing import Replaced
 from amem.forgetting.phrases import Phrase
 from amem.forgetting.traces import Traces, message_text, note_text, stems_in, words_in
@@ -27,6 +26,7 @@ from amem.storage.facts import FactRevision, FactRow
 from amem.storage.rows import FIELDS, BlockRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData, first_seq_of, version_of
 from amem.text.chunks import sentences
+from amem.text.requests import plain_requests
 from amem.text.words import statement
 
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
@@ -344,7 +344,7 @@ def _keep_if_still_stated(data: ScopeData, rule: FactRow) -> bool:
     stating = [
         note
         for note in data.notes.find("seq", id__in=rule.sources)
-        if statement(rule.text) in map(statement, standing_requests(note.content))
+        if statement(rule.text) in (statement(text) for _, text in plain_requests(note.content))
     ]
     if stating:
         rule.sources = [note.id for note in stating]

@@ -13,7 +13,6 @@ from amem.conversation.recalling import LatestRecalls
 from amem.conversation.temporary import TemporaryChats
 from amem.conversation.thinking import HeldPrompts
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
-from amem.extraction import rules
 from amem.extraction.writing import NoteWriter
 from amem.forgetting.derived import invalidate_replaced
 from amem.indexes.cache import Indexes
@@ -69,7 +68,6 @@ class Engine:
             self.indexes = Indexes(self.db, index, settings)
             self.vectors = Vectors(self.db, vectorizer, self.indexes, settings.retry_delay, leases.without_workers)
             _check_embedder(self.vectors, stored, reembed)
-            rules.recognize_in_old_notes(self.db)
         except BaseException:
             self.db.close()
             raise

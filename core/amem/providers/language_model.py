@@ -15,7 +15,8 @@ from amem._support.ports import LLM, CutOffReply, GuidedLLM
 from amem.errors import InvalidInputError, LLMError
 from amem.providers import failures
 from amem.providers.openai_llm import OpenAILLM, configured_timeout
-from amem.providers.replies import is_long_enough, without_thinking
+from amem.providers.replies import is_long_enough
+from amem.text.speech import without_thinking
 
 # Generous, since a local model on a CPU takes minutes.
 _PATIENCE_SECONDS = 600.0
@@ -42,8 +43,6 @@ class LanguageModel:
         self._concurrency = concurrency
         self._slots = threading.BoundedSemaphore(concurrency)
         self._paused_until = 0.0
-        #: How many more notes to show one at a time, with no others, since it mixed them up.
-        self.lone_notes_left = 0
 
     @property
     def available(self) -> bool:
@@ -86,7 +85,7 @@ class LanguageModel:
         # Of JSON, the items that are whole can be used.
         if isinstance(reply, CutOffReply) and not schema and not is_long_enough(reply, max_tokens):
             raise LLMError("the provider cut the reply off; if the model has a limit of tokens, raise it")
-        answer = without_thinking(reply)
+        answer = without_thinking(reply).strip()
         if not answer:
             raise LLMError("the model's reply was empty")
         return answer

@@ -1,14 +1,7 @@
 """Which part of a model's reply can be used."""
 
-import re
-
+from amem.text.speech import without_thinking
 from amem.text.tokens import count_tokens
-
-_THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z")
-
-
-def without_thinking(reply: str) -> str:
-    return _THINKING.sub("", reply).strip()
 
 
 def is_long_enough(cut_off: str, max_tokens: int | None) -> bool:
