@@ -64,7 +64,7 @@ def test_a_scopes_flush_leaves_other_scopes_alone(reopen):
 
 
 def test_failed_work_is_visible_after_a_restart_and_can_be_retried(reopen):
-    broken = ScriptedLLM(ConnectionError())
+    broken = ScriptedLLM("junk")
     with reopen(llm=broken, settings=NO_WAIT) as memory:
         notes = memory.scope("ada").add_many(["one kayak", "two kayak", "three"])
         assert memory.flush() == Backlog(waiting=0, failed=3)
@@ -72,7 +72,7 @@ def test_failed_work_is_visible_after_a_restart_and_can_be_retried(reopen):
     memory = reopen(llm=ScriptedLLM())
     assert memory.flush() == Backlog(waiting=0, failed=3)
     assert {(job.target, job.attempts, job.failed) for job in memory.failures()} == {(n.id, 3, True) for n in notes}
-    assert "ConnectionError" in memory.failures()[0].error
+    assert "no usable" in memory.failures()[0].error
     assert (memory.retry_failed(), memory.flush()) == (3, Backlog(0, 0))
 
 

@@ -17,8 +17,8 @@ from amem import Backlog, InvalidInputError, Message, Settings, StorageError
 from amem.jobs import worker
 from amem.providers import encoders
 from amem.storage import queue
-from amem.storage.backends.sqlite import SqliteFolder
 from amem.storage.database import Database
+from amem.storage.sqlite import SqliteFolder
 from amem.testing import HashingEmbedder, ScriptedLLM
 from support import SMALL_TALK, GatedLLM, eventually, exchange, exported, python, user
 
@@ -98,7 +98,7 @@ async def test_an_erase_holds_up_neither_reads_nor_the_applications_threads(open
     rewriting, gate = threading.Event(), threading.Event()
 
     def long_rewrite(backend, purges):
-        with backend.begin(write=True):
+        with backend.writing():
             rewriting.set()
             assert gate.wait(60)
 

@@ -1,4 +1,4 @@
-"""Threads and forks: awaitable methods, daemon calls, pacing of long loops, and the one fork hook."""
+"""Threads, interrupts and forks: awaitable methods, daemon calls, pacing of long loops, and the one fork hook."""
 
 import asyncio
 import contextvars
@@ -9,9 +9,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
+
+from amem.errors import InvalidInputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,11 +23,22 @@ _THREADS_PER_EXECUTOR = 64
 # A scope's calls take turns in the store. A few may still overlap while they wait for a remote embedder.
 _THREADS_PER_SCOPE = 6
 _POLL_SECONDS = 0.001
+# Databases take a time-out as a 32-bit count of milliseconds.
+_LONGEST_TIMEOUT_SECONDS = 500_000.0
 _LONGEST_FORK_WAIT_SECONDS = 30
 _SECONDS_BETWEEN_PAUSES = 0.002
 _LONGEST_PAUSE_SECONDS = 0.05
 # No stream of recalls can slow a long loop by more than this factor, plus one.
 _PAUSE_PER_WORK = 8
+
+
+def configured_timeout(variable: str, default: float) -> float:
+    """The seconds that an environment variable sets."""
+    with suppress(ValueError):
+        seconds = float(os.environ.get(variable) or default)
+        if seconds > 0:
+            return min(seconds, _LONGEST_TIMEOUT_SECONDS)
+    raise InvalidInputError(f"{variable} must be a number of seconds above 0")
 
 
 # Awaitable methods
@@ -151,6 +164,51 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
         time.sleep(_POLL_SECONDS)
 
 
+# Interrupts
+
+
+def interrupt_safe(function: Callable[P, Iterator[R]]) -> Callable[P, AbstractContextManager[R]]:
+    """Like `contextlib.contextmanager`, for a generator that holds a lock or a transaction.
+
+    Ctrl-C can strike inside `__enter__` after the generator has started, or inside `__exit__` before it has resumed.
+    The generator then stays suspended, with all that it holds, for as long as anything refers to the traceback.
+    """
+    manager = contextmanager(function)
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return _Block(manager(*args, **kwargs))
+
+    return guarded
+
+
+class _WatchedExit:
+    """Gives each `with` statement an `__exit__` that nothing else refers to, and closes the generator when it dies."""
+
+    def __get__(self, block: "_Block | None", owner: type["_Block"]) -> Callable[..., Any]:
+        if block is None:  # as ExitStack asks
+            return owner.leave
+        leave, generator = functools.partial(block.leave), block.manager.gen
+        block.watch = ref(leave, lambda _: generator.close())
+        return leave
+
+
+class _Block:
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+        self.watch: object = None
+
+    def __enter__(self) -> Any:
+        return self.manager.__enter__()
+
+    def leave(self, *exception: Any) -> Any:
+        is_handled = self.manager.__exit__(*exception)
+        self.watch = None
+        return is_handled
+
+    __exit__ = _WatchedExit()
+
+
 # Forks. Pre-forking servers fork a process that has a memory open.
 
 _before_fork: WeakKeyDictionary[object, Callable[[Any], None]] = WeakKeyDictionary()
@@ -177,7 +235,7 @@ def fork_safe_lock() -> threading.Lock:
     return lock
 
 
-@contextmanager
+@interrupt_safe
 def no_fork() -> Iterator[None]:
     """Makes other threads' forks wait. A child would inherit a transaction's or a native library's locks for good."""
     thread = threading.get_ident()

@@ -8,8 +8,7 @@ from amem.errors import InvalidInputError
 
 IN_MEMORY = ":memory:"
 DATABASE_FILE = "amem.db"
-CHROMA_FOLDER = "chroma"
-_STORE_ENTRIES = re.compile(rf"amem\.db(-wal|-shm|-journal)?|amem\.(.+\.)?lock|{CHROMA_FOLDER}", re.IGNORECASE)
+_STORE_ENTRIES = re.compile(r"amem\.db(-wal|-shm|-journal)?|amem\.lock", re.IGNORECASE)
 
 
 def is_url(location: object) -> bool:
@@ -27,10 +26,7 @@ def folder_at(location: str | os.PathLike[str]) -> Path | None:
 
 def is_part_of_a_store(path: Path) -> bool:
     """Told by names alone, because closing any descriptor of an open database drops this process's locks on it."""
-    return any(
-        _STORE_ENTRIES.fullmatch(entry.name) and entry.with_name(DATABASE_FILE).exists()
-        for entry in (path, *path.parents)
-    )
+    return bool(_STORE_ENTRIES.fullmatch(path.name)) and path.with_name(DATABASE_FILE).exists()
 
 
 def checked_index(index: str) -> str:

@@ -7,16 +7,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from amem._support.locations import CHROMA_FOLDER, checked_index
-from amem.errors import AmemError, InvalidInputError
+from amem._support.locations import checked_index
+from amem.errors import AmemError
 from amem.forgetting import purge
-from amem.indexes import chroma_client
+from amem.indexes.chroma import Chroma
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
-from amem.providers.language_model import LanguageModel
-from amem.storage import queue
+from amem.providers.language_model import PROBE, PROBE_TOKENS, LanguageModel
+from amem.storage import integrity, queue
 from amem.storage.database import Database
 
-_PROBE_TOKENS = 16
+_MOST_ROWS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,21 @@ class Finding:
     detail: str
 
 
-def examine(open_store: Callable[[], Database], *, llm: str | None, embedder: str | None, index: str) -> list[Finding]:
+def examine(
+    open_store: Callable[[], Database], *, llm: str | None, embedder: str | None, index: str, repair: bool = False
+) -> list[Finding]:
     try:
         db = open_store()
     except AmemError as error:
         return [Finding("store", False, str(error)), _run("llm", partial(_llm, llm))]
     checks = {
         "store": partial(_store, db),
+        "rows": partial(_rows, db, repair=repair),
         "vectors": partial(_vectors, db),
-        "links": partial(_links, db),
         "jobs": partial(_jobs, db),
         "deleted": partial(_deleted, db),
         "embedder": partial(_embedder, db, embedder),
-        "index": partial(_index, db, index),
+        "index": partial(_index, index),
         "llm": partial(_llm, llm),
     }
     with closing(db):
@@ -60,34 +62,31 @@ def _store(db: Database) -> str:
     return f"{db.label} has {counts.notes:,} note(s) in {counts.scopes:,} scope(s)"
 
 
+def _rows(db: Database, *, repair: bool) -> str:
+    found = [damage for scope in db.scope_names() for damage in integrity.damaged_rows(db, scope)]
+    repaired = [damage for damage in found if repair and integrity.repair(db, damage)]
+    if left := [damage for damage in found if damage not in repaired]:
+        named = "; ".join(map(str, left[:_MOST_ROWS_NAMED]))
+        remedy = "forget such a note by its id, or restore the store from a backup"
+        if any(damage.is_repairable for damage in left):
+            remedy = "`amem doctor --repair` mends vectors and links"
+        raise AmemError(f"{len(left):,} damaged: {named}; {remedy}")
+    return f"{len(repaired):,} repaired" if repaired else "none is damaged"
+
+
 def _vectors(db: Database) -> str:
-    lacking = queued = stranded = 0
+    lacking = queued = 0
     for scope in db.scope_names():
         with db.read(scope) as data:
             missing = {id for (id,) in data.notes.values("id")} - {id for (id,) in data.vectors.values("id")}
             jobs = data.jobs.find(target__in=missing)
         # Until its first job is due, a new note is still being embedded by its writer.
-        overdue = {job.target for job in jobs if job.kind == "embed" or job.attempts or job.due_at < time.time()}
+        overdue = {job.target for job in jobs if job.kind == "embed" or job.error or job.due_at < time.time()}
         lacking += len(missing)
         queued += len(overdue)
-        stranded += len(missing - {job.target for job in jobs})
-    if stranded:
-        raise AmemError(f"{stranded:,} note(s) have no vector and no job to make one; export and import their scopes")
     if queued:
         raise AmemError(f"{queued:,} note(s) have no vector yet; `amem worker --drain` embeds them")
-    return f"{lacking:,} new note(s) are still being embedded" if lacking else "no note lacks one"
-
-
-def _links(db: Database) -> str:
-    total = one_way = 0
-    for scope in db.scope_names():
-        with db.read(scope) as data:
-            links = {id: tuple(linked) for id, linked in data.notes.values("id", "links")}
-        total += sum(map(len, links.values()))
-        one_way += sum(id not in links.get(other, ()) for id, linked in links.items() for other in linked)
-    if one_way:
-        raise AmemError(f"{one_way:,} link(s) run one way or lead to no note; export and import their scopes")
-    return f"{total // 2:,}, all two-way"
+    return f"{lacking:,} note(s) are still without one" if lacking else "no note lacks one"
 
 
 def _jobs(db: Database) -> str:
@@ -117,27 +116,17 @@ def _embedder(db: Database, embedder: str | None) -> str:
     return f"{vectorizer.name} gives {len(vectorizer.identity()['probe'])} dimensions"
 
 
-def _index(db: Database, index: str) -> str:
+def _index(index: str) -> str:
     if checked_index(index) == "exact":
         return "exact"
-    folder = db.backend.folder
-    with closing(chroma_client.Chroma(index, folder)) as chroma:
-        if not chroma.url:
-            if folder is None:
-                raise InvalidInputError("embedded Chroma needs a store in a folder; give a server's URL")
-            if not (folder / CHROMA_FOLDER).exists():
-                return "embedded Chroma is installed, and no scope has needed it yet"
-        try:
-            with chroma.client() as client:
-                return f"Chroma answers, and has {client.count_collections():,} collection(s)"
-        except chroma_client.ChromaUnavailableError as error:
-            if "another process" in str(error):  # the application, as it should be
-                return f"not checked: {error}"
-            raise
+    with closing(Chroma(index)) as chroma, chroma.client() as client:
+        if chroma.url is None:
+            return "embedded Chroma starts"
+        return f"Chroma answers, and has {client.count_collections():,} collection(s)"
 
 
 def _llm(llm: str | None) -> str:
     if llm is None:
         return "none given; analysis is local"
-    LanguageModel(llm, concurrency=1).ask("Reply with the word OK.", max_tokens=_PROBE_TOKENS)
+    LanguageModel(llm, concurrency=1).ask(PROBE, max_tokens=PROBE_TOKENS)
     return f"{llm} answers"

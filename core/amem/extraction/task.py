@@ -1,4 +1,4 @@
-"""One turn of work on a leased scope."""
+"""One batch of jobs in a leased scope: its model calls, its commits, and what a failure costs its jobs."""
 
 import logging
 import time
@@ -7,9 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from amem._support.concurrency import interrupt_safe
 from amem._support.ports import TokenCounter
 from amem.errors import AmemError, LLMError
-from amem.providers.language_model import LanguageModel
+from amem.indexes.vectorizer import EmbedderOutageError
+from amem.providers.failures import OutageError, UnexplainedError
+from amem.providers.language_model import PROBE, PROBE_TOKENS, LanguageModel
+from amem.providers.replies import usable_answer
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database
@@ -23,6 +27,11 @@ logger = logging.getLogger("amem")
 
 class StaleTaskError(AmemError):
     """The lease was lost, or text in the prompt was forgotten. The result is dropped and the jobs stay queued."""
+
+
+def backoff(settings: Settings, earlier_failures: int, longest: float) -> float:
+    """The seconds before a retry, which double with each failure."""
+    return min(settings.retry_delay * 2.0 ** min(earlier_failures, 20), longest)
 
 
 @dataclass(kw_only=True, repr=False)
@@ -41,7 +50,10 @@ class Task:
     #: False if the application runs it in a thread of its own, where the model's hang or exit is its to handle.
     unattended: bool
 
-    @contextmanager
+    #: Set if the task failed because the LLM or the embedder is down.
+    met_outage: bool = False
+
+    @interrupt_safe
     def commit(self) -> Iterator[ScopeData]:
         with self.db.write(self.scope) as data:
             self._check_current(data)
@@ -50,35 +62,61 @@ class Task:
     @contextmanager
     def model_call(self, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None = None) -> Iterator[str]:
         """The model's reply. The call counts as failed if the block raises."""
-        assert self.model is not None
         with self.db.read(self.scope) as data:
             self._check_current(data)  # forgotten text must not be sent, either
-        tokens, failed = self.count(prompt), True
         try:
-            reply = self.model.ask(prompt, schema=schema, max_tokens=max_tokens, unattended=self.unattended)
-            tokens += self.count(reply)
+            with self._counted_call(prompt, max_tokens, schema) as reply:
+                yield usable_answer(reply, schema, max_tokens)
+        except UnexplainedError as error:
+            # A first failure is most often a passing one. After that, a harmless prompt shows who is at fault.
+            if any(job.error for job in self.jobs):
+                raise (LLMError if self._model_works() else OutageError)(str(error)) from None
+            raise
+
+    @contextmanager
+    def _counted_call(self, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None) -> Iterator[str]:
+        assert self.model is not None
+        input_tokens, output_tokens, failed = 0, 0, True
+        try:
+            reply = self.model.complete(prompt, schema, max_tokens, unattended=self.unattended)
+            input_tokens = getattr(reply, "input_tokens", None) or self.count(prompt)
+            output_tokens = getattr(reply, "output_tokens", None) or self.count(reply)
             yield reply
             failed = False
         finally:
-            queue.count_model_call(self.db, self.scope, tokens=tokens, failed=failed)
+            queue.count_model_call(
+                self.db, self.scope, input_tokens=input_tokens, output_tokens=output_tokens, failed=failed
+            )
+
+    def _model_works(self) -> bool:
+        try:
+            with self._counted_call(PROBE, PROBE_TOKENS, None):
+                return True
+        except LLMError:
+            return False
 
     def finish(self, data: ScopeData, jobs: Sequence[JobRow]) -> None:
         if jobs:
             data.jobs.delete(kind=jobs[0].kind, seq__in=[job.seq for job in jobs])
 
     def fail(self, data: ScopeData, jobs: Sequence[JobRow], error: BaseException) -> None:
+        """Schedule a retry. It uses up an attempt only if the jobs' own text may be at fault."""
         if not jobs:
             return
-        settings = self.settings
+        is_outage = isinstance(error, OutageError | EmbedderOutageError)
+        is_charged = not (is_outage or isinstance(error, UnexplainedError))
+        self.met_outage |= is_outage
         # Only amem's own messages are known to hold no text of the user's.
         reason = str(error) if isinstance(error, AmemError) else f"unexpected {type(error).__name__}"
         asked_wait = (error.retry_after if isinstance(error, LLMError) else None) or 0.0
+        now = time.time()
         for job in jobs:
-            wait = max(min(settings.retry_delay * 2 ** min(job.attempts, 20), _LONGEST_RETRY_DELAY), asked_wait)
+            attempts = job.attempts + is_charged
             outcome = {
-                "attempts": job.attempts + 1,
-                "failed": job.attempts + 1 >= settings.max_attempts,
-                "due_at": time.time() + wait,
+                "attempts": attempts,
+                "failed": is_charged and attempts >= self.settings.max_attempts,
+                "scheduled_at": now,
+                "due_at": now + max(backoff(self.settings, job.attempts, _LONGEST_RETRY_DELAY), asked_wait),
                 "error": reason,
                 "needs_llm": job.needs_llm or isinstance(error, LLMError),
             }

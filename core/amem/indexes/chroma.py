@@ -4,21 +4,142 @@ It holds ids and vectors, and only nominates: cosines come from SQL's vectors, a
 yet are always nominated. So it is fed in the background, and a stale collection cannot return a wrong note.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.util import find_spec
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
+from amem._support.concurrency import after_fork, fork_safe_lock, interrupt_safe, no_fork
 from amem._support.ports import Floats, Positions
+from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.indexes.catalog import Catalog
-from amem.indexes.chroma_client import Chroma, ChromaUnavailableError
+from amem.indexes.exact import as_matrix, stored_vectors
 from amem.storage.database import Database, read_property, settle_property
 from amem.storage.schema import FEEDS_A_CHROMA_SERVER
-from amem.storage.scoped import ScopeData, in_pages
+from amem.storage.scoped import Mark, ScopeData, in_pages
 
 _NOMINEES = 100
 _LONGEST_LAG = 2000
 _PUSH_BATCH = 1000
+_SECONDS_BETWEEN_ATTEMPTS = 3.0
+# A reply may be waiting, and the exact index can stand in, so a silent server is soon given up.
+_CONNECT_SECONDS = 2.0
+_REQUEST_SECONDS = 10.0
+
+logger = logging.getLogger("amem")
+
+# Freeing an embedded Chroma that a fork inherited would wait for threads that exist only in the parent.
+_inherited: list[object] = []
+
+
+class ChromaUnavailableError(AmemError):
+    """Chroma cannot be used just now. The exact index stands in."""
+
+
+class _Embedded:
+    """Chroma in this process's memory. Its files would keep deleted vectors, and stray bytes of the process's text.
+
+    Chroma's own in-memory client is one for the whole process, and the application may be using it.
+    """
+
+    def __init__(self) -> None:
+        from chromadb.api import ServerAPI
+        from chromadb.config import Settings, System
+
+        in_process = "chromadb.api.rust.RustBindingsAPI"
+        system = System(Settings(chroma_api_impl=in_process, is_persistent=False, anonymized_telemetry=False))
+        self._api = system.instance(ServerAPI)  # type: ignore[type-abstract]
+        system.start()
+        self.list_collections = self._api.list_collections
+        self.delete_collection = self._api.delete_collection
+        self.close = system.stop
+
+    def get_or_create_collection(self, name: str, embedding_function: None) -> Any:
+        from chromadb.api.models.Collection import Collection
+
+        return Collection(self._api, self._api.get_or_create_collection(name), embedding_function=None)
+
+
+class Chroma:
+    """The connection to a Chroma server, or to an embedded Chroma."""
+
+    def __init__(self, index: str) -> None:
+        if find_spec("chromadb") is None:
+            raise MissingExtraError.naming("chroma", "a Chroma index")
+        self.url = None if index == "chroma" else index.rstrip("/")
+        if self.url and not urlsplit(self.url).hostname:
+            raise InvalidInputError("a Chroma server's URL must be of the form http://host:port")
+        self._client: Any = None
+        self._retry_at = 0.0
+        self._warned = False
+        self._connecting = fork_safe_lock()
+        after_fork(self._reset)
+
+    @property
+    def resting(self) -> bool:
+        return time.monotonic() < self._retry_at
+
+    @property
+    def may_hold_vectors(self) -> bool:
+        return self.url is not None or self._client is not None
+
+    @interrupt_safe
+    def client(self) -> Iterator[Any]:
+        if self.resting:
+            raise ChromaUnavailableError("Chroma failed a moment ago")
+        try:
+            with no_fork():
+                with self._connecting:
+                    self._client = client = self._client or (self._connect() if self.url else _Embedded())
+                yield client
+        except AmemError:
+            raise
+        except Exception as error:
+            self._retry_at = max(self._retry_at, time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS)
+            reason = f"Chroma is unavailable ({type(error).__name__})"
+            if not self._warned:
+                logger.warning("%s; searching exactly until it is back", reason)
+            self._warned = True
+            raise ChromaUnavailableError(reason) from None
+        self._warned = False
+
+    def close(self) -> None:
+        self._retry_at = float("inf")
+        with self._connecting:
+            if self._client is not None:
+                self._client.close()
+            self._client = None
+
+    def _reset(self) -> None:
+        if not self.url:
+            # Embedded Chroma hangs in the child of a process that used it.
+            _inherited.append(self._client)
+            self._retry_at = float("inf")
+        elif self._client is not None:
+            self._client.clear_system_cache()
+        self._client = None
+
+    def _connect(self) -> Any:
+        import chromadb
+        import httpx
+        from chromadb.api.fastapi import FastAPI
+
+        # Chroma's client has no time-out setting, and would wait for ever on a server that hangs while it connects.
+        # So a bare session asks first, with the credentials and certificates that the CHROMA_ variables name.
+        settings = chromadb.config.Settings(anonymized_telemetry=False)
+        address = {"chroma_server_host": self.url, "chroma_server_http_port": 8000}
+        bare = FastAPI(chromadb.config.System(settings.model_copy(update=address, deep=True)))
+        with bare._session as session:
+            session.timeout = httpx.Timeout(_CONNECT_SECONDS)
+            bare.heartbeat()
+        client: Any = chromadb.HttpClient(host=str(self.url), settings=settings)
+        client._server._session.timeout = httpx.Timeout(_REQUEST_SECONDS, connect=_CONNECT_SECONDS)
+        return client
 
 
 def collection_prefix(store_id: str, scope_pk: int | None = None) -> str:
@@ -29,17 +150,18 @@ def _collection_name(data: ScopeData) -> str:
     return f"{collection_prefix(read_property(data.connection, 'store_id'), data.scope.pk)}{data.scope.generation}"
 
 
-def _open(client: Any, name: str) -> tuple[Any, int]:
-    """The collection, and the scope's version up to which it is complete."""
+def _open(client: Any, name: str) -> tuple[Any, Mark | None]:
+    """The collection, and the state of the scope up to which it is complete."""
     collection = client.get_or_create_collection(name, embedding_function=None)
-    return collection, int((collection.metadata or {}).get("version", 0))
+    mark = (collection.metadata or {}).get("mark")
+    return collection, Mark(*json.loads(mark)) if mark else None
 
 
 class ChromaIndex:
     def __init__(self, chroma: Chroma) -> None:
         self._chroma = chroma
         self._collection: Any = None
-        self._version = 0
+        self._mark: Mark | None = None
         self.lags = False
 
     def reconnect(self) -> None:
@@ -54,8 +176,8 @@ class ChromaIndex:
         return cosines
 
     def vectors(self, data: ScopeData, catalog: Catalog, rows: Sequence[int]) -> dict[int, Floats]:
-        stored = data.vectors.scan(id__in=[catalog.ids[row] for row in rows])
-        return {catalog.rows[each.id]: each.matrix() for each in stored}
+        stored = stored_vectors(data, id__in=[catalog.ids[row] for row in rows])
+        return {catalog.rows[id]: as_matrix(size, blob) for id, size, blob in stored}
 
     def nearest_earlier(
         self, data: ScopeData, catalog: Catalog, rows: Sequence[int], k: int
@@ -77,11 +199,18 @@ class ChromaIndex:
     def _nominate(self, data: ScopeData, queries: Floats, k: int) -> tuple[list[list[str]], list[str]]:
         """Chroma's nearest ids for each query, and the ids that it has not received yet."""
         collection, self._collection, self.lags = self._collection, None, True
+        checked = self._mark
         if collection is None:
             name = _collection_name(data)
             with self._chroma.client() as client:
-                collection, self._version = _open(client, name)
-        unsent = [id for (id,) in data.vectors.values("id", version__above=self._version, limit=_LONGEST_LAG)]
+                collection, self._mark = _open(client, name)
+        mark = self._mark
+        # A push may have overtaken this snapshot. The next snapshot can tell that from a restored database.
+        is_ahead = mark is not None and mark != checked and mark.version > data.scope.version
+        if mark and not is_ahead and not data.follows(mark):
+            raise ChromaUnavailableError("the collection was made from rows that the store no longer has")
+        since = mark.version if mark else 0
+        unsent = [id for (id,) in data.vectors.values("id", version__above=since, limit=_LONGEST_LAG)]
         if len(unsent) == _LONGEST_LAG:
             raise ChromaUnavailableError("Chroma is still catching up")
         with self._chroma.client():
@@ -92,12 +221,12 @@ class ChromaIndex:
 
 def _stored(data: ScopeData, catalog: Catalog, ids: Iterable[str]) -> tuple[Positions, Floats]:
     """These notes' vectors from SQL, with the catalog row that owns each."""
-    found = list(data.vectors.values("id", "dimensions", "data", id__in=[id for id in ids if id in catalog.rows]))
+    found = list(stored_vectors(data, id__in=[id for id in ids if id in catalog.rows]))
     if not found:
         return np.zeros(0, np.intp), np.zeros((0, 1), np.float32)
     dimensions = found[0][1]
     owners = np.repeat([catalog.rows[id] for id, _, _ in found], [len(row[2]) // (4 * dimensions) for row in found])
-    return owners, np.frombuffer(b"".join(row[2] for row in found), "<f4").reshape(-1, dimensions)
+    return owners, as_matrix(dimensions, b"".join(row[2] for row in found))
 
 
 def push(chroma: Chroma, db: Database, scope: str, min_notes: int) -> None:
@@ -112,31 +241,37 @@ def push(chroma: Chroma, db: Database, scope: str, min_notes: int) -> None:
         with db.transaction(write=True) as connection:
             settle_property(connection, FEEDS_A_CHROMA_SERVER, True)
     with chroma.client() as client:
-        collection, version = _open(client, name)
+        collection, mark = _open(client, name)
     with db.read(scope) as data:
-        target = data.scope.version
+        target, is_stale = data.mark, mark is not None and not data.follows(mark)
+        version = mark.version if mark and not is_stale else 0
         removed = [id for (id,) in data.removals.values("id", version__above=version)]
         changed = [id for (id,) in data.vectors.values("id", version__above=version)]
+    if is_stale:
+        with chroma.client() as client:
+            client.delete_collection(name)
+            collection, _ = _open(client, name)
     for ids in in_pages(removed if version else []):
-        with chroma.client(writing=True):
+        with chroma.client():
             collection.delete(where={"note": {"$in": ids}})
     for ids in in_pages(changed, _PUSH_BATCH):
         with db.read(scope) as data:
-            chunks = [(row.id, *chunk) for row in data.vectors.find(id__in=ids) for chunk in enumerate(row.matrix())]
+            matrices = {id: as_matrix(size, blob) for id, size, blob in stored_vectors(data, id__in=ids)}
+        chunks = [(id, *chunk) for id, matrix in matrices.items() for chunk in enumerate(matrix)]
         for page in in_pages(chunks, _PUSH_BATCH):
-            with chroma.client(writing=True):
+            with chroma.client():
                 collection.upsert(
                     ids=[f"{id}:{number}" for id, number, _ in page],
                     embeddings=np.stack([vector for _, _, vector in page]),
                     metadatas=[{"note": id} for id, _, _ in page],
                 )
     if removed or changed:
-        with chroma.client(writing=True):
-            collection.modify(metadata={"version": target})
+        with chroma.client():
+            collection.modify(metadata={"mark": json.dumps(target)})
 
 
 def drop_collections(chroma: Chroma, prefix: str) -> None:
-    with chroma.client(writing=True) as client:
+    with chroma.client() as client:
         for collection in client.list_collections():
             if collection.name.startswith(prefix):
                 client.delete_collection(collection.name)

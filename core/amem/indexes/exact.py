@@ -1,21 +1,42 @@
 """All of a scope's vectors in memory, compared one by one."""
 
+import logging
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from amem._support.concurrency import paced
 from amem._support.ports import Floats, Positions
-from amem.indexes.catalog import Catalog
-from amem.indexes.sessions import NONE
+from amem.indexes.catalog import NONE, Catalog
+from amem.storage.integrity import is_whole_vector
 from amem.storage.scoped import ScopeData, in_pages
 
 # A product is faster for many queries, but wakes threads that fight the embedding model's. vecdot stays on this one.
 _MOST_QUERIES_WITHOUT_BLAS = 16
-# Linking compares a block of the matrix at a time, and can give way to a recall between two.
+# Linking compares a block of the matrix at a time, so that it can pause for a recall between two.
 _CHUNKS_PER_BLOCK = 1024
+
+logger = logging.getLogger("amem")
+
+
+def stored_vectors(data: ScopeData, **where: Any) -> Iterator[tuple[str, int, bytes]]:
+    """Each note's id, with the dimensions and the bytes of its vectors. Damaged ones are left out, and logged."""
+    damaged = 0
+    for id, dimensions, blob in data.vectors.values("id", "dimensions", "data", **where):
+        if is_whole_vector(dimensions, blob):
+            yield id, dimensions, blob
+        else:
+            damaged += 1
+    if damaged:
+        logger.warning(
+            "%d note(s) have a damaged vector, and are found by their words alone; see `amem doctor`", damaged
+        )
+
+
+def as_matrix(dimensions: int, blob: bytes) -> Floats:
+    return np.frombuffer(blob, "<f4").reshape(-1, dimensions)
 
 
 class ExactIndex:
@@ -109,8 +130,9 @@ class ExactIndex:
         for id in ids - {id for (id,) in data.vectors.values("id", id__in=ids)}:
             self._segment[catalog.rows[id]] = NONE
         since: dict[str, Any] = {"version__above": self._version} if self._version else {}
-        for page in in_pages(data.vectors.values("id", "dimensions", "data", order="version", **since)):
-            self._put(page, catalog)
+        for page in in_pages(stored_vectors(data, order="version", **since)):
+            if of_notes := [row for row in page if row[0] in catalog.rows]:
+                self._put(of_notes, catalog)
         self._revision = catalog.revision.copy()
         self._version = data.scope.version
 

@@ -1,6 +1,6 @@
 """Keeps a scope's catalog and facts in the store, so that a new process need not read every note again.
 
-Vectors are not among them: reading those from their own table is as fast. Every withdrawal deletes what was saved.
+Vectors are not among them: reading those from their own table is as fast. Every invalidation deletes what was saved.
 """
 
 import sys
@@ -14,14 +14,32 @@ import regex
 import Stemmer
 
 from amem.indexes.parts import Parts
-from amem.storage.saved_indexes import SavedIndexRow
+from amem.storage.rows import SavedIndexRow
 from amem.storage.scoped import ScopeData
 
 _PIECE_BYTES = 16 * 2**20
 _SEAL = "seal"
+_VERSION = "version"
+#: A scope with fewer notes and facts is read afresh in the time of a few recalls.
+FEWEST_TEXTS = 300
+# Saving costs in proportion to the scope, so a new process may be left to read this many changed rows, or this share.
+_UNSAVED_ROWS = 50
+_UNSAVED_SHARE = 0.005
 
 
-def write(data: ScopeData, parts: Parts) -> None:
+def is_due(data: ScopeData, *, found_unusable: bool) -> bool:
+    """Whether a new process would have to read so many rows that saving pays. A row whose links changed counts too."""
+    saved = None if found_unusable else data.saved_indexes.first(part=_VERSION)
+    since = int(saved.data) if saved and saved.data.isdigit() else 0
+    changed = sum(rows.count(version__above=since) for rows in (data.notes, data.facts, data.removals))
+    if changed < (_UNSAVED_ROWS if since else FEWEST_TEXTS):
+        return False
+    texts = data.notes.count() + data.facts.count()
+    return texts >= FEWEST_TEXTS and changed >= _UNSAVED_SHARE * texts
+
+
+def write(data: ScopeData, parts: Parts, version: int) -> None:
+    parts = parts | {_VERSION: b"%d" % version}
     data.saved_indexes.delete()
     for name, part in (parts | {_SEAL: _seal(parts)}).items():
         for piece, start in enumerate(range(0, max(len(part), 1), _PIECE_BYTES)):
@@ -36,10 +54,6 @@ def read(data: ScopeData) -> Parts | None:
     parts = {name: b"".join(of_part) for name, of_part in pieces.items()}
     seal = parts.pop(_SEAL, None)
     return parts if seal and seal == _seal(parts) else None
-
-
-def exists(data: ScopeData) -> bool:
-    return data.saved_indexes.count(part=_SEAL) > 0
 
 
 def _seal(parts: Parts) -> bytes:

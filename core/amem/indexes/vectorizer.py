@@ -24,11 +24,16 @@ _SAME_MODEL_COSINE = 0.98
 _ENGLISH_ONLY_FAMILIES = ("all-", "multi-qa-", "msmarco-")
 
 
+class EmbedderOutageError(EmbedderError):
+    """The embedder fails on any text."""
+
+
 class Identity(TypedDict):
     name: str
     #: What to load, if amem can load it by itself.
     source: str | None
-    probe: list[float]
+    #: The vector of a fixed text. With `chance`, it is recorded when the store first gets a vector from this model.
+    probe: NotRequired[list[float]]
     chance: NotRequired[calibration.Chance]
 
 
@@ -69,7 +74,10 @@ class Vectorizer:
 
     def require_working(self) -> None:
         """Raises if the embedder fails even on a harmless text."""
-        self._request([_PROBE])
+        try:
+            self._request([_PROBE])
+        except EmbedderError as error:
+            raise EmbedderOutageError(str(error)) from None
 
     def embed_notes(self, notes: Sequence[NoteRow]) -> list[Floats]:
         """For each note, one vector per chunk of its content, each taken together with the note's fields."""
@@ -107,7 +115,7 @@ class Vectorizer:
 
     def check(self, stored: Identity | None) -> None:
         self.check_name(stored)
-        if stored is None:
+        if stored is None or "probe" not in stored:
             return
         probe = self.identity()["probe"]
         if len(probe) != len(stored["probe"]):

@@ -1,4 +1,4 @@
-"""Keeping notes' stored vectors in step with their text."""
+"""Keeps notes' stored vectors in step with their text."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -9,9 +9,9 @@ from typing import TypeAlias, TypeVar
 from amem._support.ports import Floats
 from amem.errors import EmbedderError
 from amem.indexes.cache import Indexes
-from amem.indexes.vectorizer import Vectorizer, stored_embedder
+from amem.indexes.vectorizer import Identity, Vectorizer, stored_embedder
 from amem.storage import queue
-from amem.storage.database import Database, drop_property, settle_property
+from amem.storage.database import Database, set_property, settle_property
 from amem.storage.rows import NoteRow, VectorRow
 from amem.storage.scoped import ScopeData, in_pages
 
@@ -39,21 +39,30 @@ class Vectors:
         refused: Refusals = {}
         for page in in_pages(notes, EMBED_BATCH):
             identity = self.vectorizer.described()
-            matrices, refused_now = self.sparing_the_rest(self.vectorizer.embed_notes, {note.id: note for note in page})
+            matrices, refused_now = self.embed_isolating_failures(
+                self.vectorizer.embed_notes, {note.id: note for note in page}
+            )
             refused |= refused_now
-            with self.db.write(scope) as data:
+            with self.db.write(scope, durable=False) as data:  # if a power cut undoes it, the notes' jobs redo it
                 current = set(map(tuple, data.notes.values("id", "seq", "revision", id__in=list(matrices))))
                 rows = [
                     _row(note.id, matrices[note.id]) for note in page if (note.id, note.seq, note.revision) in current
                 ]
-                self.vectorizer.check(settle_property(data.connection, "embedder", identity))
+                self.record_embedder(data, identity)
                 data.vectors.delete(id__in=[row.id for row in rows])
                 data.vectors.insert(rows)
                 data.jobs.delete(kind="embed", target__in=[row.id for row in rows])
             self.indexes.note_change(scope)
         return refused
 
-    def sparing_the_rest(
+    def record_embedder(self, data: ScopeData, identity: Identity) -> None:
+        """Call this with each write of vectors. The first records the model, and the later ones must match it."""
+        stored = settle_property(data.connection, "embedder", identity)
+        self.vectorizer.check(stored)
+        if "probe" not in stored:
+            set_property(data.connection, "embedder", identity)
+
+    def embed_isolating_failures(
         self, embed: Callable[[list[T]], Iterable[Floats]], items: dict[str, T]
     ) -> tuple[dict[str, Floats], Refusals]:
         """Each item's vectors by its id, and the items that the embedder refuses. Raises if it works on no text."""
@@ -119,8 +128,7 @@ class Vectors:
                 data.scope.generation += 1
                 data.save_scope("generation")
         with self.db.transaction(write=True) as connection:
-            drop_property(connection, "embedder")
-            settle_property(connection, "embedder", identity)
+            set_property(connection, "embedder", identity)
 
 
 def _row(id: str, matrix: Floats) -> VectorRow:
@@ -128,6 +136,6 @@ def _row(id: str, matrix: Floats) -> VectorRow:
 
 
 def discard(data: ScopeData, ids: Sequence[str]) -> None:
-    """Drop vectors that were made from withdrawn text, and queue new ones."""
+    """Drop vectors that were made from text that is gone, and queue new ones."""
     data.vectors.delete(id__in=ids)
     queue.enqueue(data, "embed", ids, needs_llm=False)

@@ -1,16 +1,20 @@
 """The table of job handlers, and which job runs next in a leased scope."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from amem.conversation import overflow
-from amem.errors import StorageError
+from amem.errors import EmbedderError, EmbedderMismatchError, StorageError
 from amem.extraction import embedding, enrichment, gists
 from amem.extraction.task import StaleTaskError, Task
+from amem.indexes.vectorizer import EmbedderOutageError
 from amem.indexes.vectors import EMBED_BATCH, Vectors
 from amem.storage.rows import JobKind
+
+THREAD_NAME = "amem-worker"
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,36 @@ def handlers(vectors: Vectors) -> Sequence[Handler]:
     ]
 
 
-def run(handler: Handler, task: Task) -> None:
-    """An error is charged to the task's jobs, unless it is the store's."""
+def run(handler: Handler, task: Task, vectors: Vectors) -> None:
+    """An error goes on the task's jobs, unless it is the store's."""
     with suppress(StaleTaskError):
         try:
             handler.run(task)
         except (StaleTaskError, StorageError):
             raise
-        except Exception as error:
+        except BaseException as error:
+            # In the background, SystemExit from the application's embedder would end the thread without a word.
+            if not (isinstance(error, Exception) or in_background()):
+                raise
+            cause = _outage_or(error, vectors) if isinstance(error, EmbedderError) else error
             with task.commit() as data:
-                task.fail(data, task.jobs, error)
+                task.fail(data, task.jobs, cause)
+
+
+def in_background() -> bool:
+    """Whether this thread does background work, as opposed to a call of the application's."""
+    return threading.current_thread().name == THREAD_NAME
+
+
+def _outage_or(error: EmbedderError, vectors: Vectors) -> EmbedderError:
+    """The jobs are at fault only if the embedder is the store's, and works on a harmless text."""
+    if isinstance(error, EmbedderOutageError | EmbedderMismatchError):
+        return EmbedderOutageError(str(error))
+    try:
+        vectors.vectorizer.require_working()
+    except EmbedderOutageError as outage:
+        return outage
+    return error
 
 
 def _embed(task: Task, vectors: Vectors) -> None:

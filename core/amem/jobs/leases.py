@@ -3,9 +3,9 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
-from amem._support.concurrency import after_fork
+from amem._support.concurrency import after_fork, interrupt_safe
 from amem.errors import StorageError
 from amem.storage import queue
 from amem.storage.database import Database
@@ -37,7 +37,7 @@ class Leases:
                 self._last_served = leased.pk
         return token
 
-    @contextmanager
+    @interrupt_safe
     def holding(self, token: str) -> Iterator[str]:
         """Keeps a lease alive, and then releases it. Yields its scope."""
         scope = self._scopes[token]
@@ -48,8 +48,8 @@ class Leases:
                 with suppress(StorageError):
                     queue.renew(self._db, scope, token)
 
-        threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
         try:
+            threading.Thread(target=keep_lease, name="amem-lease", daemon=True).start()
             yield scope
         finally:
             done.set()

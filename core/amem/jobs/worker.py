@@ -4,56 +4,69 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from functools import partial
 
 from amem._support.concurrency import after_fork, start_daemon, waiting_for_llm
 from amem._support.ports import TokenCounter
 from amem.errors import AmemError, StorageError
-from amem.extraction.task import StaleTaskError, Task
-from amem.forgetting import purge
+from amem.extraction.task import Task, backoff
+from amem.forgetting import prune, purge
 from amem.indexes.vectors import Vectors
 from amem.jobs import handlers
+from amem.jobs.handlers import THREAD_NAME, in_background
 from amem.jobs.leases import Leases
-from amem.providers.language_model import LanguageModel
+from amem.providers.language_model import LanguageModel, Pause
 from amem.settings import Settings
 from amem.storage import queue
+from amem.storage.rows import JobKind
 
-_THREAD_NAME = "amem-worker"
 _LONGEST_EXIT_WAIT = 20.0
 _POLL_SECONDS = 0.25
 _FLUSH_POLL_SECONDS = 0.02
 _SECONDS_AFTER_STORAGE_FAULT = 2.0
 _SECONDS_UNTIL_HELD_UP = 30.0
 _SECONDS_BETWEEN_REPEATED_WARNINGS = 600.0
-# Rewriting the file holds up its writers, so deletions that leave it owed gather, and it gets this share of the time.
-_SECONDS_BETWEEN_CLEARINGS = 5.0
-_CLEARING_SHARE = 0.02
-# Saving indexes also holds up writers, and a long import would otherwise save them over and over.
-_SECONDS_BETWEEN_SAVINGS = 2.0
-_SAVING_SHARE = 0.05
+_LONGEST_OUTAGE_PAUSE = 30.0
+_LONGEST_CHORE_PAUSE = 3600.0
+_EARLIEST_DAY = date(1000, 1, 1).toordinal()
 
 logger = logging.getLogger("amem")
 
 
+@dataclass(kw_only=True)
+class _Chore:
+    """Upkeep beside the jobs. It holds up writers, so it rests between runs, and takes at most `share` of the time."""
+
+    run: Callable[[], object]
+    is_due: Callable[[], bool]
+    least_pause: float
+    share: float
+    next_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Outage:
+    """A run of tasks of one kind that found the LLM or the embedder down."""
+
+    tasks: int
+    pause: Pause
+
+
 def _spawn(target: Callable[..., None], *arguments: object) -> None:
     # Daemon threads, because closing and exiting never wait for a model: the queue is durable.
-    threading.Thread(target=target, args=arguments, name=_THREAD_NAME, daemon=True).start()
-
-
-def _in_background() -> bool:
-    """Whether this thread does background work, as opposed to a call of the application's."""
-    return threading.current_thread().name == _THREAD_NAME
+    threading.Thread(target=target, args=arguments, name=THREAD_NAME, daemon=True).start()
 
 
 def await_threads() -> None:
     """Let threads leave native code before the interpreter ends them, which would abort the process."""
     deadline = time.monotonic() + _LONGEST_EXIT_WAIT
     for thread in threading.enumerate():
-        while thread.name == _THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
+        while thread.name == THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
             if thread.ident in waiting_for_llm:
                 break
             thread.join(_FLUSH_POLL_SECONDS)
@@ -71,6 +84,7 @@ class Worker:
         background: bool,
     ) -> None:
         after_fork(self._reset)
+        self._vectors = vectors
         self._db = vectors.db
         self._indexes = vectors.indexes
         self._handlers = handlers.handlers(vectors)
@@ -84,18 +98,33 @@ class Worker:
     def _reset(self) -> None:
         """The child starts its own thread when it first writes."""
         self._starting = threading.Lock()
-        #: Held while the dispatcher reads the purges, so that an idle memory has no connection open once it is closed.
+        #: Held while the dispatcher looks for due chores, so that a closed memory has no connection open.
         self._looking = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
         #: When each background task began, by its lease's token.
         self._slots: dict[str, float] = {}
-        self._next_clearing = 0.0
-        self._next_saving = time.monotonic() + _SECONDS_BETWEEN_SAVINGS
+        self._outages: dict[JobKind, _Outage] = {}
         self._last_warning = ("", 0.0)
+        db, indexes = self._db, self._indexes
+        push, save = partial(indexes.push_changes, None), partial(indexes.save_changes, None)
+        self._chores = [
+            _Chore(run=push, is_due=lambda: indexes.has_changes_to_push, least_pause=0, share=math.inf),
+            _Chore(run=save, is_due=lambda: indexes.has_changes_to_save, least_pause=2, share=0.05),
+            _Chore(
+                run=partial(purge.finish, db),
+                is_due=partial(purge.can_finish, db),
+                least_pause=5,
+                share=0.02,
+            ),
+        ]
+        if self._settings.retention_days is not None:
+            self._chores.append(
+                _Chore(run=partial(self._prune, self._stopping.is_set), is_due=lambda: True, least_pause=5, share=0.001)
+            )
 
     def start(self) -> None:
-        if self._background and self._starting.acquire(blocking=False):
+        if self._background and not self._stopping.is_set() and self._starting.acquire(blocking=False):
             _spawn(self._dispatch)
 
     def stop(self) -> None:
@@ -110,43 +139,66 @@ class Worker:
             self._drain(scope, math.inf)
             return
         # A model call cannot be interrupted, so only another thread can keep to the deadline.
-        outcome = start_daemon(partial(self._drain, scope, time.monotonic() + timeout), _THREAD_NAME)
+        outcome = start_daemon(partial(self._drain, scope, time.monotonic() + timeout), THREAD_NAME)
         if wait([outcome], min(timeout, threading.TIMEOUT_MAX)).done:
             outcome.result()
 
+    def resume(self) -> None:
+        """Try the LLM and the embedder again at once, after an outage or a refused key."""
+        self._outages.clear()
+        if self._model:
+            self._model.resume()
+
     def is_drained(self) -> bool:
-        """Whether nothing waits that this worker could ever run."""
+        """Whether nothing waits that this worker could run, short of waiting out a long outage."""
+        outages = self._outages.copy()
+        lasting = {kind for kind, outage in outages.items() if outage.tasks >= self._settings.max_attempts}
+        claim = self._claim(without=lasting, can_ask=self._model is not None and not self._model.refused)
         try:
-            if self._model is not None and not self._model.refused:
-                return not queue.backlog(self._db, None).waiting
-            return not queue.has_work(self._db, replace(self._claim(), retries_too=True))
+            return not queue.has_work(self._db, replace(claim, retries_too=True))
         except StorageError:  # the dispatcher logs it, and outlasts a database restart
             return False
 
-    def _claim(self, *, eager: bool = False, scope: str | None = None) -> queue.Claim:
-        model = self._model
-        paused = model is not None and not model.available
-        return queue.Claim(with_llm=model is not None and not paused, eager=eager, scope=scope, embed_only=paused)
+    def _claim(self, *, without: Set[JobKind], can_ask: bool) -> queue.Claim:
+        # While its model is paused, a worker must not finish without it the jobs that it would have used it for.
+        kinds = queue.ALL_KINDS if can_ask or self._model is None else frozenset[JobKind]({"embed"})
+        return queue.Claim(with_llm=can_ask, kinds=kinds - without)
+
+    def _claim_now(self, without: Set[JobKind] = frozenset()) -> queue.Claim:
+        paused = {kind for kind, outage in self._outages.copy().items() if outage.pause.holds}
+        return self._claim(without=paused | without, can_ask=self._model is not None and self._model.available)
 
     def _drain(self, scope: str | None, deadline: float) -> None:
-        while time.monotonic() < deadline and not self._stopping.is_set():
-            claim = self._claim(eager=True, scope=scope)
+        def is_over() -> bool:
+            return time.monotonic() >= deadline or self._stopping.is_set()
+
+        down: set[JobKind] = set()
+        while not is_over():
+            claim = replace(self._claim_now(down), eager=True, scope=scope)
             if token := self._leases.take(claim):
-                self._work(token, claim)
+                down |= self._work(token, claim)
             elif queue.has_work(self._db, claim):
                 time.sleep(_FLUSH_POLL_SECONDS)
             else:
-                self._indexes.push_changes(scope, wait=True)
+                if scope is None:
+                    self._prune(is_over)
+                self._indexes.push_changes(scope)
                 if purge.can_finish(self._db):
                     purge.finish(self._db)
                 self._indexes.save_changes(scope)
                 return
 
+    def _prune(self, stop: Callable[[], bool]) -> None:
+        """The cutoff moves once a day, so that a long thread is cut, and summarized again, at most that often."""
+        if self._settings.retention_days is not None:
+            day = max(datetime.now(UTC).toordinal() - self._settings.retention_days, _EARLIEST_DAY)
+            prune.prune(self._vectors, self._count, datetime.fromordinal(day).replace(tzinfo=UTC), stop=stop)
+
     def _dispatch(self) -> None:
         while not self._stopping.is_set():
             self._wake.clear()
             with self._surviving():
-                self._start_upkeep()
+                self._start_chores()
                 if self._start_task():
                     continue
             self._wake.wait(_POLL_SECONDS)
@@ -161,7 +213,7 @@ class Worker:
                     f"for over {_SECONDS_UNTIL_HELD_UP:.0f} s"
                 )
             return False
-        claim = self._claim()
+        claim = self._claim_now()
         token = self._leases.take(claim)
         if token is None:
             return False
@@ -172,42 +224,28 @@ class Worker:
     def _work_in_slot(self, token: str, claim: queue.Claim) -> None:
         try:
             with self._surviving():
-                self._work(token, claim)
+                if self._work(token, claim):
+                    self._stopping.wait(_POLL_SECONDS)  # with no retry delay, an outage would be a busy loop
         finally:
             del self._slots[token]
             self._wake.set()
 
-    def _start_upkeep(self) -> None:
-        if self._indexes.has_changes_to_push:
-            _spawn(self._push)
-        if self._indexes.has_changes_to_save and time.monotonic() >= self._next_saving:
-            self._next_saving = math.inf
-            _spawn(self._save)
-        if time.monotonic() >= self._next_clearing:
-            self._next_clearing = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
-            with self._looking:
-                is_due = not self._stopping.is_set() and purge.can_finish(self._db)
-            if is_due:
-                self._next_clearing = math.inf
-                _spawn(self._clear)
+    def _start_chores(self) -> None:
+        for chore in self._chores:
+            if time.monotonic() >= chore.next_at:
+                chore.next_at = time.monotonic() + chore.least_pause
+                with self._looking:
+                    is_due = not self._stopping.is_set() and chore.is_due()
+                if is_due:
+                    chore.next_at = math.inf
+                    _spawn(self._do_chore, chore)
 
-    def _push(self) -> None:
-        with self._surviving():
-            self._indexes.push_changes(None, wait=False)
-
-    def _save(self) -> None:
+    def _do_chore(self, chore: _Chore) -> None:
         began = time.monotonic()
         with self._surviving():
-            self._indexes.save_changes(None)
-        pause = max((time.monotonic() - began) / _SAVING_SHARE, _SECONDS_BETWEEN_SAVINGS)
-        self._next_saving = time.monotonic() + pause
-
-    def _clear(self) -> None:
-        began = time.monotonic()
-        with self._surviving():
-            purge.finish(self._db)
-        pause = max((time.monotonic() - began) / _CLEARING_SHARE, _SECONDS_BETWEEN_CLEARINGS)
-        self._next_clearing = time.monotonic() + pause
+            chore.run()
+        pause = min((time.monotonic() - began) / chore.share, _LONGEST_CHORE_PAUSE)
+        chore.next_at = time.monotonic() + max(pause, chore.least_pause)
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
@@ -227,25 +265,25 @@ class Worker:
             self._last_warning = (message, time.monotonic())
             logger.warning("%s", message)
 
-    def _work(self, token: str, claim: queue.Claim) -> None:
+    def _work(self, token: str, claim: queue.Claim) -> set[JobKind]:
+        """Run one task in the leased scope. Returns its kind if it met an outage, during which that kind rests."""
         with self._leases.holding(token) as scope:
             found = self._next_task(scope, token, claim)
             if found is None:
-                return
+                return set()
             handler, task = found
-            try:
-                handlers.run(handler, task)
-            except BaseException as error:
-                if isinstance(error, Exception) or not _in_background():
-                    raise
-                # SystemExit from the application's embedder or token counter would end this thread without a word.
-                with suppress(StaleTaskError), task.commit() as data:
-                    task.fail(data, task.jobs, error)
+            handlers.run(handler, task, self._vectors)
+        earlier = self._outages.pop(handler.kind, None)
+        if not task.met_outage:
+            return set()
+        tasks = earlier.tasks if earlier else 0
+        self._outages[handler.kind] = _Outage(tasks + 1, Pause(backoff(self._settings, tasks, _LONGEST_OUTAGE_PAUSE)))
+        return {handler.kind}
 
     def _next_task(self, scope: str, token: str, claim: queue.Claim) -> tuple[handlers.Handler, Task] | None:
         with self._db.read(scope) as data:
             for handler in self._handlers:
-                if jobs := queue.ready(data, claim, handler.kind, handler.batch):
+                if handler.kind in claim.kinds and (jobs := queue.ready(data, claim, handler.kind, handler.batch)):
                     task = Task(
                         db=self._db,
                         scope=scope,
@@ -255,7 +293,7 @@ class Worker:
                         lease=token,
                         epoch=data.scope.epoch,
                         jobs=jobs,
-                        unattended=self._background or _in_background(),
+                        unattended=self._background or in_background(),
                     )
                     return handler, task
         return None

@@ -13,6 +13,8 @@ from amem.errors import LLMError
 TEXT_REFUSED = "the provider refused this text"
 _LONGEST_RETRY_AFTER = 3600.0
 _WRAPPERS_LOOKED_THROUGH = 5
+_OVERLOADED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE, 529)  # the last is Anthropic's
+_BAD_PROMPT = (HTTPStatus.BAD_REQUEST, 413, 422)
 _ABOUT_THE_INPUT = re.compile(r"(?i)flagged|moderation|guardrail")
 
 
@@ -20,23 +22,34 @@ class UnusableReplyError(Exception):
     """A fault that amem found in an endpoint's answer, so that its message is safe to keep."""
 
 
+class OutageError(LLMError):
+    """The provider is down, overloaded or refuses the account. The prompt is not at fault."""
+
+
+class UnexplainedError(LLMError):
+    """The call failed in a way that an outage or the prompt could both cause, such as a time-out."""
+
+
 def explained(error: BaseException) -> LLMError:
     name = str(error) if isinstance(error, UnusableReplyError) else type(error).__name__
     message = f"the model call failed: {name}"
     if isinstance(error, LLMError):
-        return LLMError(message, retry_after=error.retry_after, permanent=error.permanent)
+        kind = OutageError if error.permanent or error.retry_after else UnexplainedError
+        return kind(message, retry_after=error.retry_after, permanent=error.permanent)
     cause = _with_status(error)
-    status = _status(cause)
+    status, retry_after = _status(cause), _retry_after(cause)
     if status is None:
-        return LLMError(message, retry_after=_retry_after(cause))
+        return OutageError(message, retry_after=retry_after) if retry_after else UnexplainedError(message)
     message += f" (HTTP {status})"
     if _is_out_of_credit(status, _body(cause)):
-        return LLMError(f"{message}; the account has no credit left", permanent=True)
+        return OutageError(f"{message}; the account has no credit left", permanent=True)
     if status == HTTPStatus.FORBIDDEN and _ABOUT_THE_INPUT.search(f"{cause} {_body(cause)}"):  # OpenRouter's moderation
         return LLMError(f"{message}; {TEXT_REFUSED}")
     if _is_key_refused(status, _body(cause)):
-        return LLMError(f"{message}; check the key", permanent=True)
-    return LLMError(message, retry_after=_retry_after(cause))
+        return OutageError(f"{message}; check the key", permanent=True)
+    if retry_after or status in _OVERLOADED:
+        return OutageError(message, retry_after=retry_after)
+    return LLMError(message) if status in _BAD_PROMPT else UnexplainedError(message)
 
 
 def _with_status(error: BaseException) -> BaseException:
@@ -51,7 +64,15 @@ def _with_status(error: BaseException) -> BaseException:
 
 def _status(error: BaseException) -> int | None:
     status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    status = status or _botocore_metadata(error).get("HTTPStatusCode")
     return status if isinstance(status, int) else None
+
+
+def _botocore_metadata(error: BaseException) -> Mapping[str, Any]:
+    """Bedrock's client keeps the response as a dict."""
+    response = getattr(error, "response", None)
+    metadata = response.get("ResponseMetadata") if isinstance(response, Mapping) else None
+    return metadata if isinstance(metadata, Mapping) else {}
 
 
 def _body(error: BaseException) -> Mapping[str, Any]:
@@ -90,7 +111,7 @@ def _retry_after(error: BaseException) -> float | None:
 
 def _asked_seconds(error: BaseException) -> float:
     """Raises ValueError if the provider asked for no wait."""
-    given = getattr(getattr(error, "response", None), "headers", None)
+    given = getattr(getattr(error, "response", None), "headers", None) or _botocore_metadata(error).get("HTTPHeaders")
     headers = {str(name).lower(): str(value) for name, value in given.items()} if isinstance(given, Mapping) else {}
     if headers.get("retry-after-ms", "")[:1].isdigit():
         return float(headers["retry-after-ms"]) / 1000

@@ -1,27 +1,41 @@
-"""The one door to the user's LLM: it bounds concurrency, and turns any failure into an error without text in it."""
+"""Every call to the user's LLM. It bounds concurrency, and turns any failure into an error with no text in it."""
 
 import contextvars
 import logging
-import math
 import threading
 import time
 from asyncio import CancelledError
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
+from dataclasses import dataclass, field
 from typing import Any
 
-from amem._support.concurrency import after_fork, start_daemon, waiting_for_llm
-from amem._support.ports import LLM, CutOffReply, GuidedLLM
+from amem._support.concurrency import after_fork, configured_timeout, start_daemon, waiting_for_llm
+from amem._support.ports import LLM, GuidedLLM
 from amem.errors import InvalidInputError, LLMError
 from amem.providers import failures
-from amem.providers.openai_llm import OpenAILLM, configured_timeout
-from amem.providers.replies import is_long_enough
-from amem.text.speech import without_thinking
+from amem.providers.openai_llm import OpenAILLM
+from amem.providers.replies import usable_answer
 
 # Generous, since a local model on a CPU takes minutes.
 _PATIENCE_SECONDS = 600.0
+#: A prompt that any working model can answer.
+PROBE = "Reply with the word OK."
+PROBE_TOKENS = 16
 
 logger = logging.getLogger("amem")
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A span of time from now. It ends early if the clock steps back, where a deadline alone would grow."""
+
+    seconds: float = 0.0
+    began: float = field(default_factory=lambda: time.time())
+
+    @property
+    def holds(self) -> bool:
+        return 0 <= time.time() - self.began < self.seconds
 
 
 class ModelExitedError(Exception):
@@ -39,34 +53,28 @@ class LanguageModel:
         if not callable(llm):
             raise InvalidInputError(f'llm must be a function from prompt to text or "openai:MODEL", not {type(llm)}')
         self._llm = llm
-        self._patience = min(configured_timeout(_PATIENCE_SECONDS), threading.TIMEOUT_MAX)
+        self._patience = configured_timeout("AMEM_LLM_TIMEOUT", _PATIENCE_SECONDS)
         self._concurrency = concurrency
         self._slots = threading.BoundedSemaphore(concurrency)
-        self._paused_until = 0.0
+        #: Whether the provider has rejected the key, or the account has no credit left.
+        self.refused = False
+        self._asked_wait = Pause()
 
     @property
     def available(self) -> bool:
-        return time.time() >= self._paused_until
-
-    @property
-    def refused(self) -> bool:
-        """Whether the provider has rejected the key, or the account has no credit left."""
-        return self._paused_until == math.inf
+        return not (self.refused or self._asked_wait.holds)
 
     def resume(self) -> None:
         """Try again after a refused key. A wait that the provider asked for still holds."""
-        if self.refused:
-            self._paused_until = 0.0
+        self.refused = False
 
-    def ask(
-        self,
-        prompt: str,
-        *,
-        schema: Mapping[str, Any] | None = None,
-        max_tokens: int | None = None,
-        unattended: bool = False,
+    def ask(self, prompt: str, *, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None) -> str:
+        return usable_answer(self.complete(prompt, schema, max_tokens, unattended=False), schema, max_tokens)
+
+    def complete(
+        self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None, *, unattended: bool
     ) -> str:
-        """The reply, without a reasoning model's thinking. An `unattended` call fails if it hangs or exits."""
+        """The reply as the model gave it. An `unattended` call fails if it hangs or exits."""
 
         def call() -> object:
             # In the caller's context, a framework would stream this call to the user.
@@ -82,13 +90,7 @@ class LanguageModel:
             waiting_for_llm.discard(threading.get_ident())
         if not isinstance(reply, str):
             raise LLMError(f"the model returned {type(reply).__name__}, not text")
-        # Of JSON, the items that are whole can be used.
-        if isinstance(reply, CutOffReply) and not schema and not is_long_enough(reply, max_tokens):
-            raise LLMError("the provider cut the reply off; if the model has a limit of tokens, raise it")
-        answer = without_thinking(reply).strip()
-        if not answer:
-            raise LLMError("the model's reply was empty")
-        return answer
+        return reply
 
     def _reset(self) -> None:
         self._slots = threading.BoundedSemaphore(self._concurrency)
@@ -111,8 +113,8 @@ class LanguageModel:
     def _explained(self, error: BaseException) -> LLMError:
         failure = failures.explained(error)
         if failure.permanent and not self.refused:
-            self._paused_until = math.inf
+            self.refused = True
             logger.error("%s. Jobs wait until the memory is reopened or retry_failed() is called", failure)
         elif failure.retry_after:
-            self._paused_until = max(self._paused_until, time.time() + failure.retry_after)
+            self._asked_wait = Pause(failure.retry_after)
         return failure

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from amem._support.concurrency import after_fork
-from amem._support.ports import CutOffReply
+from amem._support.concurrency import after_fork, configured_timeout
+from amem._support.ports import CutOffReply, Reply
 from amem.errors import InvalidInputError, MissingExtraError
 from amem.providers.failures import UnusableReplyError
 from amem.providers.replies import is_long_enough
@@ -17,13 +17,6 @@ _TEMPERATURE = 0.2
 # Ollama reads only the first, and OpenAI's reasoning models take only the second.
 _CAPS = ("max_tokens", "max_completion_tokens")
 _UNFINISHED = ("length", "content_filter", "error")
-
-
-def configured_timeout(default: float) -> float:
-    try:
-        return float(os.environ.get("AMEM_LLM_TIMEOUT") or default)
-    except ValueError:
-        raise InvalidInputError("AMEM_LLM_TIMEOUT must be a number of seconds") from None
 
 
 class OpenAILLM:
@@ -39,26 +32,29 @@ class OpenAILLM:
         self._key = os.environ.get("OPENAI_API_KEY") or (self._base_url and "none")
         if not self._key:
             raise InvalidInputError('llm="openai:MODEL" needs OPENAI_API_KEY, or OPENAI_BASE_URL for a local server')
-        self._timeout = configured_timeout(_DEFAULT_TIMEOUT_SECONDS)
+        self._timeout = configured_timeout("AMEM_LLM_TIMEOUT", _DEFAULT_TIMEOUT_SECONDS)
         self._client: Any = None
         self._unsupported: set[str] = set() if self._base_url else {"max_tokens"}
 
     def __call__(self, prompt: str) -> str:
         return self.guided(prompt, schema=None, max_tokens=None)
 
-    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str:
+    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> Reply:
         is_capped = not self._unsupported.issuperset(_CAPS)
-        choice = self._negotiate(prompt, schema, max_tokens)
-        text = _text(choice.message.content)
-        if choice.finish_reason not in _UNFINISHED:
-            return text
-        if choice.finish_reason == "length" and max_tokens and is_capped and not is_long_enough(text, max_tokens):
+        completions = [self._negotiate(prompt, schema, max_tokens)]
+        choice = completions[0].choices[0]
+        ran_out = choice.finish_reason == "length" and max_tokens and is_capped
+        if ran_out and not is_long_enough(_text(choice.message.content), max_tokens):
             # A reasoning model spent the rest on thinking.
-            text = self.guided(prompt, schema=schema, max_tokens=None)
-            if not isinstance(text, CutOffReply):
+            completions.append(self._negotiate(prompt, schema, None))
+            choice = completions[1].choices[0]
+            if choice.finish_reason not in _UNFINISHED:
                 self._unsupported.update(_CAPS)
-            return text
-        return CutOffReply(text)
+        return (CutOffReply if choice.finish_reason in _UNFINISHED else Reply)(
+            _text(choice.message.content),
+            input_tokens=_usage(completions, "prompt_tokens"),
+            output_tokens=_usage(completions, "completion_tokens"),
+        )
 
     def _reset(self) -> None:
         self._client = None
@@ -71,14 +67,14 @@ class OpenAILLM:
         while True:
             options = _options(schema, max_tokens, left_out)
             try:
-                choice = self._complete(prompt, options)
+                completion = self._complete(prompt, options)
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
                 if not options:
                     raise
                 left_out |= _refused(options, error.response.text)
             else:
                 self._unsupported |= left_out  # only now is it clear that the prompt was not at fault
-                return choice
+                return completion
 
     def _complete(self, prompt: str, options: dict[str, Any]) -> Any:
         import openai
@@ -92,7 +88,7 @@ class OpenAILLM:
         completion = self._client.chat.completions.create(model=self._model, messages=messages, **options)
         if not getattr(completion, "choices", None):
             raise UnusableReplyError("the endpoint did not answer with a chat completion; check OPENAI_BASE_URL")
-        return completion.choices[0]
+        return completion
 
 
 def _options(schema: Mapping[str, Any] | None, max_tokens: int | None, left_out: set[str]) -> dict[str, Any]:
@@ -117,6 +113,11 @@ def _refused(options: Mapping[str, Any], complaint: str) -> set[str]:
     if not named and any(name in complaint for name in _CAPS):  # OpenAI calls either cap max_tokens
         named = caps
     return set(named[:1] or options)
+
+
+def _usage(completions: list[Any], name: str) -> int | None:
+    """None if the endpoint does not count, which some show as zero."""
+    return sum(getattr(completion.usage, name, None) or 0 for completion in completions) or None
 
 
 def _text(content: object) -> str:

@@ -11,9 +11,10 @@ from sqlalchemy import delete, insert, select, update
 from amem._support.locations import DATABASE_FILE, folder_at
 from amem.errors import InvalidInputError, StorageError
 from amem.storage import schema
-from amem.storage.backends.sqlite import SqliteFolder, prepare_folder
-from amem.storage.database import Database, drop_property, settle_property
+from amem.storage.backend import driver_of
+from amem.storage.database import Database, drop_property, set_property
 from amem.storage.scoped import PAGE
+from amem.storage.sqlite import SqliteFolder, prepare_folder
 
 
 def copy(source: Database, location: str | os.PathLike[str]) -> None:
@@ -60,12 +61,12 @@ def _fill(target: Database, source: Database) -> None:
         # The copies now change apart, so they must not share collections on a Chroma server.
         connection.execute(delete(schema.pending_purges).where(schema.pending_purges.c.kind.startswith("chroma")))
         drop_property(connection, schema.FEEDS_A_CHROMA_SERVER)
-        drop_property(connection, "store_id")
-        settle_property(connection, "store_id", secrets.token_hex(8))
+        set_property(connection, "store_id", secrets.token_hex(8))
 
 
 def _copy_rows(target: Database, source: Database) -> None:
     with source.transaction(write=False) as reading, target.transaction(write=True) as writing:
+        driver_of(reading).allow_long_statements()
         writing.execute(delete(schema.properties))
         writing.execute(delete(schema.tombstones))
         writing.execute(delete(schema.aliases))

@@ -3,22 +3,23 @@
 import os
 import secrets
 import sqlite3
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
+from importlib.util import find_spec
 from typing import Any
-from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from filelock import Timeout
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from amem._support.concurrency import after_fork, before_fork, no_fork
-from amem.errors import StorageError
-from amem.storage import purges, schema
-from amem.storage.backends import backend_for
-from amem.storage.migrate import upgrade
+from amem._support.concurrency import interrupt_safe, no_fork
+from amem._support.locations import DATABASE_FILE, IN_MEMORY, folder_at
+from amem.errors import InvalidInputError, MissingExtraError, StorageError
+from amem.storage import migrate, purges, schema
+from amem.storage.backend import Backend, WaitedTooLongError, driver_of
 from amem.storage.rows import ScopeRow, digest
 from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
+from amem.storage.sqlite import SqliteFolder, SqliteMemory
 from amem.text.secrets import Masker, masked_value, unmasked
 
 _scopes = schema.scopes.c
@@ -27,9 +28,10 @@ _READ_SCOPE = select(schema.scopes).where(_scopes.digest == bindparam("wanted"))
 _LOCK_SCOPE = (
     update(schema.scopes)
     .where(_scopes.digest == bindparam("wanted"))
-    .values(version=_scopes.version + 1)
+    .values(version=_scopes.version + 1, stamp=bindparam("new_stamp"))
     .returning(schema.scopes)
 )
+_RECORD_COMMIT = insert(schema.commits)
 _READ_PROPERTY = select(schema.properties.c.value).where(schema.properties.c.name == bindparam("wanted"))
 
 
@@ -50,75 +52,127 @@ def drop_property(connection: Connection, name: str) -> None:
     connection.execute(delete(schema.properties).where(schema.properties.c.name == name))
 
 
-class Database:
-    def __init__(self, location: str | os.PathLike[str], *, mask_secrets: bool = True) -> None:
-        self.closed = False
-        self.mask: Masker = masked_value if mask_secrets else unmasked
-        #: Runs before each write to a scope.
-        self.before_write: Callable[[], None] = lambda: None
+def set_property(connection: Connection, name: str, value: object) -> None:
+    drop_property(connection, name)
+    settle_property(connection, name, value)
+
+
+def backend_for(location: str | os.PathLike[str]) -> Backend:
+    if folder := folder_at(location):
         try:
-            self.backend = backend_for(location)
+            return SqliteFolder(folder)
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"cannot open the store: {error}") from None
+    if location == IN_MEMORY:
+        return SqliteMemory()
+    if not str(location).startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        raise InvalidInputError("a store's URL must start with postgresql://; for SQLite, give a folder")
+    if find_spec("psycopg") is None:
+        raise MissingExtraError.naming("postgres", "a PostgreSQL store")
+    from amem.storage.postgres import Postgres
+
+    return Postgres(str(location))
+
+
+def require_store(location: str) -> str:
+    """The format of the store that is there. Opening would migrate it, or create one, which would hide a typo."""
+    label, found = location, None
+    folder = folder_at(location)
+    if folder is None or (folder.expanduser() / DATABASE_FILE).is_file():
+        with closing(backend_for(location)) as backend, _storage_errors(backend):
+            label, found = backend.label, migrate.format_of(backend)
+    if found is None:
+        raise StorageError(f"there is no amem store at {label}; `amem add` and `amem import` create one")
+    return found
+
+
+@interrupt_safe
+def _storage_errors(backend: Backend) -> Iterator[None]:
+    """Turns the backend's errors into `StorageError`s with no text of the user's in them."""
+    try:
+        with no_fork():
+            yield
+    except (SQLAlchemyError, backend.error, WaitedTooLongError, Timeout) as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        if getattr(cause, "sqlite_errorname", "") == "SQLITE_NOTADB":
+            raise StorageError(f"{backend.label} is not an amem store: its file is not a database") from None
+        # Later lines, and the chained error, can quote rows.
+        reason = str(cause).partition("\n")[0]
+        if getattr(cause, "sqlite_errorname", "").startswith("SQLITE_IOERR"):
+            reason += " (is the disk full?)"
+        raise StorageError(f"cannot use {backend.label}: {reason}") from None
+
+
+class Database:
+    def __init__(self, location: str | os.PathLike[str], *, mask_secrets: bool | None = None) -> None:
+        """The store records `mask_secrets`. With None, as from a tool that only visits, the recorded choice holds."""
+        self.closed = False
+        #: Runs before each write to a scope.
+        self.before_write: Callable[[], None] = lambda: None
+        self.backend = backend_for(location)
         self.label = self.backend.label
-        self._reset_turns()
         try:
             with self.explained():
-                was_older = upgrade(self.backend, mask_secrets=mask_secrets)
+                was_older = migrate.upgrade(self.backend, mask_secrets=mask_secrets is not False)
             with self.transaction(write=False) as connection:
                 self._salt: str = read_property(connection, "salt")
+                was_masking = read_property(connection, "mask_secrets") is not False
+            self.mask_secrets = was_masking if mask_secrets is None else mask_secrets
+            self.mask: Masker = masked_value if self.mask_secrets else unmasked
+            if self.mask_secrets != was_masking:
+                with self.transaction(write=True) as connection:
+                    set_property(connection, "mask_secrets", self.mask_secrets)
             if was_older and not self.backend.is_server:
-                with suppress(StorageError):  # it stays owed, and is reported
+                with suppress(StorageError):  # the purge stays pending, and is reported
                     self.clear_deleted(thorough=True)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise StorageError(f"cannot open {self.label}: {error}") from None
             raise
-        before_fork(self.backend.before_fork)
-        after_fork(self._reset)
 
-    @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Connection]:
-        with self.explained(), self.backend.begin(write=write) as connection:
+    def explained(self) -> AbstractContextManager[None]:
+        """Wraps any use of the backend."""
+        if self.closed:
+            raise StorageError("this memory is closed")
+        return _storage_errors(self.backend)
+
+    @interrupt_safe
+    def transaction(self, *, write: bool, scope: str | None = None, durable: bool = True) -> Iterator[Connection]:
+        """For what lies outside the scopes' tables. See `Backend.writing` for `scope` and `durable`."""
+        backend = self.backend
+        with self.explained(), backend.writing(scope, durable=durable) if write else backend.reading() as connection:
             yield connection
-            connection.commit()
 
-    @contextmanager
-    def transaction_in_turn(self, scope: str) -> Iterator[Connection]:
-        """A transaction that writes to this scope's row. Those that wait for it hold no connection meanwhile."""
-        with no_fork():
-            with self._finding_a_turn:
-                turn = self._turns.setdefault(scope, threading.Lock())
-            with turn, self.transaction(write=True) as connection:
-                yield connection
-
-    @contextmanager
+    @interrupt_safe
     def read(self, scope: str) -> Iterator[ScopeData]:
-        with self.transaction(write=False) as connection:
+        with self.explained(), self.backend.reading() as connection:
             found = connection.execute(_READ_SCOPE, {"wanted": digest(scope)}).mappings().first()
-            yield ScopeData(
-                connection, ScopeRow(**found) if found else ScopeRow(pk=0, digest="", name=scope), self._salt, self.mask
-            )
+            row = ScopeRow(**found) if found else ScopeRow(pk=0, digest="", name=scope)
+            yield ScopeData(connection, row, self._salt, self.mask)
 
-    @contextmanager
-    def write(self, scope: str) -> Iterator[ScopeData]:
+    @interrupt_safe
+    def write(self, scope: str, *, durable: bool = True) -> Iterator[ScopeData]:
         """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
-        with self.write_many(scope) as (data,):
-            yield data
-
-    @contextmanager
-    def write_many(self, *scopes: str) -> Iterator[list[ScopeData]]:
-        """`write` for several scopes in one transaction. They are locked in a fixed order, so that none deadlock."""
         self.before_write()
-        with self.transaction_in_turn(min(scopes)) as connection:
-            locked = {scope: self._lock(connection, scope) for scope in sorted(scopes)}
+        with self.explained(), self.backend.writing(scope, durable=durable) as connection:
+            data = self._lock(connection, scope)
+            yield data
+            _finish(connection, [data])
+
+    @interrupt_safe
+    def write_many(self, *scopes: str) -> Iterator[list[ScopeData]]:
+        """Like `write`, for several scopes in one transaction. They are locked in a fixed order, against deadlocks."""
+        self.before_write()
+        with self.explained(), self.backend.writing() as connection:
+            driver_of(connection).allow_long_statements()
+            locked = {scope: self._lock(connection, scope) for scope in sorted(set(scopes))}
             yield [locked[scope] for scope in scopes]
-            if not any(data.changed for data in locked.values()):
-                connection.rollback()
+            _finish(connection, list(locked.values()))
 
     def _lock(self, connection: Connection, scope: str) -> ScopeData:
-        while not (found := connection.execute(_LOCK_SCOPE, {"wanted": digest(scope)}).mappings().first()):
+        parameters = {"wanted": digest(scope), "new_stamp": secrets.randbits(62) + 1}
+        while not (found := connection.execute(_LOCK_SCOPE, parameters).mappings().first()):
             new = ScopeRow(pk=secrets.randbits(62) + 1, digest=digest(scope), name=scope)
             values = {name: getattr(new, name) for name in column_names(ScopeRow)}
             connection.execute(insert_if_absent(connection, schema.scopes), values)
@@ -137,10 +191,10 @@ class Database:
 
     def clear_deleted(self, *, thorough: bool) -> list[str]:
         """Get deleted rows off the disk, however long it takes if `thorough`. Returns the reasons why some remain."""
-        with self.explained(), self.backend.clearing():
+        with self.explained(), self.backend.purging():
             with self.transaction(write=False) as connection:
-                owed = purges.pending(connection)
-            in_database, in_log = owed["database"], owed["log"]
+                recorded = purges.pending(connection)
+            in_database, in_log = recorded["database"], recorded["log"]
             if not (thorough or in_database or in_log):
                 return []
             pending = []
@@ -156,22 +210,21 @@ class Database:
                     purges.settle(connection, in_log)
             return pending
 
-    def _rewrite(self, owed: list[int], *, thorough: bool) -> str | None:
+    def _rewrite(self, ids: list[int], *, thorough: bool) -> str | None:
         reason = self.backend.why_rewriting_waits()
         if reason and not thorough:
             return reason
         try:
             with self.explained():
-                obstacle = self.backend.rewrite(owed)
+                obstacle = self.backend.rewrite(ids)
         except StorageError as error:
             return f"the database could not be rewritten ({error})"
         if obstacle is None:
             with self.transaction(write=True) as connection:
-                purges.pass_to_log(connection, owed)
+                purges.pass_to_log(connection, ids)
         return obstacle
 
     def problems(self) -> list[str]:
-        """Damage that the database itself can detect."""
         with self.transaction(write=False) as connection:
             return self.backend.problems(connection)
 
@@ -184,28 +237,12 @@ class Database:
         self.closed = True
         self.backend.close()
 
-    def _reset(self) -> None:
-        self.backend.after_fork()
-        self._reset_turns()
 
-    def _reset_turns(self) -> None:
-        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self._finding_a_turn = threading.Lock()
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Use of the backend, whose errors become `StorageError`s with no text of the user's in them."""
-        if self.closed:
-            raise StorageError("this memory is closed")
-        try:
-            with no_fork():
-                yield
-        except (SQLAlchemyError, sqlite3.Error) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            if getattr(cause, "sqlite_errorname", "") == "SQLITE_NOTADB":
-                raise StorageError(f"{self.label} is not an amem store: its file is not a database") from None
-            # Later lines, and the chained error, can quote rows.
-            reason = str(cause).partition("\n")[0]
-            if getattr(cause, "sqlite_errorname", "").startswith("SQLITE_IOERR"):
-                reason += " (is the disk full?)"
-            raise StorageError(f"cannot use {self.label}: {reason}") from None
+def _finish(connection: Connection, written: list[ScopeData]) -> None:
+    if not any(data.changed for data in written):
+        driver_of(connection).rollback()
+        return
+    for data in written:
+        if not data.is_dropped:
+            scope = data.scope
+            connection.execute(_RECORD_COMMIT, {"scope": scope.pk, "version": scope.version, "stamp": scope.stamp})

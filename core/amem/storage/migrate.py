@@ -1,40 +1,23 @@
 """Brings a database to the current format, or refuses it untouched."""
 
-import threading
-from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
-from sqlalchemy.exc import SQLAlchemyError
 
-from amem._support.locations import DATABASE_FILE, is_url
+from amem._support.concurrency import fork_safe_lock
 from amem.errors import StorageError
 from amem.storage import schema
-from amem.storage.backends import backend_for
-from amem.storage.backends.base import Backend
+from amem.storage.backend import Backend
 
 FORMATS = ("1", "2", "3")
 VERSION_TABLE = "amem_format"
 
-_alembic_is_global = threading.Lock()
-
-
-def require_store(location: str) -> None:
-    """Opening creates a store, which would hide a mistyped folder or database."""
-    if is_url(location):
-        exists = True  # if the server cannot say, opening it gives the reason
-        with closing(backend_for(location)) as backend, suppress(SQLAlchemyError):
-            location, exists = backend.label, inspect(backend.engine).has_table(VERSION_TABLE)
-    else:
-        exists = (Path(location).expanduser() / DATABASE_FILE).is_file()
-    if not exists:
-        raise StorageError(f"there is no amem store at {location}; `amem add` and `amem import` create one")
+_alembic_is_global = fork_safe_lock()
 
 
 def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
     """Returns whether the store was in an older format."""
-    with backend.begin(write=False) as connection:
-        stored = _stored_format(connection, backend)
+    stored = format_of(backend)
     if stored == FORMATS[-1]:
         return False
     # Alembic is slow to import, and most openings do not need it.
@@ -48,8 +31,13 @@ def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         command.upgrade(config, "head")
         backend.finish_migration(connection)
-        connection.commit()
     return stored is not None
+
+
+def format_of(backend: Backend) -> str | None:
+    """None if the database holds no store yet."""
+    with backend.reading() as connection:
+        return _stored_format(connection, backend)
 
 
 def _stored_format(connection: Connection, backend: Backend) -> str | None:

@@ -12,16 +12,15 @@ from typing import Literal, TypeAlias
 from sqlalchemy import Connection, delete, insert, select, update
 
 from amem.storage import schema
-from amem.storage.backends.base import Backend
+from amem.storage.backend import Backend
 from amem.storage.scoped import in_pages
 
 #: Where the bytes are. Once the database is rewritten, its purges pass to the log, until that is emptied.
-Kind: TypeAlias = Literal["database", "log", "chroma-folder", "chroma-server"]
+Kind: TypeAlias = Literal["database", "log", "chroma-server"]
 
 _REASONS: dict[Kind, str] = {
     "database": "the database file has not been rewritten since text was deleted",
     "log": "the write-ahead log has not been emptied since text was deleted",
-    "chroma-folder": "Chroma's files keep deleted vectors (they never hold text)",
     "chroma-server": "the Chroma server may keep deleted vectors (it never holds text)",
 }
 _purges = schema.pending_purges.c

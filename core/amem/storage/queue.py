@@ -9,17 +9,21 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import get_args
 
 from sqlalchemy import ColumnElement, Executable, bindparam, case, false, func, or_, select, true, update
 
 from amem.storage import purges, schema
 from amem.storage.database import Database
 from amem.storage.facts import facts
-from amem.storage.rows import JobKind, JobRow, digest
+from amem.storage.rows import JobKind, JobRow, ScopeRow, digest
 from amem.storage.scoped import ScopeData, column_names
 from amem.types import Backlog, Job, Stats
 
 LEASE_SECONDS = 15.0
+ALL_KINDS: frozenset[JobKind] = frozenset(get_args(JobKind))
+# Machines' clocks may differ by this much. A time that lies further ahead was written before the clock stepped back.
+_CLOCK_SKEW_SECONDS = 10.0
 
 _jobs, _scopes = schema.jobs.c, schema.scopes.c
 _NOW = bindparam("now", type_=_jobs.due_at.type)
@@ -33,8 +37,7 @@ class Claim:
     with_llm: bool
     eager: bool = False
     scope: str | None = None
-    #: While a worker's model is paused, it must not finish without it the jobs that it would have used it for.
-    embed_only: bool = False
+    kinds: frozenset[JobKind] = ALL_KINDS
     #: Count the jobs whose retry is not due yet.
     retries_too: bool = False
 
@@ -49,20 +52,22 @@ def enqueue(data: ScopeData, kind: JobKind, targets: Sequence[str], *, needs_llm
     """Queue work, replacing any job for the same target. A worker that holds the old job cannot finish the new one."""
     now = time.time()
     data.jobs.delete(kind=kind, target__in=targets)
-    data.jobs.insert(
-        JobRow(kind=kind, target=target, seq=data.next_seq(), needs_llm=needs_llm, queued_at=now, due_at=now + delay)
-        for target in targets
-    )
+    job = JobRow(kind=kind, target="", seq=0, needs_llm=needs_llm, queued_at=now, scheduled_at=now, due_at=now + delay)
+    data.jobs.insert(replace(job, target=target, seq=data.next_seq()) for target in targets)
 
 
 def _ready(claim: Claim, *, eager: bool) -> list[ColumnElement[bool]]:
-    due = true() if claim.retries_too else _jobs.due_at <= _NOW
+    due = true() if claim.retries_too else or_(_jobs.due_at <= _NOW, _jobs.scheduled_at - _CLOCK_SKEW_SECONDS > _NOW)
     return [
         _jobs.failed == false(),
-        or_(due, _jobs.attempts == 0) if eager else due,
+        or_(due, _jobs.error.is_(None)) if eager else due,
         true() if claim.with_llm else ~_jobs.needs_llm,
-        _jobs.kind == "embed" if claim.embed_only else true(),
+        true() if claim.kinds == ALL_KINDS else _jobs.kind.in_(sorted(claim.kinds)),
     ]
+
+
+def _has_expired(lease_until: ColumnElement[float]) -> ColumnElement[bool]:
+    return ~lease_until.between(_NOW, _NOW + (LEASE_SECONDS + _CLOCK_SKEW_SECONDS))
 
 
 def _next_with_jobs(after: ColumnElement[int]) -> ColumnElement[int]:
@@ -84,7 +89,7 @@ def _search_for_work(claim: Claim, *, in_one_scope: bool, free: bool) -> Executa
     statement = select(busy.c.pk).where(ready_job.scalar_subquery().is_not(None))
     if free:
         held_until = select(_scopes.lease_until).where(_scopes.pk == busy.c.pk)
-        statement = statement.where(held_until.scalar_subquery() < _NOW)
+        statement = statement.where(_has_expired(held_until.scalar_subquery()))
     return statement.limit(1)
 
 
@@ -108,10 +113,9 @@ def lease(db: Database, claim: Claim, token: str, after: int) -> Leased | None:
         if connection.execute(_ANY_JOB).first() is None:
             return None
     for pk in _in_turn(db, claim, after):
-        now = time.time()
-        free = select(_scopes.name).where(_scopes.pk == pk, _scopes.lease_until < now)
-        with db.transaction(write=True) as connection:
-            name = connection.scalar(free.with_for_update(skip_locked=True))
+        free = select(_scopes.name).where(_scopes.pk == pk, _has_expired(_scopes.lease_until))
+        with db.transaction(write=True, durable=False) as connection:
+            name = connection.scalar(free.with_for_update(skip_locked=True), {"now": time.time()})
             if name is not None:
                 taken = {"lease": token, "lease_until": time.time() + LEASE_SECONDS}
                 connection.execute(update(schema.scopes).where(_scopes.pk == pk).values(taken))
@@ -137,33 +141,41 @@ def release(db: Database, scope: str, token: str) -> None:
 
 
 def _change_lease(db: Database, scope: str, token: str, values: dict[str, float | None]) -> None:
-    with db.transaction_in_turn(scope) as connection:
+    with db.transaction(write=True, scope=scope, durable=False) as connection:
         held = update(schema.scopes).where(_scopes.digest == digest(scope), _scopes.lease == token)
         connection.execute(held.values(values))
 
 
-def count_model_call(db: Database, scope: str, *, tokens: int, failed: bool) -> None:
-    with db.transaction_in_turn(scope) as connection:
+def count_model_call(db: Database, scope: str, *, input_tokens: int, output_tokens: int, failed: bool) -> None:
+    with db.transaction(write=True, scope=scope, durable=False) as connection:
         connection.execute(
             update(schema.scopes)
             .where(_scopes.digest == digest(scope))
             .values(
                 llm_calls=_scopes.llm_calls + 1,
                 llm_failures=_scopes.llm_failures + int(failed),
-                llm_tokens=_scopes.llm_tokens + tokens,
+                llm_tokens=_scopes.llm_tokens + input_tokens + output_tokens,
+                llm_input_tokens=_scopes.llm_input_tokens + input_tokens,
+                llm_output_tokens=_scopes.llm_output_tokens + output_tokens,
             )
         )
 
 
 def ready(data: ScopeData, claim: Claim, kind: JobKind, limit: int) -> list[JobRow]:
     """The oldest ready jobs. Once one is due, the new jobs behind it join its batch."""
-    statement = (
-        select(*(_jobs[name] for name in column_names(JobRow)))
-        .where(_jobs.scope == data.scope.pk, _jobs.kind == kind, *_ready(claim, eager=True))
-        .order_by(_jobs.seq)
-    )
-    found = data.connection.execute(statement.limit(limit), {"now": time.time()})
+    statement = _oldest_ready(replace(claim, scope=None), kind, limit)
+    found = data.connection.execute(statement, {"now": time.time(), "pk": data.scope.pk})
     return [JobRow(**row) for row in found.mappings()]
+
+
+@cache
+def _oldest_ready(claim: Claim, kind: JobKind, limit: int) -> Executable:
+    return (
+        select(*(_jobs[name] for name in column_names(JobRow)))
+        .where(_jobs.scope == bindparam("pk"), _jobs.kind == kind, *_ready(claim, eager=True))
+        .order_by(_jobs.seq)
+        .limit(limit)
+    )
 
 
 def _in_scope(column: ColumnElement[int], scope: str | None) -> ColumnElement[bool]:
@@ -201,23 +213,23 @@ def stats(db: Database, scope: str | None) -> Stats:
         func.count(case((_jobs.failed, 1))),
         func.min(case((waiting, _jobs.queued_at))),
     ).where(_in_scope(_jobs.scope, scope))
-    totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in ("llm_calls", "llm_failures", "llm_tokens")]
+    counters = [name for name in column_names(ScopeRow) if name.startswith("llm_")]
+    totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in counters]
     with db.transaction(write=False) as connection:
         queued, retrying, failed, oldest = connection.execute(queue).one()
-        usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
+        scopes, *usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
         notes = select(func.count()).select_from(schema.notes).where(_in_scope(schema.notes.c.scope, scope))
         held_back = select(func.count()).where(~facts.c.supported, _in_scope(facts.c.scope, scope))
         return Stats(
-            scopes=usage[0],
+            scopes=scopes,
             notes=connection.execute(notes).scalar_one(),
             held_back=connection.execute(held_back).scalar_one(),
             waiting=queued,
             retrying=retrying,
             failed=failed,
             oldest_waiting_seconds=max(time.time() - oldest, 0.0) if oldest else 0.0,
-            llm_calls=int(usage[1]),
-            llm_failures=int(usage[2]),
-            llm_tokens=int(usage[3]),
+            **{name: int(total) for name, total in zip(counters, usage, strict=True)},
+            store_bytes=db.backend.size(connection),
             pending=purges.reasons(connection, db.backend),
         )
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -25,7 +25,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from amem._support.concurrency import paced
 from amem._support.filters import Filters
-from amem.storage import aliases, facts, rows, saved_indexes, schema
+from amem.errors import StorageError
+from amem.storage import aliases, facts, rows, schema
+from amem.storage.backend import driver_of
 from amem.text.secrets import Masker
 
 R = TypeVar("R")
@@ -40,6 +42,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "below": operator.lt,
     "not": operator.ne,
 }
+_UPDATE_SCOPE = update(schema.scopes).where(schema.scopes.c.pk == bindparam("where_pk"))
+_STAMP_AT = select(schema.commits.c.stamp).filter_by(scope=bindparam("pk"), version=bindparam("version"))
 
 
 def in_pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
@@ -85,6 +89,11 @@ def _select(table: Table, columns: tuple[str, ...], where: tuple[str, ...], orde
 
 
 @lru_cache(maxsize=512)
+def _count(table: Table, where: tuple[str, ...]) -> Executable:
+    return select(func.count()).select_from(table).where(*_conditions(table, where))
+
+
+@lru_cache(maxsize=512)
 def _update(table: Table, where: tuple[str, ...]) -> Executable:
     return update(table).where(*_conditions(table, where))
 
@@ -126,10 +135,13 @@ class Rows(Generic[R]):
             with self._data.connection.execute(
                 statement, {**parameters, "limit": limit}, execution_options={"stream_results": streams}
             ) as result:
-                yield from paced(chain.from_iterable(result.partitions(PAGE)))
+                try:
+                    yield from paced(chain.from_iterable(result.partitions(PAGE)))
+                except ValueError:  # from a column's type, whose message may quote the text
+                    raise StorageError(f"a row of {self._table.name} is damaged; `amem doctor` names it") from None
 
     def count(self, **where: Any) -> int:
-        statement = select(func.count()).select_from(self._table).where(*_conditions(self._table, tuple(where)))
+        statement = _count(self._table, tuple(where))
         return sum(self._data.connection.execute(statement, each).scalar_one() for each in self._parameters(where))
 
     def insert(self, new: Iterable[R]) -> None:
@@ -178,6 +190,14 @@ class Rows(Generic[R]):
             yield from (parameters | {listed: page} for page in in_pages(parameters[listed]))
 
 
+class Mark(NamedTuple):
+    """Names one state of a scope's rows. A version alone cannot: a database that is restored counts them again."""
+
+    pk: int
+    version: int
+    stamp: int
+
+
 class ScopeData:
     """A scope's tables. A scope that does not exist reads as empty."""
 
@@ -187,6 +207,7 @@ class ScopeData:
         self.connection = connection
         self.scope = scope
         self.changed = False
+        self.is_dropped = False
         self._salt = salt
         self._issued = 0
         #: What each digest was made from, so that it can be made again for an alias.
@@ -202,12 +223,23 @@ class ScopeData:
         self.documents = Rows(self, schema.documents, rows.DocumentRow)
         self.pages = Rows(self, schema.pages, rows.PageRow)
         self.jobs = Rows(self, schema.jobs, rows.JobRow)
-        self.saved_indexes = Rows(self, saved_indexes.saved_indexes, saved_indexes.SavedIndexRow)
+        self.saved_indexes = Rows(self, schema.saved_indexes, rows.SavedIndexRow)
 
     @property
     def is_new(self) -> bool:
         """In a write, whether the scope did not exist before it."""
         return self.scope.version == 1
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.scope.pk, self.scope.version, self.scope.stamp)
+
+    def follows(self, earlier: Mark) -> bool:
+        """Whether these rows are that state or grew out of it, so that a cache of it may catch up from its version."""
+        if earlier.pk != self.scope.pk or earlier.version >= self.scope.version:
+            return earlier == self.mark
+        stamp = self.connection.scalar(_STAMP_AT, {"pk": earlier.pk, "version": earlier.version})
+        return earlier.stamp == (stamp or 0)
 
     def next_seq(self) -> int:
         """A number above all that this scope has issued: writers hold the scope's row and each raises its version."""
@@ -217,7 +249,7 @@ class ScopeData:
     def save_scope(self, *columns: str) -> None:
         self.changed = True
         values = {name: getattr(self.scope, name) for name in columns}
-        self.connection.execute(update(schema.scopes).where(schema.scopes.c.pk == self.scope.pk).values(values))
+        self.connection.execute(_UPDATE_SCOPE, values | {"where_pk": self.scope.pk})
 
     def invalidate(self) -> None:
         """Make every model call now in flight for this scope drop its reply, and delete its saved indexes."""
@@ -226,7 +258,8 @@ class ScopeData:
         self.saved_indexes.delete()
 
     def drop_scope(self) -> None:
-        self.changed = True
+        self.changed = self.is_dropped = True
+        driver_of(self.connection).allow_long_statements()
         for table in schema.SCOPED:
             self.connection.execute(delete(table).where(table.c.scope == self.scope.pk))
         self.connection.execute(delete(schema.scopes).where(schema.scopes.c.pk == self.scope.pk))
