@@ -11,7 +11,7 @@ import pytest
 
 from amem import InvalidInputError, Settings, StorageError
 from amem.cli import main
-from amem.storage.backends import postgres, sqlite
+from amem.storage import postgres, sqlite
 from amem.storage.database import Database
 from stored_formats import EMBEDDER
 from support import SMALL_TALK, bytes_of, eventually, python
@@ -22,7 +22,7 @@ SECRET = "My safe word is quillfeather"
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(sqlite, "_LOG_WAIT_SECONDS", 0)
-    monkeypatch.setattr(postgres, "_TABLE_LOCK_WAIT", "1s")
+    monkeypatch.setattr(postgres, "_TABLE_LOCK_WAIT_SECONDS", 1)
 
 
 @pytest.fixture

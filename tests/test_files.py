@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from amem import InvalidInputError, StorageError
-from amem.storage.backends.sqlite import SqliteFolder
+from amem.storage.sqlite import SqliteFolder
 from support import exported
 
 

@@ -2,7 +2,7 @@
 
 from amem._support.concurrency import to_thread
 from amem._support.messages import Message
-from amem._support.ports import CutOffReply, Embedder
+from amem._support.ports import CutOffReply, Embedder, Reply
 from amem.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
@@ -78,6 +78,7 @@ __all__ = [
     "Ranking",
     "Recall",
     "RelevancePolicy",
+    "Reply",
     "Revision",
     "Scope",
     "Settings",

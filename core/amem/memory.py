@@ -143,8 +143,7 @@ class AgenticMemory:
 
     def retry_failed(self) -> int:
         """Make every job in `failures` due now, with fresh attempts. Returns their number."""
-        if self._engine.model:
-            self._engine.model.resume()
+        self._engine.worker.resume()
         return queue.retry_now(self._engine.db)
 
     def erase(self, ids: Iterable[str], *, dry_run: bool = False) -> Erased:

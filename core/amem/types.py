@@ -119,7 +119,7 @@ class Backlog:
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """Sizes, queue health and model use. `llm_tokens` counts prompts and replies with amem's token counter."""
+    """Sizes, queue health and model use. Tokens are the provider's own count where it gives one, or else amem's."""
 
     scopes: int
     notes: int
@@ -131,7 +131,12 @@ class Stats:
     oldest_waiting_seconds: float
     llm_calls: int
     llm_failures: int
+    #: Input and output together, which includes what an earlier release counted as one number.
     llm_tokens: int
+    llm_input_tokens: int
+    llm_output_tokens: int
+    #: The size of the whole store, also in a scope's `stats`.
+    store_bytes: int
     #: Why bytes of forgotten text, from any scope of the store, are still on disk. Empty when none are.
     pending: list[str] = field(default_factory=list, hash=False)
 

@@ -1,7 +1,7 @@
 """What amem needs from a language model and an embedding model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,8 +14,20 @@ LLM: TypeAlias = Callable[[str], str]
 TokenCounter: TypeAlias = Callable[[str], int]
 
 
-class CutOffReply(str):
-    """What an LLM returns in place of plain text if the model was stopped before its end, as by a token limit."""
+class Reply(str):
+    """What an LLM may return in place of plain text, to pass on the provider's own count of tokens."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+
+    def __new__(cls, text: str, *, input_tokens: int | None = None, output_tokens: int | None = None) -> Self:
+        reply = super().__new__(cls, text)
+        reply.input_tokens, reply.output_tokens = input_tokens, output_tokens
+        return reply
+
+
+class CutOffReply(Reply):
+    """The reply of a model that was stopped before its end, as by a token limit."""
 
 
 @runtime_checkable

@@ -14,8 +14,7 @@ from amem.indexes.vectorizer import stored_embedder
 from amem.memory import AgenticMemory
 from amem.scope import Scope
 from amem.settings import Settings
-from amem.storage.database import Database
-from amem.storage.migrate import require_store
+from amem.storage.database import Database, require_store
 from amem.types import Backlog
 from amem.viewer.administration import Administration
 

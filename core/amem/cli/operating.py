@@ -39,8 +39,7 @@ from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
 from amem.storage import queue
-from amem.storage.database import Database
-from amem.storage.migrate import require_store
+from amem.storage.database import Database, require_store
 from amem.types import Backlog
 from amem.viewer.administration import Administration
 
@@ -201,6 +200,9 @@ def doctor(
     llm: LLMOption = None,
     embedder: EmbedderOption = None,
     index: IndexOption = "exact",
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Queue damaged vectors again, and drop broken links.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check the store, the embedder, the index and the LLM. Exits with 1 if anything is wrong."""
@@ -210,7 +212,7 @@ def doctor(
         return Database(memory)
 
     with progress("Checking"):
-        findings = checks.examine(open_store, llm=llm, embedder=embedder, index=index)
+        findings = checks.examine(open_store, llm=llm, embedder=embedder, index=index, repair=repair)
     failed = [finding.check for finding in findings if not finding.ok]
     if as_json:
         say_json({"ok": not failed, "checks": findings})

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from amem.errors import EmbedderError
 from amem.indexes.vectors import Refusals, Vectors
-from amem.storage.database import settle_property
 
 logger = logging.getLogger("amem")
 
@@ -17,12 +16,12 @@ def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> Refusals:
     if not texts:
         return {}
     identity = vectors.vectorizer.described()
-    embedded, refused = vectors.sparing_the_rest(vectors.vectorizer.embed, texts)
+    embedded, refused = vectors.embed_isolating_failures(vectors.vectorizer.embed, texts)
     with vectors.db.write(scope) as data:
         facts = [fact for fact in data.facts.find(id__in=embedded) if fact.text == texts[fact.id]]
         for fact in facts:
             fact.vector = embedded[fact.id].astype("<f4").tobytes()
-        vectors.vectorizer.check(settle_property(data.connection, "embedder", identity))
+        vectors.record_embedder(data, identity)
         data.facts.save(facts, "vector")
         data.jobs.delete(kind="embed", target__in=[fact.id for fact in facts])
     vectors.indexes.note_change(scope)

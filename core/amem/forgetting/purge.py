@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from amem._support.locations import CHROMA_FOLDER
 from amem.errors import StorageError
 from amem.indexes.cache import Indexes
 from amem.storage import purges
@@ -72,8 +71,6 @@ def record_pending(data: ScopeData, db: Database, indexes: Indexes) -> None:
     kinds: list[purges.Kind] = []
     if folder or db.backend.is_server:
         kinds.append("database")
-    if folder and (folder / CHROMA_FOLDER).exists():
-        kinds.append("chroma-folder")
     if _has_chroma_server(indexes) or read_property(data.connection, FEEDS_A_CHROMA_SERVER):
         kinds.append("chroma-server")
     purges.record(data.connection, kinds)
@@ -116,7 +113,6 @@ def _purge_chroma(db: Database, indexes: Indexes) -> list[str]:
     if obstacles := indexes.rebuild():
         return obstacles
     with db.transaction(write=True) as connection:
-        purges.settle(connection, pending["chroma-folder"])
         if _has_chroma_server(indexes):
             purges.settle(connection, pending["chroma-server"])
             drop_property(connection, FEEDS_A_CHROMA_SERVER)

@@ -64,13 +64,18 @@ class ScopeRow:
     name: str
     #: Counts write transactions. Caches catch up from it.
     version: int = 0
+    #: Random, and new with each version.
+    stamp: int = 0
     #: Changes when caches must start afresh.
     generation: int = 0
     #: Changes when text is withdrawn, so that replies to prompts read before then are dropped.
     epoch: int = 0
     llm_calls: int = 0
     llm_failures: int = 0
+    #: Input and output together. Before format 3 they were not counted apart.
     llm_tokens: int = 0
+    llm_input_tokens: int = 0
+    llm_output_tokens: int = 0
     lease: str | None = None
     lease_until: float = 0.0
 
@@ -257,7 +262,19 @@ class JobRow:
     seq: int
     needs_llm: bool
     queued_at: float
+    #: When `due_at` was set. If the clock reads earlier than this, it has stepped back, and the job is due.
+    scheduled_at: float = 0.0
     due_at: float
     attempts: int = 0
     failed: bool = False
     error: str | None = None
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class SavedIndexRow:
+    """A piece of a saved index, which holds the scope's words and can be rebuilt from the other tables."""
+
+    part: str
+    #: A long part is cut into pieces, since databases limit the size of a value.
+    piece: int
+    data: bytes

@@ -111,10 +111,16 @@ scopes = Table(
     _key("pk", BigInteger),
     *_required(Text, "digest"),
     *_required(AnyText, "name"),
-    *_required(BigInteger, "version", "generation", "epoch", "llm_calls", "llm_failures", "llm_tokens"),
+    *_required(BigInteger, "version", "generation", "stamp", "epoch"),
+    *_required(BigInteger, "llm_calls", "llm_failures", "llm_tokens", "llm_input_tokens", "llm_output_tokens"),
     *_optional(Text, "lease"),
     *_required(Double, "lease_until"),
     Index("amem_scopes_by_digest", "digest", unique=True),
+)
+
+#: The stamp of each version that a scope has had. See `ScopeData.follows`.
+commits = Table(
+    "amem_commits", tables, _key("scope", BigInteger), _key("version", BigInteger), *_required(BigInteger, "stamp")
 )
 
 notes = Table(
@@ -248,10 +254,19 @@ jobs = Table(
     *_required(BigInteger, "seq"),
     *_required(Boolean, "needs_llm", "failed"),
     *_required(Integer, "attempts"),
-    *_required(Double, "queued_at", "due_at"),
+    *_required(Double, "queued_at", "scheduled_at", "due_at"),
     *_optional(AnyText, "error"),
     Index("amem_jobs_by_seq", "scope", "kind", "seq"),
     Index("amem_jobs_by_turn", "failed", "scope", "due_at"),
+)
+
+saved_indexes = Table(
+    "amem_saved_indexes",
+    tables,
+    _key("scope", BigInteger),
+    _key("part", Text),
+    _key("piece", Integer),
+    *_required(LargeBinary, "data"),
 )
 
 SCOPED = [table for table in tables.sorted_tables if "scope" in table.c]
