@@ -78,8 +78,8 @@ def test_the_transcript_is_searched_by_text_and_date_in_bounded_pages(reopen):
             user("Filler. " * 300 + f"Kayaks {day}.", at=f"2024-01-{day:02}T12:00")
         )
     tools = ada.tools(result_tokens=500)
-    pages = [tools.run("conversation_search", {"query": "kayak", "page": page}) for page in (1, 2, 3, 4)]
-    assert pages[0].startswith("12 results, page 1 of 4") and max(map(ada.memory.count_tokens, pages)) <= 500
+    pages = [tools.run("conversation_search", {"query": "kayak", "page": page}) for page in (1, 2)]
+    assert pages[0].startswith("12 results, page 1 of 2") and max(map(ada.memory.count_tokens, pages)) <= 500
     assert re.findall(r"Kayaks (\d+)", "".join(pages)) == [str(day) for day in range(12, 0, -1)]
     assert tools.run("conversation_search", {"since": "2024-01-03", "until": "2024-01-04"}).startswith("2 results")
     assert ada.memory.scope("bo").tools().run("conversation_search", {"query": "kayak"}) == "0 results."
@@ -175,10 +175,10 @@ def test_a_threads_tools_read_the_other_scopes_and_change_only_its_own(open_memo
 
 def test_forgetting_tells_the_model_of_facts_and_rules_and_of_what_is_left(open_memory):
     ada = open_memory().scope("ada")
-    note = ada.add("My password is hunter2xq. Always answer in Spanish.", role="user")
-    for text in ("Ada has a password", "Ada reads Spanish"):
+    note = ada.add("My locker is hunter2xq. Always answer in Spanish.", role="user")
+    for text in ("Ada has a locker", "Ada reads Spanish"):
         ada.add_fact(text, sources=[note.id])
-    glued = ada.add("mysql -phunter2xq")
+    glued = ada.add("open -lhunter2xq")
     result = ada.tools(forget=True).run("memory_forget", {"phrase": "hunter2xq"})
     assert result.startswith("Forgot 1 notes and 0 messages. Also forgot 2 facts and 1 standing rules. Left: ")
     assert glued.id in result and "hunter2xq" not in result and "Spanish" not in result

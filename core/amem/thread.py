@@ -1,84 +1,75 @@
-"""One conversation of a scope."""
+"""`Thread`: one conversation of a scope.
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+`Conversation` records its messages and reads a snapshot, and `conversation.prompt` makes the prompt from that.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Generic, TypeAlias
+
+from typing_extensions import TypeVar
 
 from amem._support import validation
 from amem._support.concurrency import awaitable, foreground
 from amem._support.messages import Message, as_message
-from amem.conversation import histories, overflow, sections
-from amem.conversation.address import Address, Delegation
+from amem.conversation import prompt, sections, summary
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
-from amem.conversation.intake import Intake
-from amem.conversation.prompter import Prompter
-from amem.conversation.temporary_recall import TemporaryRetriever
+from amem.conversation.history import Conversation, Delegation
+from amem.conversation.window import Item
+from amem.errors import InvalidInputError
 from amem.jobs.engine import Engine
 from amem.storage import transcripts
 from amem.storage.rows import digest
+from amem.storage.transcripts import DEFAULT_THREAD as DEFAULT_THREAD
 from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.types import Explanation, Recall
 
-if TYPE_CHECKING:
-    from amem.scope import Scope
-
 Messages: TypeAlias = Iterable[Message | Mapping[str, Any]] | Message | Mapping[str, Any]
+#: `Scope`, which imports this module.
+ScopeT = TypeVar("ScopeT", default=Any)
 
 
-def _listed(messages: Messages) -> list[Message]:
-    one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
-    return [as_message(message) for message in validation.batch(one_or_many, "messages")]
-
-
-class Thread:
+class Thread(Generic[ScopeT]):
     """A conversation of any length, which yields a prompt that fits. Get one from `Scope.thread`."""
 
-    def __init__(
-        self,
-        scope: "Scope",
-        engine: Engine,
-        id: str,
-        options: Options,
-        *,
-        store: bool = True,
-        delegation: Delegation | None = None,
-    ) -> None:
+    def __init__(self, scope: ScopeT, engine: Engine, conversation: Conversation) -> None:
         self.scope = scope
-        self._scope_id = scope.id
-        self.id = id
+        self.id = conversation.thread
+        self._scope_id = conversation.scope
         self._engine = engine
-        self._options = options
-        parent = delegation.parent if delegation else id
-        temporary = None if store else engine.temporary_chats.chat(scope.id, parent)
-        self._address = Address(scope=scope.id, thread=id, store=engine.db, temporary=temporary, delegation=delegation)
-        self._intake = Intake(self._address, options, engine.writer, engine.before_store, engine.held_prompts)
-        self._prompter = Prompter(
-            self._address,
-            options,
-            engine.retriever if temporary is None else TemporaryRetriever.beside(engine.retriever, temporary),
-            engine.held_prompts,
-            engine.latest_recalls,
-            engine.writer.has_model,
-        )
+        self._conversation = conversation
 
     def __repr__(self) -> str:
-        return f"Thread(budget={self._options.budget})"
+        return f"Thread(budget={self._conversation.options.budget})"
 
-    def append(self, messages: Messages) -> None:
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it stores nothing: it was opened with `store=False`, or was given a `temporary` message."""
+        return self._conversation.temporary is not None
+
+    def append(self, messages: Messages, *, strict: bool = True) -> None:
         """Add messages to the transcript, and make a note of each user and assistant text.
 
-        Versions of a message that the thread has seen are ignored, and a history without ids is aligned with the
-        transcript, so replaying is harmless. Other text under a known id is an edit.
+        Replaying is harmless: known versions of a message are ignored, and a history without ids is aligned with the
+        transcript. Other text under a known id is an edit. With `strict=False`, what the store cannot keep is left
+        out with a warning, where it is otherwise refused.
         """
-        recorded = self._intake.record(_listed(messages), "new")
-        if recorded.new_messages and self._options.budget is not None:
-            self._prompter.page()
+        conversation = self._conversation
+        recorded = conversation.record(self._listed(messages), "new", strict=strict)
+        if recorded.has_new_messages and conversation.options.budget is not None:
+            prompt.page(conversation)
 
-    def record(self, history: Messages) -> None:
+    def record(self, history: Messages, *, instead: Mapping[int, Message | None] | None = None) -> None:
         """Record a history that a framework keeps, of which any part may be stored already, even under other ids.
 
         Such a history keeps coming back, so what the store cannot keep is left out with a warning, not refused.
+
+        `instead` is for what a guard did to the messages at these positions. A message is the redacted text to store.
+        With None the message was refused: unless it is stored already, it never is, until `instead` gives it a text.
         """
-        self._intake.record(_listed(history), "resent")
+        messages = self._listed(history)
+        changes = {position: new and as_message(new) for position, new in (instead or {}).items()}
+        _check_positions(changes, messages, "instead")
+        self._conversation.record(messages, "resent", strict=False, instead=changes)
 
     @foreground
     def context(
@@ -89,65 +80,81 @@ class Thread:
         query: str | None = None,
         repeat: bool = False,
         unbudgeted: Messages = (),
+        provisional: Collection[int] = (),
+        cut: bool | None = None,
     ) -> Context:
         """The prompt for the next reply, within the budget. It never calls the LLM.
 
-        Given a framework's own `history`, this records it as `record` does and draws the window from it, so that the
-        messages that stay are the objects that were passed, unless they were cut or `Scope.update` corrected them.
-
-        `pending` messages end the window without being stored, for frameworks that store a turn only when it is
-        over. `unbudgeted` ones follow them and take no room, for what a framework puts in the prompt by itself.
-
-        Notes are recalled for `query`, by default the latest user message in the light of the turns before. With
-        `repeat` they may include what the window shows, except that message.
+        Args:
+            history: A framework's own history. It is recorded as by `record`, and the window is drawn from it, so the
+                messages that stay are the objects that were passed, unless they were cut or corrected.
+            pending: Messages that end the window without being stored.
+            query: What to recall for. By default the latest user message, read with the turns before it.
+            repeat: Recall may also repeat what the window shows, except that message.
+            unbudgeted: Messages that follow `pending` and take no room, since a framework adds them itself.
+            provisional: Positions in `history` that a guard may yet refuse or change. They are not stored by this call.
+            cut: Whether a user message that is too long is cut, or stays whole and passes the budget. By default it is
+                cut only if the thread was given a budget.
         """
         if query is not None:
             validation.text(query, "the query", blank=True)
-        given = None if history is None else _listed(history)
-        if given is None:
-            snapshot = self._prompter.stored()
-        else:
-            snapshot = self._prompter.resent(given, self._intake.record(given, "resent").entries)
+        conversation, options = self._conversation, self._conversation.options
+        given = None if history is None else self._listed(history)
+        unstored = [Item(message, options.meter) for message in self._listed(() if pending is None else pending)]
+        free = [Item(message, options.meter, counted=0) for message in self._listed(unbudgeted)]
+        _check_positions(provisional, given or (), "provisional")
+        resent = None if given is None else conversation.record(given, "resent", strict=False, provisional=provisional)
+        snapshot = conversation.snapshot(resent)
         snapshot.query, snapshot.repeat = query, repeat
-        unstored = [] if pending is None else _listed(pending)
-        return self._prompter.context(snapshot, given, unstored, _listed(unbudgeted))
+        snapshot.items += unstored + free
+        if snapshot.history is not None:
+            snapshot.history += unstored + free
+        cut = options.is_budget_chosen if cut is None else cut
+        return prompt.context(conversation, snapshot, cut=cut, is_capped=not free)
 
     @foreground
     def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> Recall:
-        """Core blocks, summary and recalled text within `budget` tokens, for a window that another component keeps.
+        """Core blocks, profile, summary and recalled text within `budget` tokens, for a window that is kept elsewhere.
 
         `history` is that window, which is not stored. The caller puts the text between tags of its own.
         """
-        return self._prompter.beside(_listed(history), validation.whole_number(budget, "budget"))
+        budget = validation.whole_number(budget, "budget")
+        snapshot = self._conversation.snapshot(window=self._listed(history))
+        free = budget - self._engine.count(sections.core_memory(snapshot.blocks))
+        return prompt.Prompt(self._conversation, snapshot, recall_budget=free).beside_window(budget)
 
     def explain(self, id: str) -> Explanation:
         """Why this thread's latest prompt showed the note or fact with this id, or left it out.
 
         A process that did not make that prompt recalls again for the latest user message.
         """
-        return self._prompter.explain(id)
+        return prompt.Prompt(self._conversation, self._conversation.snapshot()).explain(validation.name(id, "the id"))
 
-    def delegate(self, agent: str, task_id: str) -> "Thread":
+    def delegate(self, agent: str, task_id: str | None = None, caller: str | None = None) -> "Thread[ScopeT]":
         """The thread in which the sub-agent named `agent` works on one task for this conversation's open turn.
 
-        The user messages of that thread are `delegated`, and its replies are spoken by `agent`.
-        Forgetting the turn takes them along.
+        Its user messages are `delegated` and spoken by `caller`, and its replies by `agent`. Forgetting the turn takes
+        them along. With no `task_id` it is this same thread, for a sub-agent that has a conversation of its own.
         """
-        validation.name(agent, "the agent's name")
-        parent, store = self._address.parent, self._address.is_stored
-        id = f"{parent}/{agent}/{digest(validation.name(task_id, 'task_id'))[:12]}"
-        return Thread(self.scope, self._engine, id, self._options, store=store, delegation=Delegation(parent, agent))
+        own = self._conversation
+        names = validation.name(agent, "the agent's name"), validation.optional_name(caller, "the caller's name")
+        id = self.id if task_id is None else f"{own.parent}/{agent}/{digest(validation.name(task_id, 'task_id'))[:12]}"
+        work = Conversation(self._engine, own.scope, id, own.options, Delegation(own.parent, *names))
+        work.temporary, work.asked = own.temporary, own.asked
+        return Thread(self.scope, self._engine, work)
 
     def messages(self) -> list[Message]:
         """The whole transcript, oldest first."""
-        with self._address.transcript.read(self.scope.id) as data:
-            return [row.as_message() for row in transcripts.shown(data, self._address.key)]
+        with self._conversation.transcript.read(self._scope_id) as data:
+            return [row.as_message() for row in transcripts.shown(data, self._conversation.key)]
 
     def window(self) -> list[Message]:
         """The stored messages that have not been evicted. Unlike `context`, it recalls and evicts nothing."""
-        with self._address.transcript.read(self.scope.id) as data:
-            _, items = histories.stored(data, self._address.key, self._options.meter)
-        return [item.message for item in items]
+        return self._conversation.window()
+
+    def knows(self, ids: Iterable[str]) -> set[str]:
+        """Those of these message ids that the thread has met, even if the message was withheld or forgotten."""
+        return self._conversation.known_ids([validation.name(id, "an id") for id in validation.batch(ids, "ids")])
 
     @staticmethod
     def is_memory_text(text: str) -> bool:
@@ -157,29 +164,23 @@ class Thread:
     def summary(self, budget: int = 1000) -> str:
         """The rolling summary of the evicted messages, with the extract of those that it does not cover yet."""
         validation.whole_number(budget, "budget")
-        with self._address.transcript.read(self.scope.id) as data:
-            return overflow.summary_text(data.threads.first(digest=self._address.key), budget, self._engine.count)
+        with self._conversation.transcript.read(self._scope_id) as data:
+            return summary.summary_text(data.threads.first(digest=self._conversation.key), budget, self._engine.count)
 
     def evict(self) -> None:
         """Move the whole window into the summary, as when another component keeps the window."""
-        self._prompter.evict_window()
+        snapshot = self._conversation.snapshot()
+        prompt.Prompt(self._conversation, snapshot).evict(snapshot.items)
 
-    def reset(self, messages: Messages = ()) -> None:
+    def reset(self, messages: Messages = (), *, strict: bool = True) -> None:
         """Start the conversation over, empty or from `messages`. Notes stay; `Scope.forget` removes those."""
-        self._intake.reset(_listed(messages))
+        self._conversation.record(self._listed(messages), "whole", strict=strict)
+        self._conversation.cache.held = {}
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""
-        is_stored = self._address.is_stored
         return Toolbox(
-            self.scope,
-            self._engine,
-            self._address.parent if is_stored else None,
-            forget=forget,
-            result_tokens=result_tokens,
-            budget=self._options.budget,
-            also=self._options.also,
-            read_only=not is_stored,
+            self._engine, self._scope_id, forget=forget, result_tokens=result_tokens, conversation=self._conversation
         )
 
     aappend = awaitable(append)
@@ -192,3 +193,25 @@ class Thread:
     asummary = awaitable(summary)
     aevict = awaitable(evict)
     areset = awaitable(reset)
+
+    def _listed(self, messages: Messages) -> list[Message]:
+        """Every message comes in through here, so a temporary one cannot reach the store."""
+        one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
+        listed = list(map(as_message, validation.batch(one_or_many, "messages")))
+        if any(message.temporary for message in listed):
+            self._conversation.make_temporary()
+        return listed
+
+
+def open_thread(scope: ScopeT, engine: Engine, scope_id: str, id: str, options: Options, store: bool) -> Thread[ScopeT]:
+    if id == DEFAULT_THREAD and options.project is not None:
+        id = f"{DEFAULT_THREAD}:{options.project}"  # runs that name no thread may be in any project
+    conversation = Conversation(engine, scope_id, id, options)
+    if not store:
+        conversation.make_temporary()
+    return Thread(scope, engine, conversation)
+
+
+def _check_positions(positions: Iterable[int], messages: Collection[Message], what: str) -> None:
+    if not all(isinstance(position, int) and 0 <= position < len(messages) for position in positions):
+        raise InvalidInputError(f"{what} must name positions in the history, counted from 0")

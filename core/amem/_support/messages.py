@@ -1,6 +1,7 @@
-"""The framework-neutral chat message."""
+"""The framework-neutral chat message, and how one is reduced to what the store can keep."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
@@ -8,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from amem._support import keeping, validation
+from amem._support import validation
 from amem.errors import InvalidInputError
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -17,14 +18,20 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _THINKING_BLOCKS = ("thinking", "reasoning", "reasoning_content")
 # Where the frameworks and Bedrock put the signature of a thinking block, if not in the block itself.
 _SIGNATURE_HOLDERS = ("extras", "additional_information", "reasoning_content")
+_LEFT_OUT = "[left out: it could not be stored]"
+# Of an oversized message, each attachment, argument list and other field may keep this many characters.
+_LONGEST_PART = validation.MAX_MESSAGE // 100
 
 
 class Message(BaseModel):
     """One message. Fields that amem does not know, such as a provider's own, are kept and handed back.
 
     `content` is text or a list of content blocks. `tool_calls` are `{"id", "name", "args"}`; OpenAI's shape is
-    accepted too. A `transient` message may stand in a prompt and is never stored. A `delegated` one is a user message
-    that an agent wrote, such as a task: the model gets it as the user's, and it is stored as the assistant's.
+    accepted too. Three marks say how a message is remembered:
+
+    - `transient`: nobody said it, as with a middleware's notice. It may stand in a prompt and is never stored.
+    - `delegated`: a user message that an agent wrote, such as a task. It is stored as the assistant's.
+    - `temporary`: it comes from a temporary chat. A thread that is given one becomes temporary too.
     """
 
     model_config = ConfigDict(extra="allow", frozen=True, hide_input_in_errors=True)
@@ -59,7 +66,13 @@ class Message(BaseModel):
         """The text parts of the content."""
         if isinstance(self.content, str):
             return self.content
-        return "\n".join(filter(None, map(block_text, self.content)))
+        parts: list[str] = []
+        for previous, block in zip([None, *self.content], self.content, strict=False):
+            if text := block_text(block):
+                # Claude starts and ends a block wherever a citation does, even in mid-sentence.
+                runs_on = previous and block_text(previous) and (_is_cited(previous) or _is_cited(block))
+                parts += [text] if runs_on or not parts else ["\n", text]
+        return "".join(parts)
 
     @property
     def is_final_reply(self) -> bool:
@@ -79,12 +92,12 @@ class Message(BaseModel):
     def keepable(self) -> Self:
         """This message if the store can keep it, or else a copy without what is too large or is not JSON."""
         fields = {name: value for name, value in self if name != "at"}
-        if keeping.can_keep(fields):
+        if _can_keep(fields):
             return self
-        fields = keeping.as_json(fields)
-        if not keeping.can_keep(fields):
-            fields = keeping.without_bulk(fields)
-        return self.model_copy(update=fields if keeping.can_keep(fields) else {"transient": True})
+        fields = as_json(fields)
+        if not _can_keep(fields):
+            fields = _without_bulk(fields)
+        return self.model_copy(update=fields if _can_keep(fields) else {"transient": True})
 
     def to_openai(self) -> dict[str, Any]:
         """This message as the Chat Completions API takes it."""
@@ -139,10 +152,10 @@ BeforeStore: TypeAlias = Callable[[Message], Message | None]
 
 
 def as_message(value: object) -> Message:
-    if isinstance(value, Mapping):
-        value = Message(**{str(key): field for key, field in value.items()})
     if not isinstance(value, Message):
-        raise InvalidInputError(f"a message must be an amem.Message or a dict, not {type(value).__name__}")
+        if not isinstance(value, Mapping):
+            raise InvalidInputError(f"a message must be an amem.Message or a dict, not {type(value).__name__}")
+        value = Message(**{str(key): field for key, field in value.items()})
     if value.content:
         return value
     for name, field in (value.model_extra or {}).items():
@@ -157,6 +170,64 @@ def block_text(block: str | dict[str, Any]) -> str | None:
         return block
     text = block.get("text")
     return text if isinstance(text, str) and block.get("type", "text") in _TEXT_BLOCKS else None
+
+
+def as_json(value: Any, levels_left: int = validation.MAX_DEPTH) -> Any:
+    """`value` with a mark in place of each part that JSON cannot hold, or that lies too deep."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if levels_left and isinstance(value, Mapping):
+        return {str(key): as_json(item, levels_left - 1) for key, item in value.items()}
+    if levels_left and isinstance(value, list | tuple):
+        return [as_json(item, levels_left - 1) for item in value]
+    return _LEFT_OUT
+
+
+def _can_keep(fields: Mapping[str, Any]) -> bool:
+    if all(isinstance(value, str | bool) and len(str(value)) <= _LONGEST_PART for value in fields.values() if value):
+        return True  # most messages, which need not be encoded to tell
+    try:
+        validation.json_value(dict(fields), "a message", validation.MAX_MESSAGE)
+    except InvalidInputError:
+        return False
+    return True
+
+
+def _without_bulk(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of an oversized message, without its large attachments, and with as much of its text as fits."""
+    content = fields["content"]
+    kept = {name: _if_small(value, None) for name, value in fields.items()}
+    kept["tool_calls"] = [
+        call | {"args": _if_small(call["args"], {"arguments": _LEFT_OUT})} for call in fields["tool_calls"]
+    ]
+    blocks = [
+        _if_small(block, {"type": "text", "text": block_text(block) or _LEFT_OUT})
+        for block in ([content] if isinstance(content, str) else content)
+    ]
+    kept["content"] = blocks
+    excess = len(json.dumps(kept, ensure_ascii=False)) - validation.MAX_MESSAGE
+    for position in reversed(range(len(blocks))):
+        text = block_text(blocks[position]) or ""
+        if excess > 0 and len(text) > _LONGEST_PART:
+            encoded = len(json.dumps(text, ensure_ascii=False))
+            # Escapes make text longer as JSON, and need not be spread evenly, so the cut repeats until it is enough.
+            while excess > 0 and len(text) > _LONGEST_PART:
+                length = len(text) - excess * len(text) // encoded - 2 * len(_LEFT_OUT)
+                text = f"{text[: max(length, 0)]}\n{_LEFT_OUT}"
+                shorter = len(json.dumps(text, ensure_ascii=False))
+                excess, encoded = excess - (encoded - shorter), shorter
+            blocks[position] = {"type": "text", "text": text}
+    return kept | {"content": block_text(blocks[0]) if isinstance(content, str) else blocks}
+
+
+def _if_small(value: Any, otherwise: Any) -> Any:
+    return value if len(str(value)) <= _LONGEST_PART else otherwise
+
+
+def _is_cited(block: str | dict[str, Any]) -> bool:
+    return isinstance(block, dict) and bool(block.get("citations") or block.get("annotations"))
 
 
 def _is_signed_thinking(block: str | dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
-"""A prompt, and what it is made from."""
+"""`Context`, the prompt that a thread returns, and the options and the snapshot that it is made from."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 from amem._support import validation
 from amem._support.messages import Message
 from amem.conversation.meter import Meter
-from amem.conversation.noting import ToolNotes
 from amem.conversation.policies import PagingPolicy
-from amem.conversation.window import Item
+from amem.conversation.transcript import ToolNotes
+from amem.conversation.window import Item, turn_start
 from amem.errors import InvalidInputError
-from amem.extraction.strategies import Strategy
+from amem.extraction.summarizing import Strategy
+from amem.storage.facts import FactRow
 from amem.storage.rows import ThreadRow
 from amem.types import Fact, Hit, Note
 
+DEFAULT_BUDGET = 4000
 DEFAULT_RECALL_BUDGET = 1200
 
 
@@ -40,23 +42,29 @@ def checked_shares(shares: Shares | None) -> Shares:
     return shares or Shares()
 
 
+def checked_tool_notes(tool_notes: object) -> ToolNotes:
+    if isinstance(tool_notes, Iterable):
+        return frozenset(validation.labels(tool_notes, "tool_notes"))
+    return bool(tool_notes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """A prompt. `messages` is all of it; the other fields are its parts, for callers who place them themselves."""
 
     messages: list[Message]
     tokens: int
-    #: The core blocks and the summary, as the text of a system message.
+    #: The core blocks, the profile, the standing rules and the summary, as the text of a system message.
     preamble: str = field(repr=False)
     summary: str = field(repr=False)
-    #: Rules, recalled notes and any warning of memory pressure: the text that stands before the latest user message.
+    #: What was recalled for the latest user message, and stands before it.
     recalled: str = field(repr=False)
     notes: list[Note] = field(repr=False)
     window: list[Message] = field(repr=False)
-    #: The two parts of `preamble`.
+    #: The two parts of `preamble`: the blocks, profile and rules; and the summary in its tags.
     core_memory: str = field(default="", repr=False)
     earlier: str = field(default="", repr=False)
-    #: What this turn's tool results brought to mind, each with the position in `window` of the result that it follows.
+    #: What was recalled for this turn's tool results, each with its result's position in `window`.
     additions: list[tuple[int, str]] = field(default_factory=list, repr=False)
     hits: list[Hit] = field(default_factory=list, repr=False)
     facts: list[Fact] = field(default_factory=list, repr=False)
@@ -82,12 +90,13 @@ def in_order(
 ) -> list[Message]:
     """The parts of a prompt as its messages."""
     shown = with_additions(window, additions)
-    asked = max((position for position, message in enumerate(shown) if message.role == "user"), default=len(shown))
+    asked = turn_start(shown)
+    asked = len(shown) if asked is None else asked
     return [*system, *_own("system", preamble), *shown[:asked], *_own("user", recalled), *shown[asked:]]
 
 
 def with_additions(messages: Sequence[Message], additions: Sequence[tuple[int, str]]) -> list[Message]:
-    """Each joins its result, since many providers allow no other message between a call and the reply to it."""
+    """Each addition joins its result, since many providers allow no other message between a call and its reply."""
     shown = list(messages)
     for position, text in additions:
         shown[position] = shown[position].model_copy(update={"content": _joined(shown[position].content, text)})
@@ -107,7 +116,11 @@ def _joined(first: str | list[Any], second: str | list[Any]) -> str | list[Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The checked arguments of `Scope.thread`."""
+
     budget: int | None
+    #: False if the budget is only amem's default, for which the user's message is not cut.
+    is_budget_chosen: bool
     project: str | None
     system: str | None
     shares: Shares
@@ -121,22 +134,30 @@ class Options:
     meter: Meter
 
 
-@dataclass
+@dataclass(kw_only=True, repr=False)
 class Snapshot:
-    """A conversation as read in one transaction."""
+    """All that one prompt is made from, as it was read from the store."""
 
     system: list[Message]
-    blocks: str
-    thread: ThreadRow | None
     #: The messages that have not been evicted.
     items: list[Item]
     #: The caller's own history in full, when the window is drawn from that.
     history: list[Item] | None = None
-    query: str | None = None
-    repeat: bool = False
-    #: The thread's latest turns, where `history` starts with the newest message.
+    thread: ThreadRow | None
+    project: str | None
+    #: The core blocks, each in its tags.
+    blocks: list[str]
+    #: The scope's pinned facts and rules.
+    standing: list[FactRow]
+    #: Those that the conversation holds.
+    credentials: set[str]
+    #: The thread's latest turns, when `history` starts with the newest message.
     unsent: Sequence[Message] = ()
-    #: The numbers of the messages that any thread has stored during this turn.
-    meanwhile: Sequence[int] = ()
-    #: Of the scope and of each in `also`.
+    #: The `seq` of stored messages that this turn replaces, which must not be recalled.
+    replaced: Sequence[int] = ()
+    #: Changes when the scope, or one in `also`, forgets or edits something.
     epochs: Hashable = None
+    #: The caller's own query, in place of the conversation.
+    query: str | None = None
+    #: Whether what the window shows may be recalled too.
+    repeat: bool = False

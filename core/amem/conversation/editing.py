@@ -8,7 +8,7 @@ from typing import Any
 
 from amem._support import validation
 from amem._support.messages import block_text
-from amem.conversation.transcript import fingerprint
+from amem.conversation.recognition import fingerprint
 from amem.errors import InvalidInputError
 from amem.extraction import embedding, given, graph, records, revisions, writing
 from amem.extraction.writing import NoteWriter, Replaced

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amem._support.keeping import as_json
-from amem._support.messages import Message, block_text
+from amem._support.messages import Message, as_json, block_text
 from amem._support.ports import TokenCounter
 from amem.text.tokens import largest_fitting
 
@@ -20,6 +19,8 @@ _FEWEST_ITEMS = 10
 _CHARACTERS_PER_ITEM = 4
 # The names of the fields in which providers keep a model's reasoning encrypted. The model does not read those as text.
 _OPAQUE_FIELDS = ("signature", "encrypted")
+# Claude's search results are encrypted too, but the model reads them, and they are billed on every later turn.
+_CHARACTERS_PER_ENCRYPTED_TOKEN = 4
 _ARGUMENT_FIELDS = ("input", "args", "arguments")
 
 
@@ -58,7 +59,16 @@ class Meter:
             return self.count(text)
         assert isinstance(block, dict)
         is_media = any(kind in str(block.get("type") or list(block)) for kind in _MEDIA)
-        return self.media_tokens if is_media else self.json(_readable(block))
+        if is_media:
+            return self.media_tokens
+        return self.json(_readable(block)) + _search_result_characters(block) // _CHARACTERS_PER_ENCRYPTED_TOKEN
+
+
+def _search_result_characters(value: Any) -> int:
+    if isinstance(value, dict):
+        own = value.get("encrypted_content") if value.get("type") == "web_search_result" else None
+        return len(own) if isinstance(own, str) else _search_result_characters(list(value.values()))
+    return sum(map(_search_result_characters, value)) if isinstance(value, list) else 0
 
 
 def _readable(value: Any) -> Any:

@@ -4,32 +4,33 @@ amem's prompt changes from turn to turn, so earlier turns' blocks are left out, 
 turn in progress must go back, so while a turn has any, its prompt is held: it only grows at the end.
 """
 
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from amem._support.concurrency import fork_safe_lock
 from amem._support.messages import Message
-from amem.conversation.context import Context
+from amem.conversation.context import Context, Snapshot
 from amem.conversation.meter import Meter
-from amem.conversation.transcript import fingerprint
+from amem.conversation.recognition import fingerprint
+from amem.conversation.window import Item, messages_of, turn_start
 
 # Claude's limit is 200,000 tokens or more, and the default budget of an agent leaves 15% of it free.
 _MOST_TOKENS_OVER_BUDGET = 16_000
-# Only turns that never got their reply stay behind.
-_MOST_THREADS_HELD = 1000
 
 
-def turn_start(messages: Sequence[Message]) -> int:
-    """The position of the latest user message."""
-    return max((position for position, message in enumerate(messages) if message.role == "user"), default=0)
+def is_in_progress(turn: Sequence[Message]) -> bool:
+    """Whether the turn has signed thinking, and no final reply yet."""
+    return bool(turn) and not turn[-1].is_final_reply and any(message.has_signed_thinking for message in turn)
 
 
-def is_in_progress(messages: Sequence[Message]) -> bool:
-    """Whether the latest turn has signed thinking, and no final reply yet."""
-    turn = messages[turn_start(messages) :]
-    is_answered = bool(turn) and turn[-1].is_final_reply
-    return not is_answered and any(message.has_signed_thinking for message in turn)
+def stripped(snapshot: Snapshot, *, except_turn: bool = False) -> Snapshot:
+    """The snapshot without signed thinking, or with only that of the latest turn."""
+
+    def strip(items: list[Item]) -> list[Item]:
+        end = (turn_start(messages_of(items)) or 0) if except_turn else len(items)
+        plain = [(item, item.without_thinking()) for item in items[:end]]
+        return [new for old, new in plain if new is old or new.message.content or new.message.tool_calls] + items[end:]
+
+    return replace(snapshot, items=strip(snapshot.items), history=snapshot.history and strip(snapshot.history))
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Held:
     """The latest prompt of a turn, with what it was made from."""
 
     context: Context
-    #: The fingerprints of the turn's messages so far.
-    turn: list[str]
+    #: The turn's messages so far.
+    turn: Sequence[Message]
     #: How many messages the caller's history had before the turn.
     earlier: int
     #: Changes when the scope forgets something.
@@ -47,13 +48,17 @@ class Held:
     def steps_since(self, turn: Sequence[Message], earlier: int, epoch: Hashable) -> list[Message] | None:
         """What the turn has gained since this prompt. None if the prompt must not be used again."""
         seen, steps = turn[: len(self.turn)], list(turn[len(self.turn) :])
-        if earlier != self.earlier or list(map(fingerprint, seen)) != self.turn:
+        if earlier != self.earlier or len(seen) != len(self.turn) or not all(map(_says_the_same, seen, self.turn)):
             return None
         # A model that has just asked to forget something has it before it anyway, until its turn ends.
         asked_to_forget = any(call["name"] == "memory_forget" for step in steps for call in step.tool_calls)
         if epoch != self.epoch and not asked_to_forget:
             return None
         return steps
+
+
+def _says_the_same(first: Message, second: Message) -> bool:
+    return first is second or first == second or fingerprint(first) == fingerprint(second)
 
 
 def extended(context: Context, steps: Sequence[Message], meter: Meter, budget: int | None) -> Context | None:
@@ -67,26 +72,3 @@ def extended(context: Context, steps: Sequence[Message], meter: Meter, budget: i
     if budget is not None and tokens > budget + _MOST_TOKENS_OVER_BUDGET:
         return None
     return replace(context, messages=[*context.messages, *steps], window=[*context.window, *steps], tokens=tokens)
-
-
-class HeldPrompts:
-    """The prompts of this process's turns in progress. One thread has several if several agents work on it."""
-
-    def __init__(self) -> None:
-        self._lock = fork_safe_lock()
-        self._by_thread: OrderedDict[Hashable, dict[Hashable, Held]] = OrderedDict()
-
-    def get(self, thread: Hashable, agent: Hashable) -> Held | None:
-        with self._lock:
-            return self._by_thread.get(thread, {}).get(agent)
-
-    def keep(self, thread: Hashable, agent: Hashable, held: Held) -> None:
-        with self._lock:
-            self._by_thread.setdefault(thread, {})[agent] = held
-            self._by_thread.move_to_end(thread)
-            if len(self._by_thread) > _MOST_THREADS_HELD:
-                self._by_thread.popitem(last=False)
-
-    def release(self, thread: Hashable) -> None:
-        with self._lock:
-            self._by_thread.pop(thread, None)

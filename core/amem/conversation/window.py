@@ -1,14 +1,14 @@
-"""The rules of the window, which hold whatever the policy says. Nothing here touches storage."""
+"""The window: which turns stay in a prompt, and the rules that hold whatever the paging policy says."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from amem._support.messages import Message
 from amem.conversation.meter import Meter
 from amem.conversation.policies import PagingPolicy, Turn
 from amem.errors import BudgetError, InvalidInputError
+from amem.storage.transcripts import Entry
 
 # A turn that must shed steps sheds enough for several more, so that the prompt's prefix seldom changes.
 _TARGET_WITHIN_TURN = 0.7
@@ -17,28 +17,61 @@ _PRESSURE_MARGIN = 0.2
 _ATTACHMENT_CUT = "[attachment cut]"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Item:
+    """A message as a prompt shows it. Items are kept between prompts, so that each is counted only once."""
+
     message: Message
-    #: Its number in the transcript, if it has one.
-    seq: int | None
     meter: Meter
+    #: What the transcript has of it, if anything.
+    entry: Entry | None = None
+    #: Its tokens, once they are counted. A message that the caller puts in the prompt itself has 0.
+    counted: int | None = None
+    _plain: "Item | None" = None
 
-    @cached_property
+    @property
+    def seq(self) -> int | None:
+        return (self.entry.seq or None) if self.entry else None
+
+    @property
     def tokens(self) -> int:
-        return self.meter.message(self.message)
+        if self.counted is None:
+            self.counted = self.meter.message(self.message)
+        return self.counted
 
+    def showing(self, message: Message) -> "Item":
+        """The same item with another text."""
+        return Item(message, self.meter, self.entry, 0 if self.counted == 0 else None)
 
-class Unbudgeted(Item):
-    """A message that the caller puts in the prompt itself."""
-
-    @cached_property
-    def tokens(self) -> int:
-        return 0
+    def without_thinking(self) -> "Item":
+        if self._plain is None:
+            plain = self.message.without_signed_thinking()
+            if plain is self.message:
+                return self
+            self._plain = self.showing(plain)
+        return self._plain
 
 
 #: A message, or a message that calls tools together with all their results.
 Step: TypeAlias = list[Item]
+
+
+def turn_start(messages: Sequence[Message]) -> int | None:
+    """The position of the user message that is being answered. A notice that middleware added after it is not one."""
+    notice = None
+    for position in reversed(range(len(messages))):
+        message = messages[position]
+        if message.role == "user":
+            if not message.transient:
+                return position
+            notice = position if notice is None else notice
+        elif notice is not None and message.is_final_reply:
+            break
+    return notice
+
+
+def messages_of(items: Iterable[Item]) -> list[Message]:
+    return [item.message for item in items]
 
 
 def size(items: Iterable[Item]) -> int:
@@ -63,7 +96,8 @@ def _turns(items: Sequence[Item]) -> list[list[Step]]:
     turns: list[list[Step]] = []
     for step in steps:
         first = step[0].message
-        if first.role == "user":
+        is_notice = first.transient and turns and not turns[-1][-1][0].message.is_final_reply
+        if first.role == "user" and not is_notice:
             turns.append([step])
         elif turns and (len(step) > len(first.tool_calls) or step is steps[-1]):  # the last step's results may yet come
             turns[-1].append(step)
@@ -133,7 +167,7 @@ def cut_to_fit(items: Sequence[Item], *budgets: int) -> list[Item]:
     The current step always stays, since a model that cannot see its call would make it again. If need be it keeps only
     its outline, and if even that is too much, it passes the budget.
     """
-    meter, messages = items[0].meter, [item.message for item in items]
+    meter, messages = items[0].meter, messages_of(items)
     outline = [messages[0], *map(_outline, messages[1:])]
     attempts = [(candidate, budget) for candidate in (messages, outline) for budget in budgets]
     if meter.uncuttable(messages[:1]) <= budgets[-1]:
@@ -141,7 +175,7 @@ def cut_to_fit(items: Sequence[Item], *budgets: int) -> list[Item]:
     for candidate, budget in attempts:
         cut = meter.cut(candidate, budget)
         if cut is not None:
-            return [replace(item, message=message) for item, message in zip(items, cut, strict=True)]
+            return [item if new is item.message else item.showing(new) for item, new in zip(items, cut, strict=True)]
     raise BudgetError(
         f"the newest message cannot be cut to the {budgets[-1]} tokens that the system message, core blocks and tool "
         "schemas leave (images and other attachments are never cut); raise the budget"

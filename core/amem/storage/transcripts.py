@@ -1,18 +1,26 @@
-"""The recurring questions about a thread's messages, and every change of a message's state.
+"""Queries on a thread's messages, and every change of a message's state.
 
-A `thread` here is the digest of its name.
+Unless a function says otherwise, `thread` is the digest of the thread's name.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from amem.storage.rows import MessageRow, State
-from amem.storage.scoped import ScopeData
+from sqlalchemy import select, type_coerce
 
-#: No longer part of the conversation.
-HIDDEN: tuple[State, ...] = ("forgotten", "cleared", "discarded")
+from amem.storage import schema
+from amem.storage.rows import MessageRow, State, digest
+from amem.storage.scoped import PAGE, ScopeData, column_names
+
+#: The thread of runs that name none. It holds many chats, whose message ids may repeat.
+DEFAULT_THREAD = "default"
+#: Not part of the conversation.
+HIDDEN: tuple[State, ...] = ("forgotten", "cleared", "discarded", "withheld")
 #: Out of the window, and so in the summary or the extract.
 OUT_OF_WINDOW: tuple[State, ...] = ("evicted", "summarized")
+LIVE: tuple[State, ...] = ("window", *OUT_OF_WINDOW)
+# A conversation's latest messages with credentials, which later text is checked against.
+_SECRET_MESSAGES_READ = 20
 
 
 @dataclass(slots=True)
@@ -31,15 +39,34 @@ TOMBSTONED = Entry(0, "", "forgotten", 0, [])
 _ENTRY_COLUMNS = ("seq", "role", "state", "turn", "versions")
 
 
+def entry_of(row: MessageRow) -> Entry:
+    return Entry(row.seq, row.role, row.state, row.turn, row.versions)
+
+
 def entries_by_id(data: ScopeData, id_digests: set[str]) -> dict[str, Entry]:
     stored = data.messages.values("id_digest", *_ENTRY_COLUMNS, id_digest__in=id_digests)
     found = {id_digest: Entry(*rest) for id_digest, *rest in stored}
     return dict.fromkeys(data.tombstoned(id_digests - found.keys()), TOMBSTONED) | found
 
 
-def latest_entries(data: ScopeData, thread: str, limit: int) -> list[Entry]:
-    """Without system messages. Oldest first."""
-    return _entries(data, "-seq", limit, thread=thread, role__not="system")[::-1]
+def holds_many_chats(name: str) -> bool:
+    """Whether the thread of this name is the default thread, or a project's."""
+    return name.partition(":")[0] == DEFAULT_THREAD
+
+
+def with_id(data: ScopeData, name: str, message_id: str) -> list[int]:
+    """The `seq` of each message that has this id, in the thread of this name."""
+    found = {seq for (seq,) in data.messages.values("seq", id_digest=data.message_digest(name, message_id))}
+    if holds_many_chats(name):
+        bodies = data.messages.values("seq", "body", thread=digest(name))
+        found |= {seq for seq, body in bodies if body.get("id") == message_id}
+    return sorted(found)
+
+
+def latest_entries(data: ScopeData, thread: str, limit: int, after: int = 0) -> list[Entry]:
+    """The last `limit` messages after the `seq` given, oldest first, without system messages and discarded ones."""
+    where = {"thread": thread, "role__not": "system", "state__not": "discarded", "seq__above": after}
+    return _entries(data, "-seq", limit, **where)[::-1]
 
 
 def instructions(data: ScopeData, thread: str) -> list[Entry]:
@@ -49,8 +76,15 @@ def instructions(data: ScopeData, thread: str) -> list[Entry]:
 
 def open_request(data: ScopeData, thread: str) -> Entry | None:
     """The user's message that a reply would answer."""
-    found = _entries(data, "-seq", 1, thread=thread, role="user", state__not="cleared")
-    return found[0] if found else None
+    for values in data.messages.values(*_ENTRY_COLUMNS, order="-seq", limit=1, thread=thread, role="user"):
+        if values.state not in ("cleared", "discarded"):
+            return Entry(*values)
+    return next(iter(_entries(data, "-seq", 1, thread=thread, role="user", state__in=LIVE)), None)
+
+
+def is_answered(data: ScopeData, thread: str, request: int) -> bool:
+    replies = data.messages.find(thread=thread, seq__above=request, turn=request, role="assistant")
+    return any(row.as_message().is_final_reply for row in replies)
 
 
 def current_turn(data: ScopeData, thread: str) -> int | None:
@@ -61,9 +95,33 @@ def current_turn(data: ScopeData, thread: str) -> int | None:
     return None
 
 
-def shown(data: ScopeData, thread: str) -> Iterator[MessageRow]:
-    """The whole conversation, oldest first."""
-    return (row for row in data.messages.scan("seq", thread=thread) if row.state not in HIDDEN)
+def shown(data: ScopeData, thread: str) -> list[MessageRow]:
+    """The whole conversation, oldest first. A late reply comes with its own turn."""
+    ordered, latest_turn = [], 0
+    for row in data.messages.scan("seq", thread=thread):
+        if row.state not in HIDDEN:
+            turn = latest_turn if row.role == "system" else row.turn
+            latest_turn = max(latest_turn, turn)
+            ordered.append((turn, row))
+    return [row for _, row in sorted(ordered, key=lambda each: each[0])]
+
+
+def with_secrets(data: ScopeData, thread: str) -> list[int]:
+    """The `seq` of the thread's latest messages that hold a credential."""
+    found = data.messages.values("seq", order="-seq", limit=_SECRET_MESSAGES_READ, thread=thread, has_secret=True)
+    return [seq for (seq,) in found]
+
+
+def results_holding(data: ScopeData, words: Collection[str]) -> list[MessageRow]:
+    """The scope's latest tool results whose stored form has all of these words, newest first."""
+    columns = schema.messages.c
+    body = type_coerce(columns.body, schema.AnyText)
+    # The database folds the case of ASCII letters alone, and the body is JSON.
+    holds = [body.icontains(word, autoescape=True) for word in words if word.isascii() and word.isalnum()]
+    statement = select(*(columns[name] for name in column_names(MessageRow)))
+    statement = statement.where(columns.scope == data.scope.pk, columns.role == "tool", columns.state.in_(LIVE), *holds)
+    rows = data.connection.execute(statement.order_by(columns.seq.desc()).limit(PAGE))
+    return [MessageRow(**row) for row in rows.mappings()]
 
 
 def states(data: ScopeData, thread: str) -> dict[int, State]:
@@ -117,24 +175,29 @@ def clear(data: ScopeData, seqs: Collection[int]) -> None:
     _set_state(data, seqs, "cleared")
 
 
+def discard(data: ScopeData, seqs: Collection[int]) -> None:
+    """The messages give up their ids, so that they are stored again if the user returns to their branch."""
+    data.messages.set({"state": "discarded", "id_digest": None}, seq__in=seqs)
+
+
 def restore(data: ScopeData, seqs: Collection[int]) -> None:
     _set_state(data, seqs, "window")
 
 
 def forget(data: ScopeData, rows: Collection[MessageRow]) -> None:
-    """Leave a placeholder of each, and a hash of its id."""
+    """Leave a placeholder of each message, and a tombstone of its id."""
     data.add_tombstones(row.id_digest for row in rows if row.id_digest)
     data.messages.set({"state": "forgotten", "body": {}, "versions": []}, seq__in=[row.seq for row in rows])
 
 
 def drop_thread(data: ScopeData, thread: str) -> None:
-    data.add_tombstones([digest for (digest,) in data.messages.values("id_digest", thread=thread) if digest])
+    data.add_tombstones([id for (id,) in data.messages.values("id_digest", thread=thread) if id])
     data.messages.delete(thread=thread)
     data.threads.delete(digest=thread)
     data.jobs.delete(kind="summarize", target=thread)
 
 
-def _entries(data: ScopeData, order: str, limit: int | None, **where: str) -> list[Entry]:
+def _entries(data: ScopeData, order: str, limit: int | None, **where: object) -> list[Entry]:
     return [Entry(*values) for values in data.messages.values(*_ENTRY_COLUMNS, order=order, limit=limit, **where)]
 
 

@@ -1,14 +1,12 @@
 """What becomes of evicted messages: an extract at once, and the rolling summary in the background."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from amem._support.messages import Message
 from amem._support.ports import TokenCounter
 from amem.conversation.calls import with_origin
-from amem.extraction.background import summarizer_for
-from amem.extraction.extractive import most_informative
-from amem.extraction.strategies import PIECE_TOKENS, checked_strategy
+from amem.conversation.credentials import Credentials, spoken
+from amem.extraction.summarizing import PIECE_TOKENS, checked_strategy, most_informative, summarizer_for
 from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
 from amem.storage import queue, transcripts
@@ -34,28 +32,29 @@ def _who(message: Message) -> str:
     return one_line(shorten(message.name or message.role, 60))
 
 
-def spoken(message: Message) -> str:
-    """A message's text and tool calls."""
-    calls = (f"[calls {call['name']} {json.dumps(call['args'], ensure_ascii=False)}]" for call in message.tool_calls)
-    return " ".join(filter(None, [message.text, *calls]))
+def _masker(data: ScopeData, thread: str) -> Callable[[str], str]:
+    known = Credentials().of_threads(data, [thread])
+    return lambda text: data.mask(text, known)
 
 
 def extend_extract(data: ScopeData, thread: ThreadRow, evicted: Iterable[MessageRow], count: TokenCounter) -> None:
+    """Add the most informative sentences of these messages to the thread's extract, within its budget."""
+    mask = _masker(data, thread.digest)
     for page in in_pages(with_origin(data, evicted)):
         lines = list(thread.excerpts)
         for row, is_memory_result in page:
             if not is_memory_result:
-                lines += _excerpts(row)
+                lines += _excerpts(row, mask)
         lines.sort(key=lambda line: line["seq"])
         chosen = most_informative([line["text"] for line in lines], thread.summary_budget, count)
         thread.excerpts = [lines[position] for position in chosen] or lines[:1]
 
 
-def _excerpts(row: MessageRow) -> list[Excerpt]:
+def _excerpts(row: MessageRow, mask: Callable[[str], str]) -> list[Excerpt]:
     message = row.as_message()
     return [
         Excerpt(seq=row.seq, text=f"{_who(message)}: {one_line(shorten(sentence, _LONGEST_EXCERPT))}")
-        for sentence in chunks.sentences(message.text)[:_MOST_SENTENCES_PER_MESSAGE]
+        for sentence in chunks.sentences(mask(message.text))[:_MOST_SENTENCES_PER_MESSAGE]
     ]
 
 
@@ -109,13 +108,12 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
     with task.db.read(task.scope) as data:
         thread = data.threads.first(digest=key)
         evicted = transcripts.in_state(data, key, "evicted", _MESSAGES_PER_STEP) if task.model else []
-        waiting = list(with_origin(data, evicted))
+        waiting, mask = list(with_origin(data, evicted)), _masker(data, key)
     summary = ""
     covered: set[int] = set()
     if thread and thread.summary_budget and waiting:
-        text, covered = _next_stretch(
-            waiting, PIECE_TOKENS * (1 if thread.summarizer == "refine" else _PIECES_PER_STEP)
-        )
+        pieces = 1 if thread.summarizer == "refine" else _PIECES_PER_STEP
+        text, covered = _next_stretch(waiting, PIECE_TOKENS * pieces, mask)
         earlier = thread.summaries[-1]["text"] if thread.summaries else ""
         summarizer = summarizer_for(task, vectorizer)
         summary = summarizer.summarize(text, thread.summary_budget, checked_strategy(thread.summarizer), earlier)
@@ -132,14 +130,16 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
             queue.enqueue(data, "summarize", [key], needs_llm=True)
 
 
-def _next_stretch(waiting: Sequence[tuple[MessageRow, bool]], tokens: int) -> tuple[str, set[int]]:
-    """As many messages as fit, and at least one, as text."""
+def _next_stretch(
+    waiting: Sequence[tuple[MessageRow, bool]], tokens: int, mask: Callable[[str], str]
+) -> tuple[str, set[int]]:
+    """The text of as many messages as fit in `tokens`, and at least one, with the `seq` of each."""
     parts: list[str] = []
     covered = set()
     day = None
     for row, is_memory_result in waiting:
         message = row.as_message()
-        said = "(looked something up in memory)" if is_memory_result else spoken(message)
+        said = "(looked something up in memory)" if is_memory_result else mask(spoken(message))
         part = f"{_who(message)}: {entry(said)}\n"
         if row.at.date() != day:
             day = row.at.date()
