@@ -3,7 +3,7 @@
 from amem._support.concurrency import to_thread
 from amem._support.messages import Message
 from amem._support.ports import CutOffReply, Embedder, Reply
-from amem.blocks import Blocks
+from amem.conversation.blocks import Blocks
 from amem.conversation.context import Context, Shares
 from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
 from amem.conversation.tool_specs import ToolSpec, tool_specs
@@ -18,7 +18,7 @@ from amem.errors import (
     NotFoundError,
     StorageError,
 )
-from amem.extraction.standalone import summarize
+from amem.extraction.summarizing import summarize
 from amem.memory import AgenticMemory
 from amem.scope import Scope
 from amem.settings import Prompts, Ranking, Settings

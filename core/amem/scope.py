@@ -4,28 +4,34 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from amem._support import validation
 from amem._support.concurrency import awaitable, foreground
 from amem._support.filters import Filters
 from amem._support.validation import When
-from amem.blocks import Blocks
 from amem.contents import Contents
-from amem.conversation.context import DEFAULT_RECALL_BUDGET, Options, Shares, checked_shares
+from amem.conversation.blocks import Blocks
+from amem.conversation.context import (
+    DEFAULT_BUDGET,
+    DEFAULT_RECALL_BUDGET,
+    Options,
+    Shares,
+    checked_shares,
+    checked_tool_notes,
+)
 from amem.conversation.meter import Meter
-from amem.conversation.noting import checked_tool_notes
 from amem.conversation.policies import PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
 from amem.extraction import enrichment, paging
-from amem.extraction.strategies import Strategy, checked_strategy
+from amem.extraction.summarizing import Strategy, checked_strategy
 from amem.forgetting import forget, purge
 from amem.forgetting.selection import Selection
 from amem.jobs.engine import Engine
 from amem.retrieval.query import checked_request
 from amem.storage import queue
 from amem.text.dates import checked_timezone
-from amem.thread import Thread
+from amem.thread import Thread, open_thread
 from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.transfer import archive, importing
 from amem.transfer.choices import Choices, Format
@@ -183,7 +189,7 @@ class Scope(Contents):
     def thread(
         self,
         id: str,
-        budget: int | None = 4000,
+        budget: int | Literal["default"] | None = "default",
         *,
         project: str | None = None,
         system: str | None = None,
@@ -197,11 +203,12 @@ class Scope(Contents):
         timezone: str | tzinfo | None = None,
         media_tokens: int = 300,
         store: bool = True,
-    ) -> Thread:
+    ) -> "Thread[Scope]":
         """A conversation, new or continued.
 
         Args:
-            budget: The tokens of the whole prompt. With None, nothing is ever evicted.
+            budget: The tokens of the whole prompt. With None, nothing is ever evicted. The default is 4,000,
+                which gives way to a user message that is longer.
             project: The conversation recalls this project and what was said outside any, and its notes belong to it.
             system: A system message that heads every prompt and is not stored.
             shares: The parts of the budget for the summary and for recalled notes.
@@ -218,8 +225,10 @@ class Scope(Contents):
         """
         if not isinstance(store, bool):
             raise InvalidInputError("store must be True or False")
+        tokens = DEFAULT_BUDGET if budget == "default" else budget
         options = Options(
-            budget=None if budget is None else validation.whole_number(budget, "budget", minimum=1),
+            budget=None if tokens is None else validation.whole_number(tokens, "budget", minimum=1),
+            is_budget_chosen=budget != "default",
             project=validation.optional_name(project, "project"),
             system=None if system is None else validation.text(system, "system", blank=True),
             shares=checked_shares(shares),
@@ -232,7 +241,7 @@ class Scope(Contents):
             timezone=checked_timezone(timezone),
             meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
         )
-        return Thread(self, self._engine, validation.name(id, "the thread id"), options, store=store)
+        return open_thread(self, self._engine, self.id, validation.name(id, "the thread id"), options, store)
 
     @property
     def blocks(self) -> Blocks:
@@ -244,9 +253,12 @@ class Scope(Contents):
         """JSON values under paths, as `AMemStore` keeps them."""
         return Values(self._engine, self.id, self.memory)
 
-    def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
-        """The memory tools, bound to this scope. In a conversation, prefer `Thread.tools`."""
-        return Toolbox(self, self._engine, None, forget=forget, result_tokens=result_tokens)
+    def tools(
+        self, *, project: str | None = None, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS
+    ) -> Toolbox:
+        """The memory tools, bound to this scope and `project`. In a conversation, prefer `Thread.tools`."""
+        project = validation.optional_name(project, "project")
+        return Toolbox(self._engine, self.id, forget=forget, result_tokens=result_tokens, project=project)
 
     def export(self, file: str | os.PathLike[str] | TextIO) -> None:
         """Write the whole scope as JSON Lines, to a path or an open text file."""

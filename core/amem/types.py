@@ -161,6 +161,8 @@ class Block:
     text: str = field(repr=False)
     limit: int
     at: datetime
+    #: Set for a block that the model wrote in a project. Only that project's prompts show it.
+    project: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,8 +19,8 @@ from amem.cli.output import (
     say_json,
 )
 from amem.errors import InvalidInputError
-from amem.extraction import standalone
-from amem.extraction.strategies import PIECE_TOKENS, Strategy
+from amem.extraction import summarizing
+from amem.extraction.summarizing import PIECE_TOKENS, Strategy
 from amem.providers.openai_llm import OpenAILLM
 from amem.text.tokens import count_tokens
 
@@ -57,7 +57,7 @@ def summarize(
             replies.append(True)  # from several threads
             update(len(replies), None)
 
-        summary = standalone.summarize(
+        summary = summarizing.summarize(
             text,
             None if llm is None else _CountedLLM(llm, count_reply),
             strategy=strategy,

@@ -257,7 +257,7 @@ class Recaller:
         earlier = Filters(except_messages=recall.request.filters.except_messages, before_seq=asked)
         request = Request(
             text=text,
-            filters=earlier
+            filters=earlier,
             project=self.snapshot.project,
             rules=False,
             is_result=True,

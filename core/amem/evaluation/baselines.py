@@ -13,7 +13,7 @@ from amem.evaluation import systems
 from amem.evaluation.model import Model, Written
 from amem.evaluation.systems import Size
 from amem.evaluation.transcript import Transcript
-from amem.extraction.extractive import most_informative
+from amem.extraction.summarizing import most_informative
 from amem.indexes.vectorizer import Vectorizer
 from amem.text.quoting import inert
 from amem.text.tokens import count_tokens

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from amem.errors import LLMError
 from amem.evaluation.ledger import Ledger, code_digest
-from amem.extraction.standalone import summarize
+from amem.extraction.summarizing import summarize
 from amem.providers.language_model import LanguageModel
 from amem.text.quoting import inert
 from amem.text.tokens import count_tokens

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from amem.extraction.background import summarizer_for
-from amem.extraction.extractive import extract
+from amem.extraction.summarizing import extract, summarizer_for
 from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
 from amem.storage import queue

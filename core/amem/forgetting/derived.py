@@ -12,9 +12,9 @@ from itertools import groupby
 from typing import Literal
 
 from amem._support.ports import TokenCounter
-from amem.conversation import overflow
 from amem.conversation.calls import stored_memory_results
 from amem.conversation.sections import without_recalled
+from amem.conversation.summary import extend_extract, fall_back
 from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
 from amem.extraction import documents, gists, records, rules
 from amem.extraction.writing import Replaced
@@ -264,8 +264,8 @@ class _Invalidator:
             edited = [row for row in own.values() if row.state == "evicted"]
             if edited or (excerpts, summaries) != (thread.excerpts, thread.summaries):
                 thread.excerpts = excerpts
-                overflow.extend_extract(data, thread, edited, count)
-                overflow.fall_back(data, thread, summaries, count)
+                extend_extract(data, thread, edited, count)
+                fall_back(data, thread, summaries, count)
 
     def reset_gists(self) -> None:
         """A page's gist is written from that page alone. It falls back on an extract of what is left."""

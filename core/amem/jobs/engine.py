@@ -9,9 +9,8 @@ from amem._support import validation
 from amem._support.locations import checked_index
 from amem._support.messages import BeforeStore
 from amem._support.ports import LLM, Embedder, TokenCounter
-from amem.conversation.recalling import LatestRecalls
+from amem.conversation.cache import ThreadCaches
 from amem.conversation.temporary import TemporaryChats
-from amem.conversation.thinking import HeldPrompts
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.extraction.writing import NoteWriter
 from amem.forgetting.derived import invalidate_replaced
@@ -53,8 +52,8 @@ class Engine:
         self.settings = settings
         self.count = count_tokens or tokens.count_tokens
         self.before_store = before_store
-        self.temporary_chats = TemporaryChats()
-        self.held_prompts = HeldPrompts()
+        self.temporary_chats = TemporaryChats(settings)
+        self.thread_caches = ThreadCaches()
         self.model = None if llm is None else LanguageModel(llm, settings.concurrency)
         vectorizer = Vectorizer(embedder)
         self.db = Database(location, mask_secrets=settings.mask_secrets)
@@ -74,7 +73,6 @@ class Engine:
         withdraw = partial(invalidate_replaced, count=self.count)
         self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None, withdraw=withdraw)
         self.retriever = Retriever(self.indexes, vectorizer, self.count, settings.ranking)
-        self.latest_recalls = LatestRecalls()
         self.worker = Worker(self.vectors, leases, self.model, settings, self.count, background=worker)
         self.db.before_write = self.worker.start  # in a forked child, the thread is not running yet
         self.worker.start()

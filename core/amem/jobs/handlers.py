@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from amem.conversation import overflow
+from amem.conversation import summary
 from amem.errors import EmbedderError, EmbedderMismatchError, StorageError
 from amem.extraction import embedding, enrichment, gists
 from amem.extraction.task import StaleTaskError, Task
@@ -29,7 +29,7 @@ def handlers(vectors: Vectors) -> Sequence[Handler]:
     """In order of urgency."""
     return [
         Handler("embed", EMBED_BATCH, partial(_embed, vectors=vectors)),
-        Handler("summarize", 1, partial(overflow.summarize_evicted, vectorizer=vectors.vectorizer)),
+        Handler("summarize", 1, partial(summary.summarize_evicted, vectorizer=vectors.vectorizer)),
         Handler("analyze", enrichment.LOCAL_BATCH, partial(enrichment.run, vectors=vectors)),
         Handler("gist", 1, partial(gists.write, vectorizer=vectors.vectorizer)),
     ]

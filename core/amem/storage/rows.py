@@ -13,9 +13,11 @@ from amem._support.ports import Floats
 from amem.types import Cause, Note
 
 #: A message's state: in the window, evicted and awaiting the summary, in the summary, a system message that a
-#: newer one replaced, set aside by a reset, on a branch that the user abandoned, or an empty placeholder that stops
-#: a resent history from reviving it.
-State: TypeAlias = Literal["window", "evicted", "summarized", "replaced", "cleared", "discarded", "forgotten"]
+#: newer one replaced, set aside by a reset, on a branch that the user abandoned, or an empty placeholder of a
+#: refused or forgotten message, which stops a resent history from storing it.
+State: TypeAlias = Literal[
+    "window", "evicted", "summarized", "replaced", "cleared", "discarded", "withheld", "forgotten"
+]
 JobKind: TypeAlias = Literal["embed", "summarize", "analyze", "gist"]
 
 FIELDS = ("keywords", "tags", "context")
@@ -212,7 +214,7 @@ class MessageRow:
     summary_step: int = 0
     #: It arrived as the first message of a history, so its sender knew of nothing before it.
     opens_history: bool = False
-    #: Set on eviction if it holds a credential, which its own conversation must still be shown.
+    #: It holds a credential, which is masked where later messages repeat it.
     has_secret: bool = False
 
     def as_message(self) -> Message:

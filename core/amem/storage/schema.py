@@ -210,6 +210,7 @@ messages = Table(
     Index("amem_messages_by_thread", "scope", "thread", "seq"),
     Index("amem_messages_by_state", "scope", "thread", "state", "seq"),
     Index("amem_messages_by_time", "scope", "at"),
+    Index("amem_messages_by_secret", "scope", "thread", "has_secret", "seq"),
     Index("amem_messages_by_id", "scope", "id_digest", unique=True),
 )
 

@@ -1,16 +1,13 @@
 """What the command and the viewer need of an open memory beyond its public methods. It is not exported."""
 
+import secrets
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 from amem._support.filters import Filters
-from amem._support.messages import Message
 from amem._support.ports import Floats
-from amem.conversation.meter import Meter
-from amem.conversation.recalling import Asking, Recaller
-from amem.conversation.window import Item
+from amem.conversation.prompt import Preview, preview
 from amem.indexes.vectorizer import Identity, stored_embedder
 from amem.memory import AgenticMemory
 from amem.retrieval.query import checked_request
@@ -19,20 +16,7 @@ from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
 from amem.transfer.importing import Import
 from amem.transfer.outcome import Outcome, Progress
-from amem.types import Backlog, Explanation, Recall
-
-
-@dataclass(frozen=True, repr=False)
-class Asked:
-    """What a new conversation that opens with a query would be given."""
-
-    #: The core blocks and the recalled text, each in its wrapper.
-    text: str
-    recall: Recall
-    explanations: dict[str, Explanation]
-    #: The ids of the notes that are shown only in part.
-    excerpted: frozenset[str]
-    by_words_alone: bool
+from amem.types import Backlog, Explanation
 
 
 class Administration:
@@ -68,17 +52,11 @@ class Administration:
     def is_drained(self) -> bool:
         return self._engine.worker.is_drained()
 
-    def prompt_for(self, scope: str, query: str, budget: int, ids: Collection[str]) -> Asked:
+    def prompt_for(self, scope: str, query: str, budget: int, ids: Collection[str]) -> Preview:
         """`ids` are the notes and facts to explain, beside those that were candidates anyway."""
         checked_request(query, budget, Filters())
-        asking = Asking(scope=scope)
-        recaller = Recaller(self._engine.retriever, asking, budget, None)
-        items = [Item(Message(role="user", content=query), None, Meter(self._engine.count, 0))]
-        turn = recaller.recall(items, budget)
-        recalled = turn.first.recalled
-        missed = recaller.explain_missed(turn, items, set(ids) - recalled.explanations.keys())
-        text = "\n\n".join(filter(None, [self._memory.scope(scope).blocks.render(), turn.first.text]))
-        return Asked(text, recalled.recall, recalled.explanations | missed, recalled.excerpted, recalled.by_words_alone)
+        thread = self._memory.scope(scope).thread(secrets.token_hex(8), None, recall_budget=budget)
+        return preview(thread._conversation, query, ids)
 
     def explain_recall(
         self,
