@@ -23,11 +23,13 @@ CONVERSATION = Path(__file__).with_name("demo_conversation.jsonl")
 LLM = os.environ.get("AMEM_LLM") or None
 USER = "marta"
 NOW = "2025-11-06T09:00:00"
-# A quarter of the default, so that each recall fits on a screen.
-BUDGET = 300
+# A third of the default, so that each recall fits on a screen.
+BUDGET = 400
 # Each is a new conversation, in which Marta and the assistant take turns.
 SCENES = {
-    "A rule that holds": ["Can you give me a recipe for cinnamon buns?"],
+    "A constraint that the message does not mention": ["Can you give me a recipe for brownies?"],
+    "An answer, with its correction": ["At what temperature does the rye go into the oven?"],
+    "A request that needs no memory gets only the profile and the rules": ["Convert 12 miles to kilometers."],
     "A follow-up": [
         "I walked past that shop on Canal Street today.",
         "The one you nearly rented?",
