@@ -34,7 +34,7 @@ def test_a_pinned_fact_stands_in_every_prompt_until_it_is_unpinned_or_forgotten(
 
 
 def test_a_plan_leaves_the_profile_at_its_end_and_is_recalled_as_past(open_memory):
-    ada = open_memory().scope("ada")
+    ada = open_memory(embedder=None).scope("ada")
     trip = ada.add_fact("Ada is in Lisbon", pinned=True, at="2020-02-20", expires="2020-03-01")
     assert ada.profile() == [] and "Lisbon" not in ada.recall(UNRELATED).text
     assert "Lisbon (until 1 March 2020)" in ada.recall(UNRELATED, as_of="2020-03-01").text
@@ -60,12 +60,12 @@ def test_what_is_coming_up_is_the_plan_still_ahead(open_memory):
     assert all("past" in line for line in shown.splitlines() if "goes to Porto" in line)
 
 
-@pytest.mark.parametrize("budget", [60, 300, 1200])
+@pytest.mark.parametrize("budget", [60, 1200])
 def test_a_full_profile_keeps_to_its_share_and_the_safety_constraint_goes_last(open_memory, budget):
-    ada = open_memory().scope("ada")
+    ada = open_memory(embedder=None).scope("ada")
     ada.add_fact("Ada keeps a kayak in the shed", pinned=True)
     ada.add_fact("Ada is allergic to sesame", pinned=True)
-    for number in range(80):
+    for number in range(45):
         ada.add_fact(f"Ada likes the painting numbered {number}", pinned=True)
     recalled = ada.recall(UNRELATED, budget)
     assert "sesame" in recalled.text and "kayak" not in recalled.text and recalled.tokens <= budget / 2

@@ -14,8 +14,8 @@ from amem.extraction.reply import ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
-from amem.text.speech import words_and_language
-from amem.text.words import STOP_WORDS, fold
+from amem.text.languages import language_of
+from amem.text.words import STOP_WORDS, fold, words
 
 _GRAM = 4
 # Models mend typos and drop a word when they quote.
@@ -56,6 +56,8 @@ def check(fact: ProposedFact, request: Request) -> Grounds:
     quoted = next((shown for shown in candidates if has_quote(_text(shown), fact.quote)), None)
     if quoted is None:
         return Grounds(sources=_in_order(cited or request.new[:1]), quoted=None)
+    results = (shown for shown in request.shown if shown.note.role == "tool" and _is_a_persons(quoted.note))
+    quoted = next((each for each in results if _is_mostly_from(each.excerpt, fact, rather_than=quoted.excerpt)), quoted)
     claimed = content_words(fact.text) - content_words(" ".join(each.note.speaker or "" for each in request.shown))
     # Forgetting a fact takes its sources, so it must not cite notes that have nothing to do with it.
     sources = [quoted, *(shown for shown in cited if claimed & content_words(_text(shown)))]
@@ -65,7 +67,7 @@ def check(fact: ProposedFact, request: Request) -> Grounds:
     everything = " ".join([*map(_text, request.shown), *(known.text for known in request.known)])
     if not claimed & content_words(evidence) or not _numbers(fact.text) <= _numbers(everything):
         return Grounds(sources=_in_order(sources), quoted=None)
-    return Grounds(sources=_in_order(sources), quoted=quoted.note, is_first_hand=_is_first_hand(fact, quoted, request))
+    return Grounds(sources=_in_order(sources), quoted=quoted.note, is_first_hand=_is_first_hand(fact, quoted))
 
 
 def has_quote(text: str, quote: str) -> bool:
@@ -77,13 +79,14 @@ def has_quote(text: str, quote: str) -> bool:
 
 def content_words(text: str) -> set[str]:
     """The starts of the words that carry meaning."""
-    found, language = words_and_language(text)
+    found = words(text)
+    language = language_of(found)
     return {
         word[:_PREFIX] for word in found if word not in STOP_WORDS and not (language and language.is_stop_word(word))
     }
 
 
-def _is_first_hand(fact: ProposedFact, quoted: Shown, request: Request) -> bool:
+def _is_first_hand(fact: ProposedFact, quoted: Shown) -> bool:
     if not _is_a_persons(quoted.note):
         return False
     own = _ENCLOSED.sub(" ", quoted.excerpt)
@@ -91,10 +94,13 @@ def _is_first_hand(fact: ProposedFact, quoted: Shown, request: Request) -> bool:
     rest = _AFTER_A_QUESTION.search(own)
     if rest and (fact.kind == "rule" or len(rest[0]) > _LONGEST_AFTERTHOUGHT):
         own = own[: rest.start()]
-    # The quote alone would let a model put a tool's or a pasted text's words in the user's mouth.
-    others = " ".join([quoted.excerpt, *(shown.excerpt for shown in request.shown if shown.note.role == "tool")])
-    claimed, own_words = content_words(fact.text), content_words(own)
-    return has_quote(own, fact.quote) and len(claimed & own_words) >= len(claimed & content_words(others) - own_words)
+    return has_quote(own, fact.quote) and not _is_mostly_from(quoted.excerpt, fact, rather_than=own)
+
+
+def _is_mostly_from(text: str, fact: ProposedFact, *, rather_than: str) -> bool:
+    """A quote alone would let a model put a tool's or a pasted text's words in the user's mouth."""
+    claimed, own = content_words(fact.text), content_words(rather_than)
+    return len((claimed & content_words(text)) - own) > 2 * len(claimed & own)
 
 
 def _is_a_persons(note: NoteRow) -> bool:
