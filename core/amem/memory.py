@@ -1,4 +1,4 @@
-"""The front door."""
+"""`AgenticMemory`: opens a store, hands out its scopes, and does what concerns all of them."""
 
 import _thread
 import os
@@ -99,7 +99,7 @@ class AgenticMemory:
     def __repr__(self) -> str:
         return f"AgenticMemory({self._engine.db.label!r})"
 
-    def scope(self, id: str) -> Scope:
+    def scope(self, id: str) -> "Scope[AgenticMemory]":
         """The memory of one user, team or agent. Any string will do, and nothing crosses scopes."""
         return Scope(self, self._engine, validation.name(id, "the scope id"))
 
