@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -16,9 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from amem import Message
+from amem import Message, Settings
 from amem.cli import main
-from amem.testing import HashingEmbedder, ScriptedLLM
+from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 
 SAMPLES = Path(__file__).with_name("samples")
 COMMAND = [sys.executable, "-c", "from amem.cli import main; main()"]
@@ -45,13 +46,15 @@ class Result:
 
 @pytest.fixture
 def amem(folder, monkeypatch, capsys):
-    for name in ("AMEM_LLM", "AMEM_EMBEDDER", "AMEM_INDEX"):
+    for name in ("AMEM_LLM", "AMEM_EMBEDDER", "AMEM_INDEX", "AMEM_PROJECT", "AMEM_MASK_SECRETS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("AMEM_MEMORY", str(folder))
     monkeypatch.setenv("AMEM_SCOPE", "ada")
 
-    def run(*arguments, stdin=""):
+    def run(*arguments, stdin="", terminal=False):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin.encode()))))
+        for stream in (sys.stdin, sys.stderr):
+            monkeypatch.setattr(stream, "isatty", lambda: terminal)
         status = 0
         try:
             main([str(each) for each in arguments])
@@ -184,6 +187,12 @@ def test_stored_text_prints_harmlessly(amem):
         (["add", "x", "--llm", "gpt"], "openai:MODEL"),
         (["import", "absent.json"], "No such file"),
         (["import", "-"], "standard input: it is empty"),
+        (["add-fact", "x", "--expires", "soon"], "ISO"),
+        (["edit", "x"], "say what to change"),
+        (["prune"], "--before DATE or --days"),
+        (["prune", "--days", "0"], "every conversation"),
+        (["prune", "--days", "9"], "no amem store"),
+        (["merge", "x", "--into", "y"], "no amem store"),
         (["forget"], "say what to forget"),
         (["supersede", "x"], "--by ID or --undo"),
         (["enrich"], "--llm"),
@@ -206,6 +215,124 @@ def test_forget_supersede_and_erase(amem):
     assert amem("stats", "--json").json["notes"] == 1
     assert "Erased 1 note" in amem("erase", "--yes").out
     assert amem("scopes", "--json").json == []
+
+
+def test_forget_says_what_is_left_on_the_subject(amem, open_memory):
+    said = ["We are starting IVF next month", "The injections scare me"]
+    open_memory().scope("ada").thread("t").append([Message(role="user", content=text) for text in said])
+    printed = amem("forget", "--phrase", "IVF").out
+    assert "Notes that remain" in printed and said[1] in printed and "IVF" not in printed
+
+
+def test_the_profile_is_listed_and_edited(amem):
+    def profile():
+        return [fact["text"] for fact in amem("profile", "--json").json]
+
+    sesame = amem("add-fact", "Ada is allergic to sesame", "--pin").out.strip()
+    trip = amem("add-fact", "Ada is in Lisbon").out.strip()
+    assert profile() == ["Ada is allergic to sesame"]
+    assert "sesame" in amem("recall", "a recipe for hummus").out
+    amem("edit", trip, "--pin", "--expires", "2999-03-01")
+    assert "(pinned)  (until 2999-03-01)\n    Ada is in Lisbon" in amem("profile").out
+    amem("edit", trip, "--expires", "2020-03-01")
+    amem("edit", trip, "--text", "Ada is in Porto")
+    assert profile() == ["Ada is allergic to sesame"]
+    amem("edit", trip, "--expires", "never")
+    amem("edit", sesame, "--unpin")
+    assert profile() == ["Ada is in Porto"]
+    assert ["pinned", "yes"] in [line.split() for line in amem("show", trip).out.splitlines()]
+    assert "fact" in amem("edit", amem("add", "A note").out.strip(), "--pin").error
+
+
+def test_held_back_facts_are_listed_and_counted(amem, open_memory):
+    def invent(prompt):
+        return AnalysisPrompt.read(prompt).reply(facts=[{"text": "Bob owns 12 yachts in Monaco", "quote": "12 yachts"}])
+
+    ada = open_memory(llm=invent).scope("ada")
+    ada.add("The weather is mild today", role="user")
+    ada.flush()
+    assert amem("facts", "--json").json == []
+    assert "(held back)\n    Bob owns 12 yachts" in amem("facts", "--held-back").out
+    printed = dict(line.rsplit("  ", 1) for line in amem("stats").out.splitlines())
+    printed = {name.strip(): value for name, value in printed.items()}
+    stats = ada.stats()
+    assert printed["held back"] == "1" and printed["store size"].endswith("B")
+    assert printed["llm input tokens"] == f"{stats.llm_input_tokens:,}" != printed["llm output tokens"]
+
+
+def test_a_project_narrows_recall_explanations_and_listings(amem, open_memory):
+    ada = open_memory(embedder=None).scope("ada")
+    ada.add("I install things on Fridays")
+    for project, tool in [("blog", "pnpm"), ("shop", "poetry")]:
+        ada.add(f"We install with {tool}", project=project)
+        amem("add-fact", f"Ada maintains {tool}", "--pin", "--project", project)
+    query = "What do we install with?"
+    for command in (["notes"], ["facts"], ["profile"], ["recall", query], ["recall", query, "--explain"]):
+        printed = amem(*command, "--project", "shop").out
+        assert "poetry" in printed and "pnpm" not in printed.partition("\n\n")[0], command
+    assert "poetry" not in amem("recall", query).out
+    assert "(project blog)" in amem("notes").out
+    other = amem("notes", "--json").json[1]["id"]
+    assert "another project" in amem("recall", query, other, "--explain", "--project", "shop").out
+    first = amem("notes", "--project", "shop", "--limit", 1)
+    rest = amem("notes", "--project", "shop", "--limit", 1, "--after", first.err.split()[-1])
+    assert ("Fridays" in first.out, "poetry" in rest.out, rest.err) == (True, True, "")
+
+
+def test_prune_takes_the_old_conversations_of_every_scope(amem, open_memory):
+    memory = open_memory()
+    for name in ("ada", "bob"):
+        for thread, at in [("old", "2020-01-01"), ("new", "2024-01-01")]:
+            memory.scope(name).thread(thread).append(Message(role="user", content=f"A {thread} kiln", at=at))
+    would = amem("prune", "--before", "2022-01-01", "--dry-run").out
+    assert would == "Would prune 2 messages, 2 notes and 0 facts from 2 scopes.\n"
+    assert "every conversation" in amem("prune", "--before", "2999-01-01").error
+    assert amem("prune", "--days", 36500, "--json").json["notes"] == 0
+    assert memory.stats().notes == 4
+    assert amem("prune", "--before", "2022-01-01").out == would.replace("Would prune", "Pruned")
+    assert [note.content for note in memory.scope("bob").notes()] == ["A new kiln"]
+
+
+def test_merge_says_what_moved_and_what_was_renamed(amem, open_memory):
+    memory = open_memory()
+    for name in ("ada", "guest"):
+        memory.scope(name).thread("chat").append(Message(role="user", content=f"I am {name}"))
+    printed = amem("merge", "guest", "--into", "ada").out
+    assert printed.startswith("Moved 1 note, 1 message and 0 facts into ada.\nBoth had the thread chat")
+    assert list(memory.scopes()) == ["ada"] and memory.stats().notes == 2
+    assert "holds nothing" in amem("merge", "guest", "--into", "ada").err
+    assert "itself" in amem("merge", "ada", "--into", "ada").error
+
+
+def test_commands_follow_an_application_that_does_not_mask(amem, open_memory, monkeypatch):
+    def added(*options):
+        return amem(*options, "add-fact", "The wifi password: k9-Zq7-wwp2", "--json").json["text"]
+
+    assert "Zq7" in added("--no-mask-secrets")
+    assert "Zq7" not in added("--mask-secrets")
+    open_memory(embedder=None, settings=Settings(mask_secrets=False)).close()
+    for command in ("stats", "doctor"):
+        amem(command)
+    assert "Zq7" in added()
+    open_memory(embedder=None).close()
+    assert "Zq7" not in added()
+    monkeypatch.setenv("AMEM_MASK_SECRETS", "0")
+    assert "Zq7" in added()
+
+
+@pytest.mark.parametrize("command", ["stats", "doctor"])
+@pytest.mark.parametrize(
+    ("options", "answer", "is_kept"),
+    [([], None, False), (["--no-mask-secrets"], None, True), ([], "n", True), ([], "", False)],
+)
+def test_upgrading_an_old_store_masks_it_unless_told_not_to(amem, folder, command, options, answer, is_kept):
+    folder.mkdir()
+    shutil.copy(SAMPLES.with_name("formats") / "2" / "amem.db", folder)
+    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
+        db.execute("UPDATE amem_notes SET content = 'The wifi password: k9-Zq7-wwp2' WHERE content = 'Home is Oslo'")
+    amem(*options, command, stdin=f"{answer}\n", terminal=answer is not None)
+    listed = amem("notes", "--limit", 1000).out
+    assert "wifi" in listed and ("Zq7" in listed) == is_kept
 
 
 def test_a_store_with_the_applications_own_embedder(amem, open_memory, tmp_path):

@@ -1,5 +1,7 @@
 """The reference in docs/cli.md matches the command line. Run this file with Python to write it again."""
 
+import textwrap
+from collections import Counter
 from pathlib import Path
 
 from typer.main import get_command
@@ -8,6 +10,8 @@ from amem.cli import app
 
 PAGE = Path(__file__).parents[1] / "docs" / "cli.md"
 MARK = "<!-- Generated from here on by: python tests/test_cli_reference.py -->\n"
+# An option that this many commands take in the same sense is described once.
+SHARED_BY = 3
 
 
 def spelled(parameter):
@@ -16,32 +20,50 @@ def spelled(parameter):
     return " ".join(filter(None, [", ".join([*parameter.opts, *parameter.secondary_opts]), parameter.metavar]))
 
 
-def row(parameter):
+def wrapped(text, indent=""):
+    return textwrap.fill(text, 140, subsequent_indent=indent, break_on_hyphens=False) + "\n"
+
+
+def item(parameter):
     default = parameter.default
     if getattr(parameter, "is_flag", False):
         default = parameter.opts[0] if default else None
     choices = ", ".join(f"`{choice}`" for choice in parameter.type_descriptor.choices or ())
-    cells = [
-        f"`{spelled(parameter)}`",
-        " ".join((parameter.help or "").split()) + (f" Choices: {choices}." if choices else ""),
-        "required" if parameter.required else "" if default is None else f"`{default}`",
-        f"`{parameter.envvar}`" if parameter.envvar else "",
+    parts = [
+        f"- `{spelled(parameter)}`{f' (`{parameter.envvar}`)' if parameter.envvar else ''}: {parameter.help}",
+        choices and f"One of {choices}.",
+        parameter.required and parameter.param_type_name == "option" and "Required.",
+        default is not None and f"Default: `{default}`.",
     ]
-    return f"| {' | '.join(cells)} |\n"
+    return wrapped(" ".join(filter(None, parts)), "  ")
 
 
-def section(name, command):
+def section(name, command, shared):
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     usage = " ".join(["amem", name, *(spelled(each) if each.required else f"[{spelled(each)}]" for each in arguments)])
-    rows = "".join(map(row, sorted(command.params, key=lambda each: each not in arguments)))
-    return (
-        f"\n### `{usage}`\n\n{command.help}\n\n| Argument | Meaning | Default | Variable |\n|---|---|---|---|\n{rows}"
-    )
+    common = ", ".join(f"`{each.opts[0]}`" for each in command.params if item(each) in shared)
+    own = [item(each) for each in sorted(command.params, key=lambda each: each not in arguments)]
+    parts = [
+        f"\n### `{usage}`\n",
+        wrapped(f"{command.help} Shared options: {common}."),
+        "".join(line for line in own if line not in shared),
+    ]
+    return "\n".join(filter(None, parts))
 
 
 def refreshed():
-    sections = (section(name, command) for name, command in get_command(app).commands.items())
-    return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "".join(sections)
+    root = get_command(app)
+    uses = Counter(item(each) for command in root.commands.values() for each in command.params)
+    shared = [line for line, count in uses.most_common() if count >= SHARED_BY]
+    parts = [
+        PAGE.read_text("utf-8").partition(MARK)[0] + MARK,
+        "\nThese stand before the command:\n\n",
+        *map(item, root.params),
+        "\nThese are shared by the commands that name them:\n\n",
+        *shared,
+        *(section(name, command, shared) for name, command in root.commands.items()),
+    ]
+    return "".join(parts)
 
 
 def test_the_reference_is_up_to_date():

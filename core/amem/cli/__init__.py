@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from amem.cli import editing, operating, output, reading, removing, summarize, writing
+from amem.cli import editing, opening, operating, output, reading, removing, summarize, writing
 from amem.cli.evaluate import evaluate
 from amem.errors import AmemError
 
@@ -21,6 +21,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "import": writing.import_file,
         "edit": editing.edit,
         "supersede": writing.supersede,
+        "merge": editing.merge,
     },
     "Read": {
         "search": reading.search,
@@ -34,7 +35,12 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "export": reading.export,
         "view": reading.view,
     },
-    "Forget": {"forget": removing.forget, "erase": removing.erase, "compact": removing.compact},
+    "Forget": {
+        "forget": removing.forget,
+        "erase": removing.erase,
+        "prune": removing.prune,
+        "compact": removing.compact,
+    },
     "Operate": {
         "mcp": operating.mcp,
         "worker": operating.worker,
@@ -63,8 +69,17 @@ def _amem(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    mask_secrets: Annotated[
+        bool | None,
+        typer.Option(
+            "--mask-secrets/--no-mask-secrets",
+            envvar="AMEM_MASK_SECRETS",
+            help="Whether credentials are masked. By default, as when the store was last opened; a new one masks.",
+        ),
+    ] = None,
 ) -> None:
     """Long-term memory for LLM agents."""
+    opening.masking_option.set(mask_secrets)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

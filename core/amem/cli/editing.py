@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from amem._support import validation
-from amem.cli.opening import open_memory
+from amem.cli.opening import existing_scope, open_memory
 from amem.cli.options import (
     EmbedderOption,
+    IndexOption,
     JsonOption,
     MemoryOption,
     ProjectOption,
@@ -16,6 +17,9 @@ from amem.cli.options import (
     pairs,
 )
 from amem.cli.output import (
+    counted,
+    flat,
+    progress,
     say,
     say_json,
 )
@@ -86,3 +90,26 @@ def edit(
         say_json(edited)
     else:
         say(f"Changed {edited.id}.")
+
+
+def merge(
+    guest: Annotated[str, typer.Argument(help="The scope to move, which is empty afterwards.")],
+    into: Annotated[str, typer.Option(help="The scope that gets its memory.")],
+    memory: MemoryOption,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Move a whole scope into another, as when a visitor signs in."""
+    with open_memory(memory, index=index, needs_vectors=False) as opened, progress("Merging"):
+        merged = opened.merge(existing_scope(opened, guest).id, into=into)
+    if as_json:
+        say_json(merged)
+        return
+    moved = (
+        f"{counted(merged.notes, 'note')}, {counted(merged.messages, 'message')} and {counted(merged.facts, 'fact')}"
+    )
+    say(f"Moved {moved} into {flat(into)}.")
+    renamed = {"thread": merged.threads, "key": merged.keys, "document": merged.documents, "block": merged.blocks}
+    for kind, names in renamed.items():
+        for old, new in names.items():
+            say(f"Both had the {kind} {flat(old)}, so the guest's is now {flat(new)}.")

@@ -4,21 +4,28 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NoReturn
 
+import typer
+
 from amem._support.ports import LLM, Embedder
-from amem.cli.output import counted, logger, progress
-from amem.errors import AmemError, EmbedderError
+from amem.cli.output import counted, logger, progress, report
+from amem.errors import AmemError, EmbedderError, StorageError
 from amem.indexes.vectorizer import stored_embedder
 from amem.memory import AgenticMemory
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage.database import Database, require_store
+from amem.storage.migrate import FORMATS
 from amem.types import Backlog
 from amem.viewer.administration import Administration
 
 _POLL_SECONDS = 0.5
+
+#: The value of --mask-secrets, which stands before the command and applies to every store that it opens.
+masking_option: ContextVar[bool | None] = ContextVar("masking_option", default=None)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,26 @@ class _AbsentEmbedder:
         raise EmbedderError("only the application has this embedder")
 
 
+def masking_for(location: str) -> bool | None:
+    """Whether to mask credentials in this store, or None to do as the application that last opened it did.
+
+    A store of an earlier release records no such choice, and opening it masks its notes. So a person is asked first.
+    """
+    if (given := masking_option.get()) is not None:
+        return given
+    try:
+        if require_store(location) == FORMATS[-1]:
+            return None
+    except StorageError:  # opening it gives the reason, or creates it
+        return None
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        report("An earlier release wrote this store, and cannot open it once it is upgraded. Ctrl-C cancels.")
+        question = "Mask the credentials in its notes? Say no if your application sets mask_secrets=False."
+        return typer.confirm(question, default=True, err=True)
+    logger.warning("upgrading the store masks any credentials in its notes; transcripts and histories keep them")
+    return True
+
+
 def open_memory(
     location: str,
     *,
@@ -40,20 +67,25 @@ def open_memory(
     create: bool = False,
     needs_vectors: bool = True,
     worker: bool = False,
-    settings: Settings | None = None,
+    concurrency: int = Settings.concurrency,
     reembed: bool = False,
 ) -> AgenticMemory:
     """The store at `location`, which must exist unless `create`.
 
     Without `needs_vectors`, it opens even if its embedder is a Python object that only the application has.
     """
-    if not create:
+    mask_secrets = masking_for(location)
+    try:
         require_store(location)
-    if embedder is None and not needs_vectors:
-        with closing(Database(location)) as db:
-            stored = stored_embedder(db)
-        if stored and not stored["source"]:
+    except StorageError:
+        if not create:
+            raise
+    else:
+        with closing(Database(location, mask_secrets=mask_secrets)) as db:
+            mask_secrets, stored = db.mask_secrets, stored_embedder(db)
+        if embedder is None and not needs_vectors and stored and not stored["source"]:
             embedder = _AbsentEmbedder(stored["name"])
+    settings = Settings(concurrency=concurrency, mask_secrets=mask_secrets is not False)
     return AgenticMemory(
         location, llm, embedder=embedder, index=index, worker=worker, settings=settings, reembed=reembed
     )

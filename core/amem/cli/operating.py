@@ -15,7 +15,7 @@ import typer
 from amem._support import validation
 from amem._support.locations import DATABASE_FILE, folder_at, is_url
 from amem.cli import doctor as checks
-from amem.cli.opening import existing_scope, finish, open_memory, remaining
+from amem.cli.opening import existing_scope, finish, masking_for, open_memory, remaining
 from amem.cli.options import (
     AnyScopeOption,
     EmbedderOption,
@@ -23,6 +23,7 @@ from amem.cli.options import (
     JsonOption,
     LLMOption,
     MemoryOption,
+    ProjectOption,
     ScopeOption,
     WaitOption,
 )
@@ -50,6 +51,7 @@ def mcp(
     memory: MemoryOption,
     scope: ScopeOption,
     forget: Annotated[bool, typer.Option("--forget", help="Also offer the tool that forgets.")] = False,
+    project: ProjectOption = None,
     llm: LLMOption = None,
     embedder: EmbedderOption = None,
     index: IndexOption = "exact",
@@ -60,11 +62,12 @@ def mcp(
     from amem.mcp.server import serve_stdio
 
     validation.name(scope, "the scope id")
+    validation.optional_name(project, "project")
     with (
         logging_live(),
         open_memory(memory, llm=llm, embedder=embedder, index=index, create=True, worker=True) as opened,
     ):
-        serve_stdio(opened.scope(scope), forget=forget)
+        serve_stdio(opened.scope(scope), forget=forget, project=project)
 
 
 def worker(
@@ -82,8 +85,9 @@ def worker(
         # A model that does not load would use up the attempts of every job.
         with open_memory(memory, llm=llm, embedder=embedder, index=index, create=not drain) as checked:
             Administration(checked).check_embedder()
-        settings = Settings(concurrency=concurrency)
-        with open_memory(memory, llm=llm, embedder=embedder, index=index, worker=True, settings=settings) as opened:
+        with open_memory(
+            memory, llm=llm, embedder=embedder, index=index, worker=True, concurrency=concurrency
+        ) as opened:
             admin = Administration(opened)
             logger.info("working on %s with %s, %d at a time", admin.label, llm or "no LLM", concurrency)
             while not stop and not (drain and admin.is_drained()):
@@ -206,10 +210,11 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the store, the embedder, the index and the LLM. Exits with 1 if anything is wrong."""
+    mask_secrets = masking_for(memory)
 
     def open_store() -> Database:
         require_store(memory)
-        return Database(memory)
+        return Database(memory, mask_secrets=mask_secrets)
 
     with progress("Checking"):
         findings = checks.examine(open_store, llm=llm, embedder=embedder, index=index, repair=repair)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Annotated, Any, TextIO, cast
 
 import typer
+from rich import filesize
 
 from amem.cli.opening import existing_scope, open_memory
 from amem.cli.options import (
@@ -298,10 +299,10 @@ def stats(memory: MemoryOption, scope: AnyScopeOption = None, as_json: JsonOptio
         counts = (opened if scope is None else existing_scope(opened, scope)).stats()
     if as_json:
         say_json(counts)
-    else:
-        numbers = asdict(counts)
-        pending = "; ".join(numbers.pop("pending"))
-        say_fields({name.replace("_", " "): f"{value:,.0f}" for name, value in numbers.items()} | {"pending": pending})
+        return
+    numbers = asdict(counts)
+    rest = {"store size": filesize.decimal(numbers.pop("store_bytes")), "pending": "; ".join(numbers.pop("pending"))}
+    say_fields({name.replace("_", " "): f"{value:,.0f}" for name, value in numbers.items()} | rest)
 
 
 def export(

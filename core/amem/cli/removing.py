@@ -1,8 +1,9 @@
-"""`amem forget`, `erase` and `compact`."""
+"""The commands that remove: forget, erase, prune and compact."""
 
 import os
 import sys
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Annotated
 
@@ -35,7 +36,9 @@ from amem.cli.output import (
     say_json,
 )
 from amem.errors import InvalidInputError, StorageError
-from amem.types import Erased, Forgotten
+from amem.types import Erased, Forgotten, Pruned
+
+_MOST_DAYS = 100_000
 
 
 def forget(
@@ -90,9 +93,11 @@ def forget(
         say(f"Threads that were named after it become: {', '.join(forgotten.renamed)}")
     for reason in forgotten.left:
         say(f"Left: {reason}.")
-    if forgotten.quoted_by:
-        say("Notes that remain and quote it:")
-        for note in forgotten.quoted_by:
+    remaining = {"quote it": forgotten.quoted_by, "may be on the same subject": forgotten.related}
+    for relation, notes in remaining.items():
+        if notes:
+            say(f"Notes that remain and {relation}; `amem forget ID` removes one:")
+        for note in notes:
             say(f"  {excerpt(note)}")
     _say_pending(forgotten)
 
@@ -146,6 +151,30 @@ def _ids_to_erase(named: list[str], listing: str | None) -> list[str]:
     raise typer.BadParameter("say whose memory to erase, with --scope or --scopes-from")
 
 
+def prune(
+    memory: MemoryOption,
+    before: Annotated[str | None, typer.Option(help="Remove what was said before this ISO date or time.")] = None,
+    days: Annotated[int | None, typer.Option(help="Remove what was said more than this many days ago.")] = None,
+    dry_run: DryRunOption = False,
+    index: IndexOption = "exact",
+    as_json: JsonOption = False,
+) -> None:
+    """Remove the old conversations of every scope, and what was derived from them. It can be stopped and run again."""
+    if (before is None) == (days is None):
+        raise InvalidInputError("give either --before DATE or --days NUMBER")
+    if days is not None and not 0 < days <= _MOST_DAYS:
+        raise InvalidInputError(f"--days must be from 1 to {_MOST_DAYS:,}; with 0, every conversation would go")
+    cutoff = datetime.now(UTC) - timedelta(days=days or 0) if before is None else before
+    with open_memory(memory, index=index, needs_vectors=False) as opened, progress("Pruning scopes") as update:
+        pruned = opened.prune(before=cutoff, dry_run=dry_run, progress=update)
+    if as_json:
+        say_json(pruned)
+        return
+    gone = f"{counted(pruned.messages, 'message')}, {counted(pruned.notes, 'note')} and {counted(pruned.facts, 'fact')}"
+    say(f"{'Would prune' if dry_run else 'Pruned'} {gone} from {counted(pruned.scopes, 'scope')}.")
+    _say_pending(pruned)
+
+
 def compact(memory: MemoryOption, index: IndexOption = "exact", as_json: JsonOption = False) -> None:
     """Clear the bytes that forgetting had to leave on disk."""
     with open_memory(memory, index=index, needs_vectors=False) as opened, progress("Compacting"):
@@ -165,6 +194,6 @@ def _extent(gone: Forgotten | Erased) -> str:
     return f"{counted(len(gone.notes), 'note')} and {messages}"
 
 
-def _say_pending(forgotten: Forgotten | Erased) -> None:
+def _say_pending(forgotten: Forgotten | Erased | Pruned) -> None:
     if forgotten.pending:
         say(f"Some bytes remain until `amem compact`: {'; '.join(forgotten.pending)}.")
