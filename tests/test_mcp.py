@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from amem import tool_specs
 from amem.mcp.server import server_for
@@ -45,7 +45,9 @@ async def test_the_older_handshake_is_answered_with_no_model_to_load(folder):
         assert "memory_search" in client.instructions and "memory_forget" not in client.instructions
         listed = [(tool.name, tool.input_schema) for tool in (await client.list_tools()).tools]
         assert listed == [(spec.name, spec.parameters) for spec in tool_specs()]
-        assert (await client.call_tool("memory_forget", {"phrase": "x"})).is_error
+        with pytest.raises(MCPError, match="Unknown tool") as refused:
+            await client.call_tool("memory_forget", {"phrase": "x"})
+        assert refused.value.code == -32602
 
 
 async def test_the_annotations_say_what_each_tool_does(ada):
@@ -101,6 +103,44 @@ async def test_a_search_brings_matching_facts_that_the_other_tools_can_open_and_
         assert "sculling" in texts(await client.call_tool("memory_open", {"id": said.id}))[0]
         await client.call_tool("memory_forget", {"id": fact.id})
     assert [fact.text for fact in ada.facts()] == ["Ada rows", "The kiln needs a new element"]
+
+
+async def test_every_search_brings_the_profile_that_holds_now(ada):
+    allergy = ada.add_fact("Ada is allergic to sesame", pinned=True)
+    ada.add_fact("Ada is in Lisbon", pinned=True, at="2020-01-01", expires="2020-02-01")
+    async with Client(server_for(ada, forget=True)) as client:
+        shown = texts(await client.call_tool("memory_search", {"query": "a recipe for hummus"}))[-1]
+        assert shown.startswith("About the user") and "sesame" in shown and "Lisbon" not in shown
+        shown = texts(await client.call_tool("memory_search", {"query": "Is Ada in Lisbon?"}))[-1]
+        assert "(past, ended 2020-02-01): Ada is in Lisbon" in shown
+        await client.call_tool("memory_forget", {"id": allergy.id})
+        assert "sesame" not in "".join(texts(await client.call_tool("memory_search", {"query": "hummus"})))
+
+
+async def test_a_server_keeps_to_its_project(open_memory, folder):
+    ada = open_memory(embedder=None).scope("ada")
+    ada.add("I install things on Fridays")
+    for project, tool in [("shop", "poetry"), ("blog", "pnpm")]:
+        ada.thread(project, project=project).append({"role": "user", "content": f"We install with {tool}"})
+        ada.add_fact(f"Always use {tool}", kind="rule", project=project)
+        ada.add_fact(f"Ada maintains {tool}", pinned=True, project=project)
+
+    async def found(client):
+        results = [
+            await client.call_tool(name, {"query": "install"}) for name in ("memory_search", "conversation_search")
+        ]
+        return "\n".join(text for result in results for text in texts(result))
+
+    async with Client(command(folder, "--project", "shop")) as client:
+        shown = await found(client)
+        assert all(text in shown for text in ("Fridays", "with poetry", "use poetry", "maintains poetry"))
+        assert "pnpm" not in shown
+        await client.call_tool("memory_insert", {"text": "Install with poetry sync"})
+        await client.call_tool("core_memory_append", {"block": "user", "text": "Likes poetry"})
+        assert "Likes poetry" in await found(client)
+    async with Client(server_for(ada, forget=False)) as client:
+        shown = await found(client)
+        assert "Fridays" in shown and "poetry" not in shown and "pnpm" not in shown
 
 
 async def test_faults_reach_the_model_as_errors_and_no_call_chooses_a_scope(ada):
