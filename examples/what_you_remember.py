@@ -1,25 +1,30 @@
-"""A "What do you remember about me?" page: list what is known, correct one thing, and delete another.
+"""A "What do you remember about me?" page: show the profile and the other facts, and let the user change them.
 
 Set AMEM_LLM=openai:MODEL to let a real model write the facts.
 """
 
 import os
 import tempfile
+from datetime import UTC, datetime, timedelta
 
 from amem import AgenticMemory, Fact, Message, Scope
 from amem.testing import AnalysisPrompt
 
 PAGE_SIZE = 2
 CHAT = [
-    ("Keep your answers short. I live in Leeds.", "Will do."),
+    ("Always keep your answers short.", "Will do."),
+    ("I live in Leeds.", "Good to know."),
+    ("I am allergic to sesame.", "I will keep that in mind."),
     ("I take sertraline.", "Thank you for telling me."),
     ("My dog is called Biscuit.", "A fine name."),
     ("Which wine goes with risotto?", "Since you take sertraline, ask your doctor about alcohol first."),
 ]
 FACTS = {
-    "I live in Leeds": "The user lives in Leeds",
-    "I take sertraline": "The user takes sertraline",
-    "My dog": "The user's dog is called Biscuit",
+    "Always keep": {"text": "Keep your answers short.", "kind": "rule"},
+    "I live in Leeds": {"text": "The user lives in Leeds", "pinned": True},
+    "I am allergic": {"text": "The user is allergic to sesame", "pinned": True},
+    "I take sertraline": {"text": "The user takes sertraline"},
+    "My dog": {"text": "The user's dog is called Biscuit"},
 }
 
 
@@ -27,7 +32,7 @@ def stand_in(prompt: str) -> str:
     """Writes the facts that a model would."""
     shown = AnalysisPrompt.read(prompt)
     facts = [
-        {"text": fact, "sources": [number]}
+        fact | {"sources": [number]}
         for number, said in shown.new.items()
         for words, fact in FACTS.items()
         if words in said
@@ -35,12 +40,18 @@ def stand_in(prompt: str) -> str:
     return shown.reply(facts=facts)
 
 
-def show_pages(user: Scope) -> None:
+def show(user: Scope) -> None:
+    print("Your profile, which is in every prompt:")
+    profile = user.profile()
+    for fact in profile:
+        print(f"  {fact.text}" + (f"  (until {fact.expires:%d %B})" if fact.expires else ""))
+    print("What else I remember:")
     after = None
     while page := list(user.facts(limit=PAGE_SIZE, after=after)):
         for fact in page:
-            said = user.get(fact.sources[0]).content
-            print(f"  [{fact.kind}] {fact.text}  (from: {said})")
+            if fact not in profile:
+                said = user.get(fact.sources[0]).content if fact.sources else "this page"
+                print(f"  [{fact.kind}] {fact.text}  (from: {said})")
         after = page[-1].id
 
 
@@ -54,17 +65,18 @@ with tempfile.TemporaryDirectory() as folder, AgenticMemory(folder, os.environ.g
     for said, reply in CHAT:
         ada.thread("monday").append([Message(role="user", content=said), Message(role="assistant", content=reply)])
     ada.flush()
-    print("What I remember about you:")
-    show_pages(ada)
+    show(ada)
 
     # Editing the note corrects the record itself, so the old words cannot be recalled either.
     ada.update(chosen(ada, "Biscuit").sources[0], text="My dog is called Biscuit, and she is a whippet.")
     ada.flush()
-    ada.update(chosen(ada, "Leeds").id, text="The user lives near Leeds")
+    ada.update(chosen(ada, "Biscuit").id, pinned=True)
+    ada.update(chosen(ada, "Leeds").id, text="The user lives near Leeds", pinned=False)
+    ada.add_fact("The user is in Lisbon", pinned=True, expires=datetime.now(UTC) + timedelta(days=14))
 
-    deleted = ada.forget(chosen(ada, "sertraline").id, quotes=True)
-    print(f"\nDeleted, with {len(deleted.notes)} notes. Now I remember:")
-    show_pages(ada)
+    deleted = ada.forget(chosen(ada, "sertraline").id)
+    print(f"\nDeleted one fact, with {len(deleted.notes)} notes, and changed the profile.\n")
+    show(ada)
 
     print("\nWhat you said:")
     for note in ada.notes(role="user"):

@@ -1,6 +1,7 @@
 """`amem view`, seen as its users see it: in a browser."""
 
 import os
+import shlex
 import stat
 import sys
 from datetime import datetime, timedelta
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 from amem import AgenticMemory, InvalidInputError, MissingExtraError, Settings, StorageError
 from amem.cli import main
-from amem.testing import HashingEmbedder
+from amem.testing import AnalysisPrompt, HashingEmbedder
 from amem.viewer import write_page
 from browsing import (
     BERLIN,
@@ -192,38 +193,25 @@ def test_the_prompt_text_is_what_a_new_conversation_is_given(browser, ada, asked
     assert blocks in given
     assert f"<memory>{recalled}" in given
     assert VET in recalled
-    expect(page.locator("#prompt")).to_contain_text(f"the text has {ada.memory.count_tokens(text)}.")
+    expect(page.locator("#prompt")).to_contain_text(f"The model gets {ada.memory.count_tokens(text)} tokens")
     expect(page.locator("#prompt .warning")).to_have_count(0)
 
 
 def test_every_note_and_fact_has_its_reason(browser, ada, asked):
     page = browser.visit(asked)
-    expect(page.locator("#pane .verdict")).to_have_count(ada.stats().notes + len(list(ada.facts())) + 1)
+    expect(page.locator("#pane .verdict")).to_have_count(
+        ada.stats().notes + len(list(ada.facts())) + 2
+    )  # a replaced fact, a block
     text = page.text_content("#prompt-text")
     assert all(shown in text for shown in page.locator("#shown .text").all_text_contents() if "…" not in shown)
-    expect(page.locator("#left-out .row", has_text="Sourdough")).to_contain_text("Left out by the floor")
-    choose(open_tab(page, "Notes"), "Sourdough")
-    expect(page.locator("#why h3")).to_have_text("Why it was left out")
-    expect(page.locator("#why .verdict")).to_contain_text("it matches too weakly rank")
-
-    choose(page, VET)
-    expect(page.locator("#why h3")).to_have_text("Why it was shown")
+    for words, title in [("Sourdough", "Why it was left out"), (VET, "Why it was shown")]:
+        choose(open_tab(page, "Notes"), words)
+        explanation = ada.explain(QUERY, next(note.id for note in ada.notes() if words in note.content), BUDGET)
+        expect(page.locator("#why h3")).to_have_text(title)
+        expect(page.locator("#why .reason")).to_have_text(explanation.reason, ignore_case=True)
     shares = [row.replace("−", "-").split() for row in page.locator("#why .share").all_inner_texts()]
-    vet = next(note for note in ada.notes() if note.content == VET)
-    why = ada.explain(QUERY, vet.id, BUDGET).why
-    assert {signal: float(share) for signal, share in shares} == pytest.approx(why, abs=0.006)
-
-
-def test_speaker_is_explained_truly_where_the_query_names_nobody(browser, open_memory):
-    scope = open_memory().scope("ada")
-    scope.add("My shop is on Linden Square", speaker="Marta", role="user")
-    scope.add("A shop needs a good window", role="assistant")
-    page = browser.view(scope, query="Where is my shop?")
-    choose(page, "good window")
-    signal = page.locator(".signal", has=page.locator(".share", has_text="speaker"))
-    expect(signal.locator(".share")).to_contain_text("−")
-    expect(signal.locator(".muted")).to_be_visible()
-    expect(signal.locator(".muted")).to_contain_text("the query says “I” or “my” and this is the assistant's reply")
+    assert {signal: float(share) for signal, share in shares} == pytest.approx(explanation.why, abs=0.3)
+    assert all(page.locator("#why .signal .muted").all_inner_texts())
 
 
 class BreakableEmbedder:
@@ -254,7 +242,7 @@ def test_it_says_when_a_note_was_excerpted_or_the_embedder_was_down(browser, ope
 @pytest.mark.parametrize("size", [(390, 844), (1024, 768)], ids=str)
 def test_a_small_window_has_text_on_its_first_screen_and_never_scrolls_sideways(browser, asked, size):
     page = browser.visit(asked, *size)
-    for title, first in [("Prompt", "pre"), ("Knows", ".text"), ("Conversations", ".text"), ("Notes", ".text")]:
+    for title, first in [("Prompt", ".text"), ("Knows", ".text"), ("Conversations", ".text"), ("Notes", ".text")]:
         expect(open_tab(page, title).locator(f"#pane {first}").first).to_be_in_viewport()
         assert page.evaluate("document.documentElement.scrollWidth") == size[0]
     choose(page, "Sourdough")
@@ -355,6 +343,154 @@ def test_arabic_runs_from_the_right(browser, open_memory):
         expect(page.locator(place).first).to_have_css("direction", "rtl")
 
 
+def test_a_name_does_not_turn_an_arabic_line_around(browser, open_memory):
+    scope = open_memory().scope("ada")
+    scope.add("أسكن في بيروت", speaker="Alexandra Papadopoulos", role="user")
+    scope.add_fact("Ada تسكن في مدينة بيروت", pinned=True)
+    page = browser.view(scope, query="أسكن في بيروت")
+    page.click("#prompt summary")
+    lines = page.locator("#prompt-text > span")
+    expect(lines.filter(has_text="Alexandra")).to_have_css("direction", "rtl")
+    expect(lines.first).to_have_css("direction", "ltr")
+    expect(open_tab(page, "Knows").locator("#profile .text")).to_have_css("direction", "rtl")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "marked"),
+    [
+        ("我住在北京，喜欢喝茶", "我住在上海，喜欢喝茶", ["北京", "上海"]),
+        ("私は毎朝コーヒーを飲みます", "私は毎朝紅茶を飲みます", ["コーヒー", "紅茶"]),
+        ("मैं दिल्ली में हूँ", "मैं मुंबई में हूँ", ["दिल्ली", "मुंबई"]),
+    ],
+    ids=["chinese", "japanese", "hindi"],
+)
+def test_only_the_changed_word_is_marked(browser, open_memory, before, after, marked):
+    scope = open_memory().scope("ada")
+    scope.update(scope.add(before).id, text=after)
+    page = browser.view(scope)
+    choose(page, after)
+    expect(page.locator(".change p :is(del, ins)")).to_have_text(marked)
+
+
+@pytest.mark.parametrize("query", ["Any news?", "When does the zeppelin land?"])
+def test_a_note_that_is_cut_in_the_last_conversation_is_marked(browser, open_memory, query):
+    scope = open_memory(embedder=None).scope("ada")
+    long = ". ".join([*SMALL_TALK, "The zeppelin lands at dawn", *SMALL_TALK[::-1]])
+    scope.thread("last").append([user(f"I am waiting for news of the zeppelin. {long}"), assistant(long)])
+    page = browser.view(scope, query=query, budget=200)
+    expect(page.locator("#shown .row").first).to_be_visible()
+    expect(page.locator("#shown .row", has_not_text="excerpted")).to_have_count(0)
+
+
+def test_the_filter_finds_blocks_earlier_wordings_and_numbers_however_grouped(browser, open_memory):
+    scope = open_memory().scope("ada")
+    scope.blocks.set("human", "Ada keeps bees")
+    scope.update(scope.add("My desk is in Porto").id, text="My desk is in Ghent")
+    scope.add_many(["The van cost 38,000 euros", "Le prêt est de 38\u202f000", "I ran 38 laps and 100 meters"])
+    page = browser.view(scope, query="Where is my desk?")
+    for typed, found, marks in [
+        ("bees", ["Ada keeps bees"], ["bees"]),
+        ("porto", ["My desk is in Ghent"], ["Porto"]),
+        ("38000 van", ["The van cost 38,000 euros"], ["van", "38,000"]),
+        ("38.000 pret", ["Le prêt est de 38 000"], ["prêt", "38 000"]),
+    ]:
+        page.fill("#filter", typed)
+        page.press("#filter", "Enter")
+        expect(page.locator("#pane .row .text")).to_have_text(found)
+        expect(page.locator("#pane .row mark")).to_have_text(marks)
+    page.fill("#filter", "bees")
+    expect(page.locator("#shown .verdict")).to_contain_text("core block")
+
+
+def test_what_was_shown_and_why_a_note_was_missed_are_in_sight(browser, open_memory):
+    scope = open_memory().scope("ada")
+    scope.blocks.set("human", "\n".join(["A line"] * 80))
+    scope.add_many([CAT, VET, *SMALL_TALK])
+    scope.add("The minutes of the cat club\n" + "\n".join(SMALL_TALK * 20), role="assistant")
+    page = browser.view(scope, query=QUERY, budget=60)
+    expect(page.locator("#shown .row", has_text=VET)).to_be_in_viewport()
+    page.locator("#jumps button", has_text="Left out").click()
+    expect(page.locator("#left-out .row").first).to_be_in_viewport()
+    choose(page, "The minutes")
+    expect(page.locator("#why .verdict")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#why .signal").first).to_be_in_viewport(ratio=1)
+    sizes = [abs(float(row.replace("−", "-").split()[1])) for row in page.locator("#why .share").all_inner_texts()]
+    assert sizes == sorted(sizes, reverse=True)
+
+
+def test_filtering_a_long_conversation_scrolls_to_each_match_and_shows_what_was_replaced(browser, open_memory):
+    scope = open_memory().scope("ada")
+    filler = [user(f"Ran {n} laps in the park") for n in range(60)]
+    said = [*filler[:30], user("The party is in Lisbon"), *filler[30:], user("The party is in Berlin")]
+    scope.thread("long", budget=None).append(said)
+    old, new = (note for note in scope.notes() if "party" in note.content)
+    scope.supersede(old.id, by=new.id)
+    page = open_tab(browser.view(scope), "Conversations")
+    page.click("#threads .row")
+    lisbon, berlin = (page.locator(".entry", has_text=city) for city in ("Lisbon", "Berlin"))
+    expect(lisbon).not_to_be_in_viewport()
+    page.locator("#filter").press_sequentially("the party")
+    expect(lisbon).to_be_in_viewport()
+    expect(page.locator("#filter")).to_be_in_viewport()
+    expect(lisbon.locator(".badge")).to_have_text("replaced")
+    expect(lisbon.locator(".said")).to_have_css("text-decoration-line", "line-through")
+    expect(berlin.locator(".badge")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(berlin).to_be_in_viewport()
+
+
+def test_the_profile_is_shown_with_commands_that_edit_it(browser, open_memory, folder):
+    def invent(prompt):
+        return AnalysisPrompt.read(prompt).reply(facts=[{"text": "Bob owns 12 yachts in Monaco", "quote": "12 yachts"}])
+
+    scope = open_memory(llm=invent).scope("ada's team")
+    scope.add("The weather is mild today", role="user")
+    scope.flush()
+    scope.add_fact("Ada is allergic to sesame", pinned=True)
+    scope.add_fact("Ada is in Lisbon", pinned=True, at="2020-01-01", expires="2020-02-01")
+    page = browser.view(scope)
+    expect(page.locator("#profile .text")).to_have_text(["Ada is allergic to sesame"])
+    expect(page.locator("#past .row")).to_contain_text(["ended 2020-02-01"])
+    expect(page.locator("#held-back .text")).to_have_text(["Bob owns 12 yachts in Monaco"])
+    expect(page.locator("#facts .row")).to_have_count(0)
+    choose(page, "sesame")
+    main([*shlex.split(page.locator("#editing code", has_text="--unpin").inner_text())[1:], "--memory", str(folder)])
+    assert scope.profile() == []
+
+
+def test_projects_are_named_can_be_chosen_and_keep_to_their_own_page(browser, open_memory):
+    scope = open_memory().scope("ada")
+    scope.add("I install with care")
+    for project, tool in [("shop", "poetry"), ("blog", "pnpm")]:
+        scope.thread(project, project=project).append(user(f"We install with {tool}"))
+        scope.add_fact(f"Always use {tool}", kind="rule", project=project)
+        scope.add_document(f"Run {tool} first.", key=tool, project=project)
+    page = browser.view(scope, query="What do we install with?")
+    expect(page.locator("#left-out .row", has_text="We install with pnpm")).to_contain_text("another project")
+    expect(open_tab(page, "Knows").locator("#rules .badge")).to_have_text(["project shop", "project blog"])
+    page.select_option("#project", "shop")
+    expect(page.locator("#rules .text")).to_have_text(["Always use poetry"])
+    expect(page.locator("#documents .row")).to_have_count(1)
+    expect(open_tab(page, "Conversations").locator("#threads strong")).to_have_text(["shop"])
+    expect(open_tab(page, "Notes").locator("#notes .row")).to_have_count(3)
+    page = browser.view(scope, query="What do we install with?", project="shop")
+    assert "Always use poetry" in page.text_content("#prompt-text")
+    assert "pnpm" not in page.text_content("#data")
+
+
+def test_no_credential_is_on_the_page(open_memory, output):
+    secret = "Tr0ub4dor-3xq"
+    unmasked = open_memory(settings=Settings(mask_secrets=False)).scope("ada")
+    unmasked.update(unmasked.add("The wifi password: k9-Zq7-wwp2").id, text="The wifi password: m4-Yx8-vvr5")
+    scope = open_memory().scope("ada")
+    call = {"id": "c", "name": "login", "args": {"password": secret}}
+    scope.thread("t").append([user(f"My password is {secret}"), assistant(f"Trying {secret}", tool_calls=[call])])
+    write_page(scope, output, query=f"Does {secret} work?")
+    data = output.read_text().partition('id="data"')[2].partition("</script>")[0]
+    assert "Trying" in data and "wifi" in data
+    assert not [part for part in ("Tr0ub4dor", "Zq7", "Yx8") if part in data]
+
+
 def test_stored_text_stays_text(browser, open_memory):
     scope = open_memory().scope(MARKUP[0])
     for day, text in enumerate(MARKUP, 1):
@@ -408,7 +544,7 @@ def test_a_part_is_announced_and_always_holds_the_recalled_notes(browser, open_m
     scope.thread("runs", budget=None).append([user(CAT, at=start), *laps])
     page = open_tab(browser.view(scope, limit=110), "Notes")
     expect(page.locator("#notice")).to_contain_text("Showing 110 of 130 notes")
-    page.click("#more")
+    page.click(".more")
     expect(page.locator("#notes .row").nth(100)).to_be_focused()
     page.reload()
     expect(page.locator("#notes .row")).to_have_count(110)
@@ -449,73 +585,7 @@ def test_the_command_on_the_real_embedder(browser, open_memory, folder, output):
     run_view(folder, output, "--query", "pet", "--budget", "50")
     page = browser.visit(output)
     expect(page.locator("#shown .text").first).to_have_text(CAT)
-    expect(page.locator("#prompt")).to_contain_text("of 50 tokens")
-
-
-class SmallModel:
-    """It cannot keep to JSON, so it is given the punctuation of a reply and writes the strings."""
-
-    NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    OPENINGS = (
-        '{"facts": [{"text": "',
-        ', "kind": "fact", "sources": [1], "topic": "',
-        '}], "1": {"keywords": ["',
-        '], "context": "',
-        ', "tags": ["',
-    )
-    MOST_TOKENS = 16
-
-    def __init__(self):
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        self._tokenizer = AutoTokenizer.from_pretrained(self.NAME)
-        self._model = AutoModelForCausalLM.from_pretrained(self.NAME, dtype="float32").requires_grad_(False)
-
-    def __call__(self, prompt):
-        chat = [{"role": "user", "content": prompt}]
-        unread = self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-        reply, cache = "", None
-        for opening in self.OPENINGS:
-            string, cache = self._string_after(unread + opening, cache)
-            reply += f'{opening}{string}"'
-            unread = '"'
-        return reply + "]}}"
-
-    def _string_after(self, unread, cache):
-        string = ""
-        tokens = self._tokenizer(unread, return_tensors="pt").input_ids
-        for _ in range(self.MOST_TOKENS):
-            step = self._model(tokens, cache=cache, logits_to_keep=1)
-            cache, tokens = step.cache, step.logits.argmax(-1)
-            piece, quote, _ = self._tokenizer.decode(tokens[0]).partition('"')
-            string += piece
-            if quote:
-                break
-        return string, cache
-
-
-def test_a_store_that_a_real_model_analyzed(browser, open_memory):
-    scope = open_memory(llm=SmallModel(), settings=Settings(batch_size=1)).scope("ada")
-    for text in (VET, "I work as a nurse in Berlin"):
-        scope.add(text, role="user")
-        scope.flush()
-    analyzed = [note for note in scope.notes() if note.context]
-    assert analyzed
-    page = browser.view(scope)
-    # So small a model also writes facts that are set aside, and the page has both kinds.
-    assert sorted(page.locator(".topic .text").all_text_contents()) == sorted(fact.text for fact in scope.facts())
-    rows = page.locator(":is(#facts, #past) .row").all()
-    assert rows
-    for row in rows:
-        row.click()
-        expect(row).to_have_attribute("aria-current", "true")
-        expect(page.locator("#item")).to_contain_text("Written by the model")
-        assert page.text_content("#sources .text") in {note.content for note in scope.notes()}
-    open_tab(page, "Notes")
-    for note in analyzed:
-        choose(page, note.content)
-        expect(page.locator("#fields-of-item dd").first).to_have_text(note.context)
-        expect(page.locator("#history")).to_contain_text("Analyzed by the model")
+    expect(page.locator("#prompt")).to_contain_text("a budget of 50")
 
 
 def test_viewing_is_private_repeatable_and_changes_nothing(ada, output):

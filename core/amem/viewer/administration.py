@@ -52,10 +52,10 @@ class Administration:
     def is_drained(self) -> bool:
         return self._engine.worker.is_drained()
 
-    def prompt_for(self, scope: str, query: str, budget: int, ids: Collection[str]) -> Preview:
-        """`ids` are the notes and facts to explain, beside those that were candidates anyway."""
+    def prompt_for(self, scope: str, query: str, budget: int, project: str | None, ids: Collection[str]) -> Preview:
+        """What a new conversation that opens with `query` gets, with the fate of its candidates and of `ids`."""
         checked_request(query, budget, Filters())
-        thread = self._memory.scope(scope).thread(secrets.token_hex(8), None, recall_budget=budget)
+        thread = self._memory.scope(scope).thread(secrets.token_hex(8), None, project=project, recall_budget=budget)
         return preview(thread._conversation, query, ids)
 
     def explain_recall(

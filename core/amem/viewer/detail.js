@@ -28,7 +28,7 @@ function textSection(item) {
   return element(
     "section",
     {},
-    element("h2", { id: "chosen", tabindex: -1 }, KINDS[item.kind]),
+    element("h2", { id: "chosen", tabindex: -1 }, kindOf(item)),
     storedText("p", "content", item.text),
     element("p", {}, byline(item)),
     item.author && muted(AUTHORS[item.author], "p"),
@@ -36,13 +36,14 @@ function textSection(item) {
   );
 }
 
+/** The signals come in the order of `Explanation.why`, which has the deciding one first. */
 function whySection(item) {
-  const shares = Object.entries(item.fate.why).sort(([, first], [, second]) => second - first);
+  const shares = Object.entries(item.fate.why);
   const widest = Math.max(...shares.map(([, share]) => Math.abs(share)));
   const rows = shares.map(([signal, share]) => {
     const bar = element("i", { class: share < 0 ? "bar negative" : "bar", style: `width: ${(100 * Math.abs(share)) / widest}%` });
     const figures = element("p", { class: "share" }, element("span", {}, signal), bar, element("span", {}, signed(share)));
-    return element("div", { class: "signal" }, figures, muted(SIGNALS.get(signal), "p"));
+    return element("div", { class: "signal" }, figures, muted(asked.signals[signal], "p"));
   });
   const title = item.fate.shown ? "Why it was shown" : "Why it was left out";
   const query = muted(["For “", element("bdi", {}, shortened(asked.query, 120)), "”"], "p");
@@ -52,7 +53,7 @@ function whySection(item) {
 function changeEntry({ number, dropped, cause, at, fields }) {
   const differences = Object.entries(fields).map(([name, parts]) => {
     if (name === "keywords" || name === "tags") return [name, parts.map(([fate, text]) => chip(text, PART_TAGS[fate]))];
-    return [name, element("p", { dir: "auto" }, parts.map(([fate, text]) => element(PART_TAGS[fate], {}, text)))];
+    return [name, element("p", { dir: directionOf(parts.map(([, text]) => text).join("")) }, parts.map(([fate, text]) => element(PART_TAGS[fate], {}, marked(text))))];
   });
   return element(
     "div",
@@ -67,7 +68,21 @@ function related(id, title, ids = []) {
   if (!ids.length) return null;
   const found = itemsOf(ids);
   const absent = ids.length - found.length;
-  return section(id, title, found.map((item) => row(item)), absent && muted(`${figure(absent)} not on this page: raise --limit.`, "p"));
+  return section(id, title, found.map((item) => row(item)), absent && muted(`${figure(absent)} not on this page: beyond --limit${memory.project ? ", or in another project" : ""}.`, "p"));
+}
+
+/** The page cannot change the store, so it gives the commands that do. */
+function editingSection(fact) {
+  const commands = [
+    [fact.heldBack ? "Accept it, in your own words" : "Reword it", "edit", '--text "…"'],
+    fact.kind !== "rule" && (fact.pinned ? ["Take it out of the profile", "edit", "--unpin"] : ["Put it in the profile", "edit", "--pin"]),
+    fact.details.expires ? ["Remove its end", "edit", "--expires never"] : ["Give it an end", "edit", "--expires YYYY-MM-DD"],
+    ["See what forgetting it would remove", "forget", "--dry-run"],
+  ];
+  const lines = commands.filter(Boolean).map(([purpose, command, option]) => {
+    return [muted(purpose, "p"), element("code", {}, `amem ${command} ${fact.id} ${memory.scopeArgument} ${option}`)];
+  });
+  return section("editing", "To change it", lines, muted("Name the store with --memory or AMEM_MEMORY.", "p"));
 }
 
 function detail(item) {
@@ -80,6 +95,7 @@ function detail(item) {
     related("predecessors", "Replaces", item.predecessors),
     related("contradicts", "Disagrees with", item.contradicts),
     related("cited-by", "Facts that came from it", item.citedBy),
+    item.author && !item.successor && editingSection(item),
     detailsSection(item),
     section("history", "History", changes.length ? changes : muted("Unchanged since it was added.", "p")),
     related("links", "Links", item.links),

@@ -10,11 +10,20 @@ const threadsById = new Map(threads.map((thread) => [thread.id, thread]));
 
 /** Those of the ids that are on the page. */
 const itemsOf = (ids) => ids.map((id) => items.get(id)).filter(Boolean);
-const isCurrent = (item) => !item.successor && !item.unsupported;
+const isCurrent = (item) => !item.successor && !item.heldBack && !item.expired;
+const isInProfile = (item) => item.pinned && item.kind !== "rule" && isCurrent(item);
+const projects = [...new Set([...items.values()].map((item) => item.details.project).concat(threads.map((thread) => thread.project)))].filter(Boolean).sort();
+
+/** What the text said before this change, if the change removed any of it. */
+function textBefore({ fields }) {
+  const parts = fields.text?.filter(([fate]) => fate !== "added") ?? [];
+  return parts.some(([fate]) => fate === "removed") && parts.map(([, text]) => text).join("");
+}
 
 for (const item of items.values()) {
   item.predecessors = [];
   item.citedBy = [];
+  item.earlier = item.changes.map(textBefore).filter(Boolean);
   item.fate = asked?.fates[item.id];
 }
 for (const item of items.values()) items.get(item.successor)?.predecessors.push(item.id);

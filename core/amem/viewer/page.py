@@ -17,20 +17,7 @@ from amem.scope import Scope
 from amem.viewer.administration import Administration
 
 DEFAULT_LIMIT = 5000
-_SCRIPTS = (
-    "model.js",
-    "text.js",
-    "route.js",
-    "rows.js",
-    "knows.js",
-    "prompt.js",
-    "conversations.js",
-    "notes.js",
-    "detail.js",
-    "plots.js",
-    "figures.js",
-    "main.js",
-)
+_SCRIPTS = ("model.js", "text.js", "views.js", "detail.js", "plots.js", "navigation.js")
 
 
 def write_page(
@@ -45,28 +32,29 @@ def write_page(
     """Write the page, readable by its owner alone, and return the number of notes on it.
 
     It holds every rule, fact and core block. Of the notes, it holds what `query` recalls within `budget` tokens, and
-    then the newest, up to `limit` in all.
+    then the newest, up to `limit` in all. With a `project`, it holds only what a conversation in that project can
+    recall, and asks `query` there. Credentials are masked, in transcripts too.
     """
     if not all(map(find_spec, ("plotly", "networkx", "sklearn"))):
         raise MissingExtraError.naming("viz", "the viewer")
-    from amem.viewer import conversations, data, plots, prompt, snapshot
+    from amem.viewer import data, plots, snapshot
 
     validation.whole_number(limit, "limit", minimum=1)
+    validation.optional_name(project, "project")
     path = Path(file)
     if path.is_dir() or not path.parent.is_dir():
         raise StorageError(f"cannot write {path}: name a file in a folder that exists")
     admin = Administration(scope.memory)
     recalled = []
     if query is not None:
-        recalled = [note.id for note in admin.prompt_for(scope.id, query, budget, []).recall.notes]
+        recalled = [note.id for note in admin.prompt_for(scope.id, query, budget, project, []).recall.notes]
     with admin.read(scope.id) as stored:
-        seen = snapshot.take(stored, recalled, limit)
-    described = data.describe(seen)
-    described |= {"scope": scope.id, "threads": conversations.describe(seen), "plots": plots.describe(seen, admin)}
+        seen = snapshot.take(stored, project, recalled, limit)
+    described = data.describe(seen, scope.id) | {"project": project, "plots": plots.describe(seen, admin)}
     if query is not None:
-        described["asked"] = prompt.describe(seen, scope, query, budget)
+        described["asked"] = data.describe_prompt(seen, scope, query, budget, project)
     with files.replacing(path) as page:
-        page.write(_html(described).encode())
+        page.write(_html(seen.mask(described)).encode())
     return len(seen.notes)
 
 

@@ -1,22 +1,30 @@
-"""The points and the colors of the graph and the maps, as JSON values. Each list follows the order of the notes."""
+"""The points and colors of the note graph and the embedding maps. Seeded, so one memory always gives one picture."""
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import networkx as nx
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.manifold import TSNE, smacof
+from sklearn.metrics import euclidean_distances
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
 from amem._support.ports import Floats
 from amem.errors import EmbedderError
 from amem.indexes.vectors import EMBED_BATCH
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import in_pages
-from amem.viewer import layout
 from amem.viewer.administration import Administration
 from amem.viewer.snapshot import Snapshot
 
+Points: TypeAlias = NDArray[np.float64]
 #: "tag" or "keyword", and its text.
 Label: TypeAlias = tuple[str, str]
 
@@ -25,6 +33,25 @@ _COLORS = 9
 # Embedding is by far the slowest step, so a map that needs new vectors shows a sample of a large scope.
 _MOST_EMBEDDED = 300
 _DECIMALS = 4
+_SEED = 0
+
+_FEWEST_FOR_TSNE = 8
+# t-SNE is slow, so it lays out a sample of this size, and each other note is put among its nearest in the sample.
+_MOST_FOR_TSNE = 600
+_NEAREST = 3
+# Both are what scikit-learn's manual advises.
+_TSNE_DIMENSIONS = 50
+_PERPLEXITY = 30
+# How far notes with one vector are scattered so that each can be chosen, as a share of the map's width.
+_SCATTER = 0.008
+
+# Both of networkx's layouts take time in the square of the notes, and Kamada-Kawai much more of it.
+_MOST_FOR_KAMADA_KAWAI = 100
+_MOST_IN_CLUSTER = 400
+# The plot's width over its height.
+_GRAPH_ASPECT = 2.0
+# In lengths of a link.
+_CLUSTER_GAP = 0.9
 
 logger = logging.getLogger("amem")
 
@@ -62,7 +89,7 @@ def describe(seen: Snapshot, admin: Administration) -> dict[str, Any]:
 
 
 def _sample(notes: Sequence[NoteRow]) -> list[NoteRow]:
-    return [notes[position] for position in layout.sample(len(notes), _MOST_EMBEDDED)]
+    return [notes[position] for position in _sample_positions(len(notes), _MOST_EMBEDDED)]
 
 
 def _embed(admin: Administration, notes: Sequence[NoteRow]) -> dict[str, Floats]:
@@ -75,20 +102,21 @@ def _embed(admin: Administration, notes: Sequence[NoteRow]) -> dict[str, Floats]
     }
 
 
-def _map(ids: Sequence[str], vectors: Mapping[str, Floats]) -> dict[str, layout.Points]:
+def _map(ids: Sequence[str], vectors: Mapping[str, Floats]) -> dict[str, Points]:
     embedded = [id for id in ids if id in vectors]
-    return dict(zip(embedded, layout.embedding_map([vectors[id] for id in embedded]), strict=True))
+    return dict(zip(embedded, _embedding_map([vectors[id] for id in embedded]), strict=True))
 
 
-def _turned_toward(points: dict[str, layout.Points], other: dict[str, layout.Points]) -> dict[str, layout.Points]:
+def _turned_toward(points: dict[str, Points], other: dict[str, Points]) -> dict[str, Points]:
+    """Rotated or mirrored to lie most like `other`, since t-SNE's orientation is arbitrary."""
     shared = [id for id in points if id in other]
     if not shared:
         return points
-    turn = layout.turn_toward(np.array([points[id] for id in shared]), np.array([other[id] for id in shared]))
-    return {id: point @ turn for id, point in points.items()}
+    left, _, right = np.linalg.svd(np.array([points[id] for id in shared]).T @ np.array([other[id] for id in shared]))
+    return {id: point @ left @ right for id, point in points.items()}
 
 
-def _graph(notes: Sequence[NoteRow]) -> layout.Points:
+def _graph(notes: Sequence[NoteRow]) -> Points:
     positions = {note.id: position for position, note in enumerate(notes)}
     edges = [
         (positions[note.id], positions[other])
@@ -96,10 +124,10 @@ def _graph(notes: Sequence[NoteRow]) -> layout.Points:
         for other in (*note.links, note.superseded_by)
         if other in positions
     ]
-    return layout.graph(len(notes), edges)
+    return _graph_layout(len(notes), edges)
 
 
-def _columns(ids: Sequence[str], points: Mapping[str, layout.Points]) -> list[list[float | None]]:
+def _columns(ids: Sequence[str], points: Mapping[str, Points]) -> list[list[float | None]]:
     """Every note's x, and every note's y. A note with no point has None."""
     return [[round(float(points[id][axis]), _DECIMALS) if id in points else None for id in ids] for axis in (0, 1)]
 
@@ -111,3 +139,95 @@ def _colored(notes: Sequence[NoteRow]) -> list[Label]:
     labels = [("tag", tag) for tag, _ in tags.most_common()]
     labels += [("keyword", word) for word, count in keywords.most_common() if count > 1]
     return labels[:_COLORS]
+
+
+def _sample_positions(size: int, most: int) -> list[int]:
+    """At most `most` of the positions below `size`, in order."""
+    return sorted(np.random.default_rng(_SEED).permutation(size)[:most].tolist())
+
+
+def _embedding_map(vectors: Sequence[Floats]) -> Points:
+    """t-SNE, or multidimensional scaling where there are too few notes for it."""
+    if not vectors:
+        return np.zeros((0, 2))
+    # Notes that repeat each other would crowd out everyone's true neighbors.
+    distinct, of_note = np.unique(normalize(np.array(vectors, np.float64)).round(5), axis=0, return_inverse=True)
+    of_note = of_note.ravel()
+    if len(distinct) == 1:
+        points = np.zeros((1, 2))
+    elif len(distinct) < _FEWEST_FOR_TSNE:
+        points, _ = smacof(euclidean_distances(distinct), n_init=4, random_state=_SEED)
+    elif len(distinct) <= _MOST_FOR_TSNE:
+        points = _tsne(distinct)
+    else:
+        points = _around_a_sample(distinct)
+    width = np.ptp(points, axis=0).max() or 1
+    placed: Points = (points - points.mean(axis=0))[of_note] / width
+    repeated = np.bincount(of_note)[of_note] > 1
+    placed[repeated] += np.random.default_rng(_SEED).normal(0, _SCATTER, (repeated.sum(), 2))
+    return placed
+
+
+def _tsne(vectors: Points) -> Points:
+    left, strengths, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    components = (left * strengths)[:, :_TSNE_DIMENSIONS]
+    perplexity = min(_PERPLEXITY, max(len(vectors) / 5, 3))
+    # scikit-learn's own rate is never below 50, which throws the notes of a small memory out of their clusters.
+    tsne = TSNE(perplexity=perplexity, learning_rate=len(vectors) / 12, max_iter=500, random_state=_SEED)
+    # On so few notes its threads mostly wait for each other, and for very long when the cores are busy.
+    with threadpool_limits(1):
+        points: Points = tsne.fit_transform(components)
+    return points
+
+
+def _around_a_sample(vectors: Points) -> Points:
+    chosen = vectors[_sample_positions(len(vectors), _MOST_FOR_TSNE)]
+    # Steep weights keep a note by its nearest, and out of the empty space between two clusters.
+    nearest = KNeighborsRegressor(_NEAREST, weights=lambda distances: (distances + 1e-6) ** -16)
+    points: Points = nearest.fit(chosen, _tsne(chosen)).predict(vectors)
+    return points
+
+
+def _graph_layout(size: int, edges: Iterable[tuple[int, int]]) -> Points:
+    """Each cluster is laid out by itself, and the clusters are set in rows, largest first."""
+    whole = nx.empty_graph(size)
+    whole.add_edges_from(edges)
+    clusters = sorted(_clusters(whole), key=lambda cluster: (-len(cluster), cluster[0]))
+    shapes = [_shape(whole.subgraph(cluster).copy(), cluster) for cluster in clusters]
+    boxes = [np.ptp(shape, axis=0) + _CLUSTER_GAP for shape in shapes]
+    row_width = math.sqrt(_GRAPH_ASPECT * sum(box.prod() for box in boxes))
+    points = np.zeros((size, 2))
+    left = top = row_height = 0.0
+    for cluster, shape, (width, height) in zip(clusters, shapes, boxes, strict=True):
+        if left and left + width / 2 > row_width:
+            left, top, row_height = 0.0, top - row_height, 0.0
+        points[cluster] = shape + np.array([left - shape[:, 0].min(), top - shape[:, 1].max()])
+        left, row_height = left + width, max(row_height, height)
+    return points
+
+
+def _clusters(whole: nx.Graph) -> Iterator[list[int]]:
+    for component in nx.connected_components(whole):
+        parts = []
+        if len(component) > _MOST_IN_CLUSTER:
+            parts = nx.community.louvain_communities(whole.subgraph(component).copy(), seed=_SEED)
+        if len(parts) > 1:
+            for part in parts:
+                yield from _clusters(whole.subgraph(part).copy())
+        else:
+            yield sorted(component)
+
+
+def _shape(cluster: nx.Graph, members: list[int]) -> Points:
+    if len(members) <= 2:
+        return np.array([[position, 0.0] for position in range(len(members))])
+    if len(members) <= _MOST_FOR_KAMADA_KAWAI:
+        located = nx.kamada_kawai_layout(cluster)
+        scale = 1 / np.mean([math.dist(located[first], located[second]) for first, second in cluster.edges])
+    else:
+        located = nx.spring_layout(cluster, seed=_SEED)
+        scale = 0.6 * math.sqrt(len(members))
+    points = np.array([located[member] for member in members])
+    points -= points.mean(axis=0)
+    lying_flat: Points = points @ np.linalg.svd(points, full_matrices=False).Vh.T
+    return lying_flat * float(scale)

@@ -29,9 +29,12 @@ const PLAIN_LETTERS = { ł: "l", ø: "o", đ: "d", ð: "d", ħ: "h", ı: "i", ß
 const UNPLAIN_LETTER = new RegExp(`[${Object.keys(PLAIN_LETTERS).join("")}]`, "g");
 // Latin, Greek and Cyrillic accents, and the vowel signs that Hebrew and Arabic are mostly written without.
 const OPTIONAL_MARK = /[\u0300-\u036f\u05b0-\u05bc\u064b-\u0652]/g;
+// What groups a number's digits, so that 38000 finds 38,000, 38.000 and 38 000.
+const DIGIT_SEPARATOR = /(?<=\p{Nd})(?:[,.'’_٬](?=\p{Nd})|\p{Zs}(?=\p{Nd}{3}(?!\p{Nd})))/gu;
+const SEPARATOR_OR_LETTER = new RegExp(`(${DIGIT_SEPARATOR.source})|.\\p{M}*`, "gsu");
 
 function folded(text) {
-  const bare = text.normalize("NFKD").toLowerCase().replace(OPTIONAL_MARK, "");
+  const bare = text.replace(DIGIT_SEPARATOR, "").normalize("NFKD").toLowerCase().replace(OPTIONAL_MARK, "");
   return bare.replace(UNPLAIN_LETTER, (letter) => PLAIN_LETTERS[letter]);
 }
 
@@ -39,16 +42,20 @@ function folded(text) {
 let sought = [];
 
 function seek(filter) {
-  sought = folded(filter).split(/\s+/).filter(Boolean);
+  sought = filter.split(/\s+/).map(folded).filter(Boolean);
 }
 
 const holdsAll = (foldedText) => sought.every((word) => foldedText.includes(word));
 const holdsAny = (text) => sought.some((word) => folded(text).includes(word));
 const searchedTime = (iso) => `${dayAndTime(iso)} ${spelledDay(iso)}`;
 
+/** A conversation in the chosen project can recall that project, and what belongs to none. */
+const isInProject = (project) => !route.project || !project || project === route.project;
+
 function matches(item) {
+  if (!isInProject(item.details.project)) return false;
   if (!sought.length) return true;
-  item.searched ??= folded([item.text, item.speaker, searchedTime(item.at), ...Object.values(item.details)].join("\n"));
+  item.searched ??= folded([item.text, ...item.earlier, item.speaker, searchedTime(item.at), ...Object.values(item.details)].join("\n"));
   return holdsAll(item.searched);
 }
 
@@ -57,8 +64,8 @@ function matchesIn(text) {
   if (!holdsAny(text)) return [];
   let plain = "";
   const origins = [];
-  for (const { 0: letter, index } of text.matchAll(/.\p{M}*/gsu)) {
-    plain += folded(letter);
+  for (const { 0: letter, 1: separator, index } of text.matchAll(SEPARATOR_OR_LETTER)) {
+    if (!separator) plain += folded(letter);
     while (origins.length < plain.length) origins.push([index, index + letter.length]);
   }
   const spans = [];
@@ -89,6 +96,15 @@ function excerpt(text, length) {
   return `…${shortened(text.slice(Math.max(start - length / 4, 0)), length)}`;
 }
 
+const RIGHT_TO_LEFT_LETTER = /(?=\p{L})[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/gu;
+
+/** The direction of most of the letters. A browser goes by the first, which may be a name's. */
+function directionOf(text) {
+  const start = text.slice(0, 1000);
+  const count = (pattern) => start.match(pattern)?.length ?? 0;
+  return 2 * count(RIGHT_TO_LEFT_LETTER) > count(/\p{L}/gu) ? "rtl" : "ltr";
+}
+
 /** Stored text in an element of its own, which takes the direction of its script. */
-const storedText = (tag, className, text) => element(tag, { class: className, dir: "auto" }, marked(text));
+const storedText = (tag, className, text) => element(tag, { class: className, dir: directionOf(text) }, marked(text));
 const isolated = (text) => element("bdi", {}, marked(text));
