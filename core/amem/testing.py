@@ -12,7 +12,7 @@ import numpy as np
 
 from amem._support.ports import Floats
 from amem.extraction.grounding import content_words
-from amem.extraction.local import keywords
+from amem.extraction.writing import local_keywords
 from amem.text.chunks import sentences
 from amem.text.words import terms
 
@@ -91,7 +91,7 @@ class AnalysisPrompt:
         with its `target`, or a list of them. `facts=[]` says that the notes hold nothing to keep, not even a rule.
         """
         entries: dict[int, dict[str, Any]] = {
-            number: {"keywords": keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
+            number: {"keywords": local_keywords(text) or ["note"], "context": f"About: {text}", "tags": ["general"]}
             for number, text in self.new.items()
         }
         for number, fields in (*(notes or {}).items(), *(updates or {}).items()):

@@ -5,14 +5,20 @@ from typing import Any
 
 from amem._support import validation
 from amem.errors import NotFoundError
-from amem.extraction import gists, graph, writing
+from amem.extraction import graph, writing
+from amem.extraction.summarizing import extract, summarizer_for
+from amem.extraction.task import Task
+from amem.indexes.vectorizer import Vectorizer
+from amem.storage import queue
 from amem.storage.rows import DocumentRow, NoteRow, PageRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text import chunks
+from amem.text.tokens import count_tokens
 from amem.types import Document
 
 _PAGE_TOKENS = 600
 _PASSAGE_TOKENS = 120
+_GIST_TOKENS = 50
 
 
 def _pieces(text: str, tokens: int) -> list[str]:
@@ -44,7 +50,7 @@ def add(
     )
     pages, passages = [], []
     for number, page in enumerate(_pieces(text, _PAGE_TOKENS), 1):
-        pages.append(PageRow(document=document.digest, number=number, gist=gists.local_gist(page)))
+        pages.append(PageRow(document=document.digest, number=number, gist=local_gist(page)))
         source = {**validation.metadata(metadata), "document": key, "title": document.title, "page": number}
         for passage in _pieces(page, _PASSAGE_TOKENS):
             note = writing.draft(passage, role="document", at=at, project=project, tags=tags, metadata=source)
@@ -61,7 +67,7 @@ def add(
         data.documents.insert([document])
         data.pages.insert(pages)
         writer.store(data, passages)
-        gists.queue_for(data, pages, needs_llm=writer.has_model)
+        queue_gists(data, pages, needs_llm=writer.has_model)
     writer.vectors.embed_or_queue(scope, passages)
     return Document(key=key, title=document.title, gists=[page.gist for page in pages])
 
@@ -89,3 +95,22 @@ def read_page(data: ScopeData, key: str, number: int) -> str:
     if validation.whole_number(number, "the page number", minimum=1) > pages:
         raise NotFoundError(f"the document's pages are numbered from 1 to {pages}")
     return data.page_text(digest(key), number)
+
+
+def local_gist(text: str) -> str:
+    return extract(text, _GIST_TOKENS, count_tokens)
+
+
+def queue_gists(data: ScopeData, pages: Sequence[PageRow], *, needs_llm: bool) -> None:
+    queue.enqueue(data, "gist", [f"{page.document}:{page.number}" for page in pages], needs_llm=needs_llm)
+
+
+def write_gist(task: Task, vectorizer: Vectorizer) -> None:
+    document, _, number = task.jobs[0].target.partition(":")
+    with task.db.read(task.scope) as data:
+        text = data.page_text(document, int(number)) if task.model else ""
+    gist = summarizer_for(task, vectorizer).gist(text, _GIST_TOKENS) if text else None
+    with task.commit() as data:
+        if gist:
+            data.pages.set({"gist": gist, "by_model": True}, document=document, number=int(number))
+        task.finish(data, task.jobs)

@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from weakref import WeakSet
 
 from amem.errors import LLMError
-from amem.extraction import gists, reply, request
+from amem.extraction import documents, reply, request
 from amem.extraction.graph import Graph
 from amem.extraction.learning import Learner
 from amem.extraction.request import Request
@@ -53,7 +53,7 @@ def queue_unanalyzed(db: Database, scope: str, settings: Settings) -> int:
         threads = transcripts.threads_awaiting_summary(data)
         queue.enqueue(data, "analyze", notes, needs_llm=True)
         queue.enqueue(data, "summarize", threads, needs_llm=True)
-        gists.queue_for(data, pages, needs_llm=True)
+        documents.queue_gists(data, pages, needs_llm=True)
     return len(notes) + len(pages) + len(threads)
 
 

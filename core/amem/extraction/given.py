@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from amem._support import validation
 from amem.errors import InvalidInputError, NotFoundError
-from amem.extraction import embedding, records
+from amem.extraction import records
 from amem.extraction.writing import check_key_is_free
 from amem.indexes.vectors import Vectors
 from amem.storage.facts import FactRow, Importance
@@ -72,7 +72,7 @@ def add(vectors: Vectors, scope: str, fact: FactRow, max_revisions: int) -> Fact
     with vectors.db.write(scope) as data:
         stored = store(data, fact, max_revisions)
     if stored.vector is None:
-        embedding.embed_or_leave_queued(vectors, scope, [stored.id])
+        records.embed_or_leave_queued(vectors, scope, [stored.id])
     return stored
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, time
 
-from amem.extraction import grounding, records, revisions, rules
+from amem.extraction import grounding, records, rules, writing
 from amem.extraction.graph import Graph
 from amem.extraction.grounding import Grounds, content_words
 from amem.extraction.reply import IMPORTANCE, Description, ProposedFact, Reply
@@ -243,6 +243,6 @@ class Learner:
         )
         note.sources = [*(source for source in kept if source["fields"]), Source(fields=changed, notes=self._shown)]
         cause: Cause = "analyzed" if any(new.id == note.id for new in self._request.batch) else "evolved"
-        revisions.record(self._data, before, note, cause, self._settings.max_revisions)
+        writing.record_revision(self._data, before, note, cause, self._settings.max_revisions)
         self._data.notes.save([note], *FIELDS, "sources", "revision")
         self.rewritten.append(note.id)

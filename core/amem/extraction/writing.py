@@ -1,27 +1,37 @@
-"""Storing new notes, and the caller's corrections to old ones."""
+"""Storing new notes and the caller's corrections to old ones, with their history."""
 
 import inspect
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import regex
+
 from amem._support import validation
 from amem.errors import InvalidInputError
-from amem.extraction import graph, local, revisions, rules
+from amem.extraction import graph, rules
 from amem.indexes.vectors import Vectors, discard
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database
-from amem.storage.rows import FIELDS, MessageRow, NoteRow, digest
+from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow, digest
 from amem.storage.scoped import ScopeData
 from amem.text.dates import mentioned_periods
+from amem.text.words import STOP_WORDS, UNSPACED, fold
+from amem.types import Cause, Revision
 
 # Analysis waits a moment so that notes added together share a model call, and longer while a reply is on its way.
 GATHER_SECONDS = 0.25
 AWAIT_REPLY_SECONDS = 15.0
 EMBED_SECONDS_PER_NOTE = 0.005
+_MOST_KEYWORDS = 5
+_SAMPLE_CHARACTERS = 20_000
+_CANDIDATES = regex.compile(rf"[{UNSPACED}]{{2,4}}|[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]{{3,}}", regex.VERSION1)
+_LONGEST_KEYWORD = 40
+_CALLERS_CAUSES = ("added", "corrected")
 
 
 def draft(
@@ -55,7 +65,7 @@ def draft(
         thread=validation.optional_name(thread, "thread"),
         project=validation.optional_name(project, "project"),
         metadata=validation.metadata(metadata),
-        keywords=local.keywords(content) if keywords is None else validation.labels(keywords, "keywords"),
+        keywords=local_keywords(content) if keywords is None else validation.labels(keywords, "keywords"),
         tags=[] if tags is None else validation.labels(tags, "tags"),
         context="" if context is None else validation.text(context, "context", validation.MAX_NAME, blank=True),
         given=[name for name, value in given.items() if value is not None],
@@ -103,7 +113,7 @@ def mask_credentials(data: ScopeData, note: NoteRow, known: Collection[str] = ()
     """Mask a note in place. A saved value, which is the note's metadata, must read back as it was put."""
     content = data.mask(note.content, known)
     if content != note.content and "keywords" not in note.given:
-        note.keywords = local.keywords(content)
+        note.keywords = local_keywords(content)
     note.content = content
     for name in (*FIELDS, "call") if note.holds_value() else (*FIELDS, "call", "metadata"):
         setattr(note, name, data.mask(getattr(note, name), known))
@@ -184,7 +194,7 @@ class NoteWriter:
         note.given = [name for name in FIELDS if name in note.given or name in correction.given]
         note.sources, note.analyzed = [], False
         note.periods = [list(period) for period in mentioned_periods(note.content, note.at)]
-        revisions.record(data, before, note, "corrected", self.settings.max_revisions)
+        record_revision(data, before, note, "corrected", self.settings.max_revisions)
         data.notes.save([note])
         discard(data, [note.id])
         if note.at != before.at:
@@ -194,3 +204,61 @@ class NoteWriter:
         for needs_llm in (True, False):
             ids = [note.id for note in notes if (self.has_model and wants_model(note)) == needs_llm]
             queue.enqueue(data, "analyze", ids, needs_llm=needs_llm, delay=delay)
+
+
+def local_keywords(content: str) -> list[str]:
+    """The content's most telling words: repeated, long, or capitalized within a sentence."""
+    weights: Counter[str] = Counter()
+    sample = content[:_SAMPLE_CHARACTERS]
+    for match in _CANDIDATES.finditer(sample):
+        word = match[0]
+        if len(word) <= _LONGEST_KEYWORD and fold(word) not in STOP_WORDS:
+            opens_sentence = sample[max(match.start() - 2, 0) : match.start()].strip() in ("", ".", "!", "?")
+            weights[word.lower()] += min(len(word), 9) + (6 if word[0].isupper() and not opens_sentence else 0)
+    return [word for word, _ in weights.most_common(_MOST_KEYWORDS)]
+
+
+def _snapshot(note: NoteRow, cause: Cause, at: datetime) -> RevisionRow:
+    return RevisionRow(
+        note=note.id,
+        number=note.revision,
+        cause=cause,
+        at=at,
+        content=note.content,
+        keywords=note.keywords,
+        tags=note.tags,
+        context=note.context,
+        sources=note.sources,
+    )
+
+
+def record_revision(data: ScopeData, before: NoteRow, after: NoteRow, cause: Cause, keep: int) -> None:
+    """Number `after` as the next revision and store it. The caller saves the note itself.
+
+    A note's first revision is stored only now, when the note first changes.
+    """
+    after.revision = before.revision + 1
+    first = [_snapshot(before, "added", before.stored_at)] if before.revision == 0 else []
+    data.revisions.insert([*first, _snapshot(after, cause, datetime.now(UTC))])
+    if after.revision >= keep:
+        stored = list(data.revisions.values("number", "cause", note=after.id, order="number"))
+        # Forgetting falls back on the caller's latest version, so that one always stays, as does the first.
+        fallback = max(number for number, cause in stored if cause in _CALLERS_CAUSES)
+        spare = [number for number, _ in stored[1:] if number != fallback]
+        data.revisions.delete(note=after.id, number__in=spare[: max(len(stored) - keep, 0)])
+
+
+def history(data: ScopeData, note: NoteRow) -> list[Revision]:
+    return [
+        Revision(
+            number=row.number,
+            cause=row.cause,
+            at=row.at,
+            content=row.content,
+            keywords=row.keywords,
+            tags=row.tags,
+            context=row.context,
+            sources=list(dict.fromkeys(id for source in row.sources for id in source["notes"])),
+        )
+        for row in data.revisions.find("number", note=note.id) or [_snapshot(note, "added", note.stored_at)]
+    ]
