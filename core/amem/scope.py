@@ -27,7 +27,7 @@ from amem.conversation.context import (
 from amem.conversation.meter import Meter
 from amem.conversation.policies import PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
-from amem.extraction import documents, enrichment, given, graph, paging, records, revisions, writing
+from amem.extraction import documents, enrichment, given, graph, paging, records, writing
 from amem.extraction.summarizing import Strategy, checked_strategy
 from amem.forgetting import forget, purge
 from amem.forgetting.selection import Selection
@@ -125,7 +125,7 @@ class Scope(Generic[Memory]):
         """A note's or a fact's revisions, oldest first. The last is how it stands."""
         with self._engine.db.read(self.id) as data:
             fact = records.find(data, id)
-            return records.history(fact) if fact else revisions.history(data, graph.require(data, id))
+            return records.history(fact) if fact else writing.history(data, graph.require(data, id))
 
     def notes(
         self, limit: int | None = None, after: str | None = None, role: str | None = None, thread: str | None = None

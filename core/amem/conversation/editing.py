@@ -10,7 +10,7 @@ from amem._support import validation
 from amem._support.messages import block_text
 from amem.conversation.recognition import fingerprint
 from amem.errors import InvalidInputError
-from amem.extraction import embedding, given, graph, records, revisions, writing
+from amem.extraction import given, graph, records, writing
 from amem.extraction.writing import NoteWriter, Replaced
 from amem.indexes.vectors import discard
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
@@ -64,7 +64,7 @@ def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
             given.edit(data, fact, **vars(edit), max_revisions=writer.settings.max_revisions)
     if fact is not None:
         if fact.vector is None and fact.supported:
-            embedding.embed_or_leave_queued(writer.vectors, scope, [id])
+            records.embed_or_leave_queued(writer.vectors, scope, [id])
         return fact.as_fact(scope)
     if needs_vector:
         writer.vectors.embed_or_queue(scope, [note])
@@ -105,7 +105,7 @@ def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -
         _give_tags(note, edit.tags)
     if note == before:
         return False
-    revisions.record(data, before, note, "corrected", writer.settings.max_revisions)
+    writing.record_revision(data, before, note, "corrected", writer.settings.max_revisions)
     data.notes.save([note])
     discard(data, [note.id])
     return True

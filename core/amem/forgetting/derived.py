@@ -16,7 +16,7 @@ from amem.conversation.calls import stored_memory_results
 from amem.conversation.sections import without_recalled
 from amem.conversation.summary import extend_extract, fall_back
 from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
-from amem.extraction import documents, gists, records, rules
+from amem.extraction import documents, records, rules
 from amem.extraction.writing import Replaced
 from amem.forgetting.phrases import Phrase
 from amem.forgetting.traces import Traces, message_text, note_text, stems_in, words_in
@@ -279,9 +279,9 @@ class _Invalidator:
             for page in (data.pages.find() if self._phrase else data.pages.find(document__in={d for d, _ in changed}))
             if (page.document, page.number) in changed or (self._phrase and self._phrase.found_in(page.gist))
         ]
-        gists.queue_for(data, [page for page in pages if page.by_model], needs_llm=True)
+        documents.queue_gists(data, [page for page in pages if page.by_model], needs_llm=True)
         for page in pages:
-            page.gist, page.by_model = gists.local_gist(data.page_text(page.document, page.number)), False
+            page.gist, page.by_model = documents.local_gist(data.page_text(page.document, page.number)), False
         data.pages.save(pages)
 
     def cut_blocks(self) -> list[str]:

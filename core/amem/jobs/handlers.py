@@ -8,7 +8,7 @@ from functools import partial
 
 from amem.conversation import summary
 from amem.errors import EmbedderError, EmbedderMismatchError, StorageError
-from amem.extraction import embedding, enrichment, gists
+from amem.extraction import documents, enrichment, records
 from amem.extraction.task import StaleTaskError, Task
 from amem.indexes.vectorizer import EmbedderOutageError
 from amem.indexes.vectors import EMBED_BATCH, Vectors
@@ -31,7 +31,7 @@ def handlers(vectors: Vectors) -> Sequence[Handler]:
         Handler("embed", EMBED_BATCH, partial(_embed, vectors=vectors)),
         Handler("summarize", 1, partial(summary.summarize_evicted, vectorizer=vectors.vectorizer)),
         Handler("analyze", enrichment.LOCAL_BATCH, partial(enrichment.run, vectors=vectors)),
-        Handler("gist", 1, partial(gists.write, vectorizer=vectors.vectorizer)),
+        Handler("gist", 1, partial(documents.write_gist, vectorizer=vectors.vectorizer)),
     ]
 
 
@@ -71,7 +71,7 @@ def _embed(task: Task, vectors: Vectors) -> None:
     with task.db.read(task.scope) as data:
         notes = data.notes.find(id__in=[job.target for job in task.jobs])
     refused = vectors.embed_and_store(task.scope, notes)
-    refused |= embedding.embed(vectors, task.scope, [job.target for job in task.jobs])
+    refused |= records.embed(vectors, task.scope, [job.target for job in task.jobs])
     with task.commit() as data:
         task.finish(data, [job for job in task.jobs if job.target not in refused])
         for job in task.jobs:

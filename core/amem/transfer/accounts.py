@@ -21,7 +21,7 @@ from amem._support.concurrency import paced
 from amem._support.messages import BeforeStore, Message
 from amem.conversation import transcript
 from amem.errors import InvalidInputError, StorageError
-from amem.extraction import embedding, given, records
+from amem.extraction import given, records
 from amem.extraction.writing import NoteWriter
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -159,7 +159,7 @@ class AccountExport:
                         facts += _store_facts(data, part, outcome, writer.settings.max_revisions)
             with writer.vectors.without_workers(scope):
                 writer.vectors.embed_or_queue(scope, notes)
-                embedding.embed_or_leave_queued(writer.vectors, scope, facts)
+                records.embed_or_leave_queued(writer.vectors, scope, facts)
             done += len(batch)
         return outcome
 

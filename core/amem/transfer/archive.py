@@ -18,7 +18,7 @@ from amem._support.concurrency import paced
 from amem._support.messages import Message
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError
-from amem.extraction import embedding, given
+from amem.extraction import given, records
 from amem.extraction.writing import NoteWriter
 from amem.storage import rows
 from amem.storage.database import Database
@@ -104,7 +104,7 @@ class Archive:
                 notes = data.notes.find(id__in=ids)
             writer.vectors.embed_or_queue(scope, notes)
         for ids in in_pages(restorer.facts):
-            embedding.embed_or_leave_queued(writer.vectors, scope, ids)
+            records.embed_or_leave_queued(writer.vectors, scope, ids)
         return restorer.outcome
 
     def _rows(self) -> Iterator[tuple[str, str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from amem._support.ports import Floats
 from amem.conversation.credentials import credentials_in
-from amem.extraction import revisions
+from amem.extraction import writing
 from amem.storage.facts import FactRow
 from amem.storage.rows import BlockRow, DocumentRow, MessageRow, NoteRow, ThreadRow
 from amem.storage.scoped import ScopeData
@@ -57,7 +57,7 @@ def take(data: ScopeData, project: str | None, required: Sequence[str], limit: i
     return Snapshot(
         notes=notes,
         total=len(newest_first),
-        histories={note.id: revisions.history(data, note) for note in notes if note.revision},
+        histories={note.id: writing.history(data, note) for note in notes if note.revision},
         vectors={row.id: row.matrix().mean(axis=0) for row in data.vectors.scan(id__in=ids)},
         outdated={id for (id,) in data.jobs.values("target", kind="embed")},
         facts=[fact for fact in data.facts.find("seq") if is_visible(fact.project)],
