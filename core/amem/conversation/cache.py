@@ -12,6 +12,7 @@ from amem.conversation.recall import TurnRecall
 from amem.conversation.recognition import Prefix
 from amem.conversation.thinking import Held
 from amem.conversation.window import Item
+from amem.storage.scoped import Mark
 
 _THREADS_KEPT = 512
 
@@ -78,8 +79,12 @@ class History:
 class Derived:
     """What was worked out from a thread's rows. It holds until the scope forgets or edits something."""
 
-    #: Identifies the state of the store that it holds for.
+    #: Changes with each such invalidation.
     version: Hashable = None
+    #: The latest committed state that it was made from. A restored database does not follow from that.
+    mark: Mark | None = None
+    #: The state that was last found to follow from `mark`.
+    checked: Mark | None = None
     history: History = History()
     #: The stored window, by `seq`.
     window: dict[int, Item] = field(default_factory=dict)

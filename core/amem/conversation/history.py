@@ -19,6 +19,7 @@ from amem.conversation.transcript import Batch, Recorded, Recorder, Target
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.extraction import graph
 from amem.extraction.writing import NoteWriter, Replaced
+from amem.indexes.sessions import LONGEST_PAUSE
 from amem.retrieval import standing
 from amem.retrieval.retriever import Retriever
 from amem.storage import transcripts
@@ -30,7 +31,6 @@ from amem.storage.transcripts import Entry
 # Embedding more than this would make the reply wait, so the worker does it.
 _MOST_CHARACTERS_EMBEDDED_AT_ONCE = 20_000
 _MESSAGES_LOOKED_BACK = 12
-_LONGEST_PAUSE = timedelta(hours=1)
 
 logger = logging.getLogger("amem")
 
@@ -149,6 +149,8 @@ class Conversation:
                 derived = self._derived(data)
         if is_outdated:
             return self.record(messages, arrival, strict=strict, provisional=provisional, instead=instead)
+        if data.changed or not writes:  # a write that changes nothing is rolled back
+            derived.mark = data.mark
         if any(message.role == "user" for message in messages):
             settled = start + min(recorded.waiting, default=len(rest))
             derived.history = History(messages[:settled], items[:settled])
@@ -225,8 +227,10 @@ class Conversation:
                 version = (version, stored.scope.pk, stored.scope.epoch)
         cache = self.cache
         derived = cache.derived
-        if derived.version != version:
+        follows = derived.mark is None or derived.checked == data.mark or data.follows(derived.mark)
+        if derived.version != version or not follows:
             derived = cache.derived = Derived(version)
+        derived.checked = data.mark
         return derived
 
     def _storable(self, messages: Sequence[Message]) -> list[Message | None]:
@@ -317,7 +321,8 @@ class Conversation:
         seqs = [seq for (seq,) in data.messages.values("seq", order="seq", thread=self.key, state="window")]
         cached = derived.window
         new = {row.seq: self._item(row) for row in data.messages.scan(seq__in=[s for s in seqs if s not in cached])}
-        window = derived.window = {seq: cached.get(seq) or new[seq] for seq in seqs}
+        window = {seq: cached.get(seq) or new[seq] for seq in seqs}
+        derived.window, derived.mark = window, data.mark
         system = [item.message for item in window.values() if item.message.role == "system"]
         items = [item for item in window.values() if item.message.role != "system"]
         items.sort(key=_turn_of)
@@ -340,7 +345,7 @@ class Conversation:
             return []
         before = {"seq__below": items[0].seq} if items[0].seq else {}
         rows = data.messages.find("-seq", _MESSAGES_LOOKED_BACK, thread=self.key, **before)
-        since = (items[0].message.at or datetime.now(UTC)) - _LONGEST_PAUSE
+        since = (items[0].message.at or datetime.now(UTC)) - timedelta(seconds=LONGEST_PAUSE)
         recent = [row for row in rows if row.state in transcripts.LIVE and row.at > since and row.seq not in abandoned]
         return [row.as_message() for row in reversed(recent)]
 
