@@ -197,10 +197,12 @@ class Thread(Generic[ScopeT]):
     def _listed(self, messages: Messages) -> list[Message]:
         """Every message comes in through here, so a temporary one cannot reach the store."""
         one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
-        listed = list(map(as_message, validation.batch(one_or_many, "messages")))
-        if any(message.temporary for message in listed):
+        given = one_or_many if isinstance(one_or_many, list) else validation.batch(one_or_many, "messages")
+        checked = self._conversation.cache.derived.history.identical(given)
+        new = list(map(as_message, validation.batch(given[checked:], "messages")))
+        if any(message.temporary for message in new):
             self._conversation.make_temporary()
-        return listed
+        return given[:checked] + new
 
 
 def open_thread(scope: ScopeT, engine: Engine, scope_id: str, id: str, options: Options, store: bool) -> Thread[ScopeT]:

@@ -32,7 +32,7 @@ from amem.storage.scoped import ScopeData
 from amem.text import chunks
 from amem.text.quoting import entry, inert, one_line, quoted
 from amem.text.tokens import clip, largest_fitting
-from amem.text.words import fold, terms
+from amem.text.words import fold, index_terms, terms
 from amem.types import Forgotten, Note
 
 T = TypeVar("T")
@@ -153,6 +153,8 @@ class Toolbox:
         if not (query.strip() or since or until):
             raise InvalidInputError("give a query, or since and until")
         validation.text(query, "query", validation.MAX_QUERY, blank=True)
+        if query.strip() and not index_terms(query):
+            raise InvalidInputError("the query has only common words; add a name or a topic, or search by date")
         project = self._project()
         filters = Filters.checked(since or None, until or None)
         ids = self._engine.retriever.containing(self._scope_id, query, replace(filters, projects={None, project}))

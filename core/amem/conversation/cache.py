@@ -1,7 +1,10 @@
 """What a process keeps of each recent thread, so that a step costs only what is new in it."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import indexOf, is_
 
 from cachetools import LRUCache
 
@@ -13,66 +16,75 @@ from amem.conversation.recognition import Prefix
 from amem.conversation.thinking import Held
 from amem.conversation.window import Item
 from amem.storage.scoped import Mark
+from amem.storage.transcripts import Entry
 
 _THREADS_KEPT = 512
 
 
 @dataclass(frozen=True, repr=False)
 class History:
-    """A history that has been recorded. The two lists run side by side."""
+    """A history that has been recorded. `given` and `items` run side by side."""
 
     given: Sequence[Message] = ()
     items: Sequence[Item] = ()
+    #: The positions of the user's stored messages.
+    requests: Sequence[int] = ()
+
+    def identical(self, messages: Sequence[object]) -> int:
+        """How many of `messages` are the very objects that open this history."""
+        return indexOf(chain(map(is_, self.given, messages), [False]), False)
 
     def shared_start(self, messages: Sequence[Message], *, ids_may_change: bool) -> int:
         """How many of `messages` open this history too, and so are known without a look at the store."""
-        first = next((position for position, each in enumerate(self.items) if each.seq), len(messages))
-        if first >= len(messages):
+        first = self._first()
+        if first is None or first >= len(messages):
             return 0
         has_same_ids = messages[first].id == self.given[first].id
         if not (has_same_ids or ids_may_change):
             return 0
-        length = 0
-        for old, new in zip(self.given, messages, strict=False):
-            if old is not new and not (_says_the_same(old, new) and (old.id == new.id or not has_same_ids)):
+        length = self.identical(messages)
+        for old, new in zip(self.given[length:], messages[length:], strict=False):
+            if not _says_the_same(old, new) or (has_same_ids and old.id != new.id):
                 break
             length += 1
         if has_same_ids and messages[first].id:
-            return length
+            return length if length > first else 0
+        if length <= first + 1:
+            return 0
         # People repeat themselves, so text alone identifies only a history of several turns, or a turn in progress.
-        is_in_progress = has_same_ids and length > 0 and not messages[length - 1].is_final_reply
-        has_turns = sum(each.role == "user" for each in messages) > 1
-        return length if length > first + 1 and (has_turns or is_in_progress) else 0
-
-    def start(self, messages: Sequence[Message], length: int) -> list[Item]:
-        """The first items, showing the caller's own objects."""
-        return [
-            item if old is new else _with_message(item, old, new)
-            for item, old, new in zip(self.items[:length], self.given, messages, strict=False)
-        ]
+        is_in_progress = has_same_ids and not messages[length - 1].is_final_reply
+        return length if is_in_progress or sum(each.role == "user" for each in messages) > 1 else 0
 
     def prefix(self, messages: Sequence[Message], length: int) -> Prefix | None:
         """What recording needs to know of the first `length` messages."""
-        said = [
-            (position, item.entry)
-            for position, item in enumerate(self.items[:length])
-            if item.entry and item.message.role != "system"
-        ]
-        stored = [entry for _, entry in said if entry.seq]
-        if not stored:
+        first = self._first()
+        last = next((at for at in reversed(range(length)) if _is_said(self.items[at])), None)
+        head, end = (None if at is None else self.items[at].entry for at in (first, last))
+        if first is None or last is None or head is None or end is None:
             return None
-        requests = [
-            entry for position, entry in said if messages[position].role == "user" and entry.role != "assistant"
-        ]
-        first, last = said[0][0], said[-1][0]
+        requests = bisect_left(self.requests, length)
         return Prefix(
-            first=stored[0],
-            last=stored[-1],
-            request=requests[-1] if requests else None,
-            unanswered=messages[last] if said[-1][1].role == "user" else None,
-            user_messages=len(requests),
+            first=head,
+            last=end,
+            request=self.items[self.requests[requests - 1]].entry if requests else None,
+            unanswered=messages[last] if end.role == "user" else None,
+            user_messages=requests,
             has_stable_ids=messages[first].id is not None and messages[first].id == self.given[first].id,
         )
+
+    def continued(self, messages: Sequence[Message], length: int, rest: Sequence[Item]) -> "History":
+        """The history `messages`, whose first `length` items are this one's, showing the caller's own objects."""
+        same = min(self.identical(messages), length)
+        equal = map(_with_message, self.items[same:length], self.given[same:length], messages[same:length])
+        new = [length + at for at, item in enumerate(rest) if item.entry and _is_request(item.message, item.entry)]
+        requests = [*self.requests[: bisect_left(self.requests, length)], *new]
+        return History(messages, [*self.items[:same], *equal, *rest], requests)
+
+    def until(self, length: int) -> "History":
+        return History(self.given[:length], self.items[:length], self.requests[: bisect_left(self.requests, length)])
+
+    def _first(self) -> int | None:
+        return next((position for position, item in enumerate(self.items) if _is_said(item)), None)
 
 
 @dataclass(repr=False)
@@ -111,6 +123,15 @@ class ThreadCaches:
     def of(self, thread: Hashable) -> ThreadCache:
         with self._lock:
             return self._caches.get(thread) or self._caches.setdefault(thread, ThreadCache())
+
+
+def _is_said(item: Item) -> bool:
+    return item.seq is not None and item.message.role != "system"
+
+
+def _is_request(message: Message, entry: Entry) -> bool:
+    """A delegated message is stored as the assistant's. Of a forgotten one, the entry may not know the role."""
+    return message.role == "user" and entry.role != "assistant"
 
 
 def _says_the_same(old: Message, new: Message) -> bool:

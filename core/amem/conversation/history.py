@@ -11,7 +11,7 @@ from typing import Protocol
 
 from amem._support.messages import BeforeStore, Message
 from amem.conversation import blocks, editing, sections, summary, transcript
-from amem.conversation.cache import Derived, History, ThreadCache, ThreadCaches
+from amem.conversation.cache import Derived, ThreadCache, ThreadCaches
 from amem.conversation.context import Options, Snapshot
 from amem.conversation.recognition import Arrival
 from amem.conversation.temporary import TemporaryChat, TemporaryChats
@@ -145,19 +145,18 @@ class Conversation:
             is_outdated = self._derived(data) is not derived and start > 0
             if not is_outdated:
                 recorded = self._write(data, batch)
-                items = known.start(messages, start) + self._items(data, rest, recorded.entries)
+                history = known.continued(messages, start, self._items(data, rest, recorded.entries))
                 derived = self._derived(data)
         if is_outdated:
             return self.record(messages, arrival, strict=strict, provisional=provisional, instead=instead)
         if data.changed or not writes:  # a write that changes nothing is rolled back
             derived.mark = data.mark
-        if any(message.role == "user" for message in messages):
-            settled = start + min(recorded.waiting, default=len(rest))
-            derived.history = History(messages[:settled], items[:settled])
+        if start or any(message.role == "user" for message in messages):  # a lone reply is no history
+            derived.history = history.until(start + min(recorded.waiting, default=len(rest)))
         if any(whole[position] is not batch.messages[position] for position in recorded.added):
             logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
         self._finish(messages, recorded)
-        return Resent(items, recorded.abandoned, bool(recorded.added))
+        return Resent(history.items, recorded.abandoned, bool(recorded.added))
 
     def known_ids(self, ids: Collection[str]) -> set[str]:
         with self.transcript.read(self.scope) as data:
@@ -174,8 +173,10 @@ class Conversation:
         with self.transcript.read(self.scope) as data:
             history = None
             if resent is not None:
-                system = [item.message for item in resent.items if item.message.role == "system"]
-                history, items = _not_evicted(resent.items)
+                said = [item for item in resent.items if item.message.role != "system"]
+                others = resent.items if len(said) < len(resent.items) else ()
+                system = [item.message for item in others if item.message.role == "system"]
+                history, items = _not_evicted(said)
             elif window is not None:
                 system, items = [], [Item(message, options.meter) for message in window if message.role != "system"]
             else:
@@ -341,7 +342,7 @@ class Conversation:
 
     def _unsent(self, data: ScopeData, items: Sequence[Item], abandoned: Collection[int]) -> list[Message]:
         """The turns that led to a history of one new message, if they were moments ago."""
-        if not items or any(item.message.role == "user" and not item.message.transient for item in items[1:]):
+        if not items or len(items) > _MESSAGES_LOOKED_BACK or turn_start(messages_of(items)) != 0:
             return []
         before = {"seq__below": items[0].seq} if items[0].seq else {}
         rows = data.messages.find("-seq", _MESSAGES_LOOKED_BACK, thread=self.key, **before)
@@ -394,6 +395,8 @@ def _correct(data: ScopeData, stored: Sequence[tuple[Item, Entry]]) -> None:
 
 def _not_evicted(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     """All of a history that may be shown, and the part of it that has not been evicted."""
+    if {item.entry.state for item in items if item.entry} <= {"window"}:
+        return list(items), list(items)
     newest = turn_start(messages_of(items)) or 0
     head = items[newest].entry if items else None
     # After time travel the newest turn may have been evicted long ago. It is what the model must answer.
@@ -404,7 +407,7 @@ def _not_evicted(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     for position in reversed(range(len(items))):
         item = items[position]
         state = item.entry.state if item.entry else "withheld"
-        if item.message.role == "system" or (state == "forgotten" and position < newest):
+        if state == "forgotten" and position < newest:
             continue
         if state != "withheld":  # a message that is not stored goes with the one after it
             is_evicted = state in transcripts.OUT_OF_WINDOW and not (is_restored and position >= newest)

@@ -19,7 +19,7 @@ from amem.conversation.temporary import TemporaryChat
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.retrieval import standing
 from amem.retrieval.packing import Recalled
-from amem.retrieval.candidates import Gathered
+from amem.retrieval.candidates import Gathered, Reason
 from amem.retrieval.query import Request
 from amem.retrieval.retriever import Retriever
 from amem.storage.facts import FactRow
@@ -96,14 +96,14 @@ class Recaller:
     #: The recall budget that every turn of the thread can count on, and the most that this turn can have.
     least: int
     most: int
+    _question: Item | None = None
     _gathered: dict[Hashable, list[Gathered]] = field(default_factory=dict)
 
     @cached_property
     def standing(self) -> standing.Standing:
         """The profile and the rules. They are chosen for a budget that does not vary, so that they do not either."""
-        messages = messages_of(self.snapshot.items) if self.snapshot.standing else []
-        asked = turn_start(messages)
-        message = Message(role="user") if asked is None else messages[asked]
+        asked = self._asked(self.snapshot.items)
+        message = Message(role="user") if asked is None else self.snapshot.items[asked].message
         return standing.select(
             self.snapshot.standing,
             project=self.snapshot.project,
@@ -122,7 +122,7 @@ class Recaller:
         return standing.render(self._split(items)[1], self.least)
 
     def recall(self, items: Sequence[Item], budget: int) -> TurnRecall:
-        asked = turn_start(messages_of(items))
+        asked = self._asked(items)
         question = None if asked is None else items[asked].message
         turn = question and question.text, self.snapshot.query, self.snapshot.project, tuple(self.options.also)
         in_loop = asked is not None and items[-1].message.role == "tool"
@@ -144,14 +144,21 @@ class Recaller:
         for section in recall.additions.values():
             found |= {id: each for id, each in section.recalled.explanations.items() if each.shown}
         for fact in (*self.standing.facts, *recall.first.standing):
-            reason = "a standing rule" if fact.kind == "rule" else "pinned to the profile"
-            found[fact.id] = Explanation(shown=True, rank=None, score=0.0, why={}, reason=reason)
+            found[fact.id] = Explanation(shown=True, rank=None, score=0.0, why={}, reason=Reason.STANDING.value)
         if recall.request and (missed := set(ids) - found.keys()):
             # The window may have gained a reply since.
             shown = (*recall.request.filters.except_messages, *(item.seq for item in self.snapshot.items if item.seq))
             request = replace(recall.request, filters=Filters(except_messages=shown))
             found |= self.retriever.explain_missed(self.scope, request, recall.budget, missed, self.options.also)
         return found
+
+    def _asked(self, items: Sequence[Item]) -> int | None:
+        """The position of the user's message. It is looked for once, since a turn can have a thousand steps."""
+        if self._question in items:
+            return items.index(self._question)
+        asked = turn_start(messages_of(items))
+        self._question = None if asked is None else items[asked]
+        return asked
 
     def _split(self, items: Sequence[Item]) -> tuple[list[FactRow], list[FactRow]]:
         """The standing facts that are older than the window, and the recent ones.
@@ -206,8 +213,9 @@ class Recaller:
     def _request(self, items: Sequence[Item], asked: int | None) -> Request:
         snapshot, timezone = self.snapshot, self.options.timezone
         message = Message(role="user") if asked is None else items[asked].message
-        said = [item for item in items[: asked or 0] if not (item.entry and item.entry.state == "withheld")]
-        before = [item.message for item in said[-_MESSAGES_LOOKED_BACK:] if not item.message.transient]
+        recent = items[: asked or 0][-_MESSAGES_LOOKED_BACK:]
+        said = [item.message for item in recent if not (item.entry and item.entry.state == "withheld")]
+        before = [each for each in said if not each.transient]
         shown = items if asked is None or not snapshot.repeat else [items[asked]]
         now = message.at or datetime.now(UTC)
         text, earlier = snapshot.query, ["", "", ""]
@@ -233,7 +241,7 @@ class Recaller:
         self, recall: TurnRecall, items: Sequence[Item], budget: int, window: Sequence[Message] = ()
     ) -> TurnRecall:
         """After each tool call, look for memories that match its results."""
-        window = window or messages_of(items)
+        window = window or messages_of(items[-_MESSAGES_LOOKED_BACK:])
         last_call = next((at for at in reversed(range(len(window))) if window[at].tool_calls), 0)
         calls = {call["id"]: call for call in window[last_call].tool_calls}
         results = {result_key(result): result for result in window[last_call + 1 :][:_MOST_RESULTS_AT_ONCE]}
@@ -253,7 +261,7 @@ class Recaller:
             return None
         shown = [each.recalled.recall for each in recall.sections]
         # What this turn has stored since is in the prompt, or as a sub-agent's work, in a tool's result.
-        asked = items[turn_start(messages_of(items)) or 0].seq
+        asked = items[self._asked(items) or 0].seq
         earlier = Filters(except_messages=recall.request.filters.except_messages, before_seq=asked)
         request = Request(
             text=text,

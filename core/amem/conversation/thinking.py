@@ -19,11 +19,15 @@ _MOST_TOKENS_OVER_BUDGET = 16_000
 
 def is_in_progress(turn: Sequence[Message]) -> bool:
     """Whether the turn has signed thinking, and no final reply yet."""
-    return bool(turn) and not turn[-1].is_final_reply and any(message.has_signed_thinking for message in turn)
+    if not turn or turn[-1].is_final_reply:
+        return False
+    return any(message.has_signed_thinking for message in turn if not isinstance(message.content, str))
 
 
 def stripped(snapshot: Snapshot, *, except_turn: bool = False) -> Snapshot:
     """The snapshot without signed thinking, or with only that of the latest turn."""
+    if all(isinstance(item.message.content, str) for item in snapshot.history or snapshot.items):
+        return snapshot
 
     def strip(items: list[Item]) -> list[Item]:
         end = (turn_start(messages_of(items)) or 0) if except_turn else len(items)

@@ -46,9 +46,7 @@ class Item:
     def without_thinking(self) -> "Item":
         if self._plain is None:
             plain = self.message.without_signed_thinking()
-            if plain is self.message:
-                return self
-            self._plain = self.showing(plain)
+            self._plain = self if plain is self.message else self.showing(plain)
         return self._plain
 
 
@@ -58,16 +56,17 @@ Step: TypeAlias = list[Item]
 
 def turn_start(messages: Sequence[Message]) -> int | None:
     """The position of the user message that is being answered. A notice that middleware added after it is not one."""
-    notice = None
-    for position in reversed(range(len(messages))):
+    roles = [message.role for message in reversed(messages)]
+    if "user" not in roles:
+        return None
+    latest = len(messages) - 1 - roles.index("user")
+    for position in reversed(range(latest + 1)):
         message = messages[position]
-        if message.role == "user":
-            if not message.transient:
-                return position
-            notice = position if notice is None else notice
-        elif notice is not None and message.is_final_reply:
+        if message.is_final_reply:
             break
-    return notice
+        if message.role == "user" and not message.transient:
+            return position
+    return latest
 
 
 def messages_of(items: Iterable[Item]) -> list[Message]:
@@ -75,7 +74,7 @@ def messages_of(items: Iterable[Item]) -> list[Message]:
 
 
 def size(items: Iterable[Item]) -> int:
-    return sum(item.tokens for item in items)
+    return sum([item.counted or item.tokens for item in items])
 
 
 def _flat(steps: Iterable[Step]) -> list[Item]:
