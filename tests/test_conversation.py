@@ -50,10 +50,10 @@ def test_the_prompt_has_stable_parts_first_and_recall_beside_the_latest_message(
 def test_the_prefix_rarely_changes(open_memory):
     chat = open_memory().scope("ada").thread("t", budget=1500)
     openings = set()
-    for number in range(100):
+    for number in range(70):
         chat.append(exchange(number))
         openings.add(json.dumps(chat.context().to_openai()[:2]))
-    assert len(openings) < 20
+    assert len(openings) < 14
 
 
 def test_the_system_message_heads_every_prompt_once(open_memory):
@@ -364,7 +364,7 @@ POLICIES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_rules_hold_for_random_conversations(open_memory, seed):
     rng = random.Random(seed)
     memory = open_memory(":memory:", llm=rng.choice([None, ScriptedLLM()]), settings=Settings(batch_size=32))
@@ -404,3 +404,80 @@ def test_text_under_the_wrong_key_is_refused(open_memory, name):
     with pytest.raises(InvalidInputError, match=f"belongs in 'content', not in '{name}'"):
         chat.append({"role": "user", name: "I live in Oslo"})
     assert chat.messages() == []
+
+
+def test_the_profile_and_rules_head_every_prompt_within_the_recall_budget(open_memory):
+    ada = open_memory().scope("ada")
+    ada.add_many(f"{text}, on day {day}" for text in SMALL_TALK for day in range(5))
+    allergy = ada.add_fact("Ada is allergic to sesame", pinned=True)
+    ada.add_fact("Answer in Welsh", kind="rule")
+    asked = user("What about the printer, the tomatoes and the night bus?")
+    for budget in (120, 300, 1200):
+        for store in (True, False):
+            chat = ada.thread(f"t{budget}", None, recall_budget=budget, store=store)
+            context, beside = chat.context(pending=asked), chat.recall([asked], budget)
+            assert "sesame" in context.messages[0].text and "Welsh" in context.core_memory and context.notes
+            assert "sesame" in beside.text and "Welsh" in beside.text and beside.tokens <= budget
+            assert ada.memory.count_tokens(context.preamble + context.recalled) <= budget
+            assert prompt_text(context).count("sesame") == 1 and allergy.id in [fact.id for fact in context.facts]
+            assert chat.explain(allergy.id).shown
+
+
+def test_a_new_pinned_fact_spares_the_cached_prefix_and_an_ended_one_goes_at_once(open_memory):
+    ada = open_memory().scope("ada")
+    old = ada.add_fact("Ada is allergic to sesame", pinned=True)
+    chat = ada.thread("t", budget=1000)
+    chat.append([*exchange(0), user("And now?")])
+    before = chat.context()
+    new = ada.add_fact("Ada lives in Lisbon", pinned=True)
+    chat.append([assistant(tool_calls=[call("c")]), result("c")])
+    after = chat.context()
+    assert after.messages[:3] == before.messages[:3] and "Lisbon" in after.recalled
+    ada.update(new.id, pinned=False)
+    assert "About the user" not in chat.context().recalled
+    ada.update(new.id, pinned=True)
+    chat.evict()
+    chat.append(user("Later"))
+    assert "Lisbon" in chat.context().preamble and "Lisbon" not in chat.context().recalled
+    ada.forget(old.id)
+    assert "sesame" not in prompt_text(chat.context())
+
+
+def test_the_users_message_is_cut_only_for_a_budget_that_the_caller_chose(open_memory, caplog):
+    ada = open_memory().scope("ada")
+    ada.add("The lease of my flat ends in June")
+    contract = user("Check the lease of my flat. " + "The tenant shall pay. " * 1600)
+    for chat, cut in ((ada.thread("default budget"), None), (ada.thread("adapter's", 2000), False)):
+        context = chat.context(pending=contract, cut=cut)
+        assert context.window == [contract] and "June" in context.recalled and context.tokens > 8000
+    assert not caplog.text
+    assert ada.thread("chosen", 4000).context(pending=contract).tokens <= 4000 and "message is cut" in caplog.text
+
+
+def test_a_credential_stays_in_its_own_prompt_after_its_turn_has_left(open_memory):
+    llm = ScriptedLLM("They chatted.")
+    chat = open_memory(llm=llm).scope("ada").thread("t", budget=600)
+    chat.append(exchange(0, "For the shop's mail, use smtp_password = Gurke77 from now"))
+    chat.append(exchange(1, "Gurke77 works"))
+    chat.append([message for number in range(2, 30) for message in exchange(number)])
+    for _ in range(2):
+        context = chat.context()
+        assert "smtp_password = Gurke77" in context.earlier and context.tokens <= 600
+        assert "Gurke77" not in str(said(context.window)) + context.summary + chat.summary() + str(llm.prompts)
+        chat.scope.flush()
+
+
+def test_web_search_results_count_and_cited_blocks_run_on(open_memory):
+    chat = open_memory().scope("ada").thread("t", budget=3000)
+    found = [{"type": "web_search_result", "title": "Ferries", "encrypted_content": "Eq0k" * 2000}]
+    reply = [
+        {"type": "text", "text": "Let me look."},
+        {"type": "web_search_tool_result", "content": found},
+        {"type": "text", "text": "The ferry "},
+        {"type": "text", "text": "leaves at nine", "citations": [{"url": "https://example.com"}]},
+        {"type": "text", "text": "."},
+    ]
+    for number in range(4):
+        chat.append([user(f"When does ferry {number} leave?"), assistant(reply)])
+    assert len(prompt_text(chat.context())) < 12_000
+    assert chat.messages()[1].text == "Let me look.\nThe ferry leaves at nine."

@@ -1,5 +1,7 @@
 """Threads that store nothing, sub-agents' threads, and what a resent history may hold."""
 
+import json
+
 import pytest
 
 from amem import InvalidInputError, Message
@@ -113,3 +115,19 @@ def test_a_step_that_cannot_be_cut_to_the_budget_stays_in_outline(open_memory):
     chat.append(Message(role="tool", tool_call_id="c", content=[{"type": "text", "text": "Ordered"}, photo]))
     context = chat.context()
     assert [message.text for message in context.window] == ["Order it", "", "Ordered"] and context.tokens <= 200
+
+
+@pytest.mark.parametrize("method", ["append", "record", "context", "reset"])
+def test_it_stays_temporary_wherever_its_messages_go(open_memory, folder, method):
+    private = open_memory().scope("ada").thread("t", store=False)
+    private.append([user("My safe word is quillfeather"), assistant("Noted")])
+    handed_on = [Message(**json.loads(message.model_dump_json())) for message in private.context().messages]
+
+    ada = open_memory().scope("ada")
+    chat = ada.thread("stored")
+    tools = chat.tools()
+    getattr(chat, method)([*handed_on, user("What was it?")])
+    chat.append(assistant("It was quillfeather"))
+    chat.delegate("checker", "1").append(user("Check quillfeather"))
+    assert chat.is_temporary and "temporary chat" in tools.run("memory_insert", {"text": "quillfeather"})
+    assert len(chat.messages()) == 4 and list(ada.memory.scopes()) == [] and b"quillfeather" not in bytes_of(folder)

@@ -3,7 +3,9 @@
 import json
 import random
 import re
+import sqlite3
 import uuid
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -183,3 +185,25 @@ def test_forgetting_tells_the_model_of_facts_and_rules_and_of_what_is_left(open_
     assert result.startswith("Forgot 1 notes and 0 messages. Also forgot 2 facts and 1 standing rules. Left: ")
     assert glued.id in result and "hunter2xq" not in result and "Spanish" not in result
     assert ada.tools(forget=True).run("memory_forget", {"id": glued.id}) == "Forgot 1 notes and 0 messages."
+
+
+def test_the_transcript_search_is_compact_and_finds_results_that_made_no_note(open_memory):
+    chat = open_memory().scope("ada").thread("t", None)
+    chat.append([message for number in range(35) for message in exchange(number, f"Kayak trip {number} was wet")])
+    assert chat.tools().run("conversation_search", {"query": "kayak"}).startswith("35 results, page 1 of 2")
+    calls = [{"id": "a", "name": "track", "args": {}}, {"id": "b", "name": "memory_search", "args": {"query": "x"}}]
+    chat.append([user("Where is it?"), assistant(tool_calls=calls)])
+    chat.append([{"role": "tool", "tool_call_id": id, "content": f"Parcel {id} is in Tromsø"} for id in "ab"])
+    header, line = chat.tools().run("conversation_search", {"query": "parcel TROMSØ"}).splitlines()
+    assert header.startswith("1 results") and line.endswith("tool: Parcel a is in Tromsø")
+
+
+def test_forgetting_lists_what_is_left_on_the_subject_and_pending_bytes(open_memory, folder):
+    ada = open_memory().scope("ada")
+    ada.thread("clinic").append([*exchange(0, "We start IVF in May"), *exchange(1, "The injections scare me")])
+    left = next(note for note in ada.notes() if "injections" in note.content)
+    with closing(sqlite3.connect(folder / "amem.db")) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM amem_notes").fetchone()
+        result = ada.thread("t").tools(forget=True).run("memory_forget", {"phrase": "IVF"})
+    assert f"[{left.id}]" in result and "injections scare me" in result and "bytes are still on the disk" in result

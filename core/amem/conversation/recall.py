@@ -18,8 +18,8 @@ from amem.conversation.meter import MESSAGE_OVERHEAD
 from amem.conversation.temporary import TemporaryChat
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.retrieval import standing
-from amem.retrieval.packing import Recalled
 from amem.retrieval.candidates import Gathered, Reason
+from amem.retrieval.packing import Recalled
 from amem.retrieval.query import Request
 from amem.retrieval.retriever import Retriever
 from amem.storage.facts import FactRow

@@ -296,7 +296,8 @@ def _align(stored: Sequence[_Mark], incoming: Sequence[_Mark], *, is_whole_histo
     retraced = _retrace(stored, incoming)
     recognized = any(stored[position].fingerprint for position in retraced.values())
     only_forgotten = all(mark.fingerprint is None for mark in stored)
-    is_anchored = all(index in retraced for index in range(min(2, len(incoming)))) and (recognized or only_forgotten)
+    opening = range(min(1 if is_whole_history else 2, len(incoming)))
+    is_anchored = all(index in retraced for index in opening) and (recognized or only_forgotten)
     return retraced if is_anchored and (not continued or len(retraced) > len(continued) + 1) else continued
 
 
