@@ -98,7 +98,7 @@ class Archive:
                 except KeyError:
                     raise InvalidInputError(f"{where}: it refers to a record that is not in the file") from None
             restorer.finish()
-            self._upgrade.finish(data, restorer.notes)
+            self._upgrade.finish(writer, data, restorer.notes)
         for ids in in_pages(restorer.notes):
             with writer.db.read(scope) as data:
                 notes = data.notes.find(id__in=ids)

@@ -64,7 +64,7 @@ class Outcome:
         self, writer: NoteWriter, data: ScopeData, thread: str, messages: Sequence[Message | None], project: str | None
     ) -> list[NoteRow]:
         """Returns the notes that need vectors."""
-        recorded = transcript.record(writer, data, thread, messages)
+        recorded = transcript.record(writer, data, thread, messages, project=project)
         self.messages += recorded.new_messages
         self.left_out.add("forgotten", sum(each is not None and each.state == "forgotten" for each in recorded.entries))
         self.left_out.add("before_store", sum(each is None for each in messages))

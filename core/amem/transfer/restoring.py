@@ -111,7 +111,7 @@ class Restorer:
             row.seq, row.turn = self._seqs[row.seq], self._seqs.get(row.turn, self._seqs[row.seq])
             if row.state == "summarized" and not is_new_thread:
                 row.state = "evicted"  # the summary that stays is this scope's own, which has not seen it
-            self.outcome.messages += row.state != "forgotten"
+            self.outcome.messages += row.state not in ("forgotten", "withheld")
             self._insert("messages", row)
 
     def block(self, row: rows.BlockRow) -> None:
@@ -207,7 +207,7 @@ class Restorer:
             queue.enqueue(data, "embed", list(self.notes), needs_llm=False, delay=delay)
             self._mend_notes()
         for fact in facts:
-            _mend_fact(fact, self._new_facts)
+            _mend_fact(fact, self._new_facts, self._note_ids)
         data.facts.insert(facts)
         records.queue_embedding(data, facts)
         self.facts = [fact.id for fact in facts if fact.supported]
@@ -288,7 +288,7 @@ def _first_name(name: str, fits: Callable[[str], bool]) -> str:
     return next(filter(fits, _names(name)))
 
 
-def _mend_fact(fact: FactRow, new: dict[str, FactRow]) -> None:
+def _mend_fact(fact: FactRow, new: dict[str, FactRow], note_ids: dict[str, str]) -> None:
     """Drop what points at a fact that was left out, or in a circle."""
     fact.links = [id for id in fact.links if id in new and fact.id in new[id].links]
     fact.contradicts = [id for id in fact.contradicts if id in new and fact.id in new[id].contradicts]
@@ -297,4 +297,4 @@ def _mend_fact(fact: FactRow, new: dict[str, FactRow]) -> None:
         seen.add(successor)
         successor = new[successor].superseded_by
     if fact.superseded_by not in new or successor == fact.id:
-        fact.superseded_by = None
+        fact.superseded_by = note_ids.get(fact.superseded_by or "")  # a note may have ended it

@@ -1,35 +1,62 @@
-"""Brings the records of an earlier release's export to today's format, as the migrations do for a store."""
+"""Brings an earlier release's export to today's format, as the migrations do for a store."""
 
 from collections.abc import Collection
 from typing import Any
 
 from amem.conversation import calls
-from amem.extraction import rules
+from amem.extraction import graph, local, records, rules
+from amem.extraction.writing import NoteWriter, Replaced
+from amem.storage.migrations.format_3.conversations import holds_credential
+from amem.storage.migrations.format_3.facts import bounded_links
+from amem.storage.migrations.format_3.old_notes import without_thinking
+from amem.storage.rows import MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData
 
 
 class Upgrade:
-    """The upgrade of one export. Fields that its version lacks have their rows' defaults."""
+    """The upgrade of one export of version 1 or 2. Fields that its version lacks have their rows' defaults."""
 
     def __init__(self, version: int) -> None:
-        self._version = version
+        self._is_old = version < 3
+        self._had_thinking: set[str] = set()
 
     def record(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record with today's field names."""
-        if self._version < 3 and "place" in record:
+        if self._is_old and "place" in record:
             record["state"] = record.pop("place")
         return record
 
     def row(self, row: object) -> None:
         """Change, in place, a row whose types have been checked."""
+        match row if self._is_old else None:
+            case MessageRow() as message:
+                message.has_secret = holds_credential(message.body)
+            case NoteRow() as note:
+                note.links = bounded_links(note.links)
+                if note.role == "assistant" and without_thinking(note.content) != note.content:
+                    note.content = without_thinking(note.content)
+                    note.keywords = local.keywords(note.content)
+                    self._had_thinking.add(note.id)
+            case RevisionRow() as revision if revision.note in self._had_thinking:
+                revision.content = without_thinking(revision.content)
 
-    def finish(self, data: ScopeData, restored: Collection[str]) -> None:
-        """Add what can be found only once the notes with the `restored` ids are stored."""
-        if self._version > 1:
+    def finish(self, writer: NoteWriter, data: ScopeData, restored: Collection[str]) -> None:
+        """Do what is possible only once the notes with the `restored` ids are stored."""
+        if not self._is_old:
             return
-        # In version 1, only the transcript has the call that a tool's note answers, and there are no rules.
-        for note in data.notes.find(id__in=restored, role="tool"):
-            for result in data.messages.find(seq=note.message or 0):
-                note.call = data.mask(calls.as_noted(calls.answered_by(data, result)))
+        notes = sorted(data.notes.scan(id__in=restored), key=lambda note: note.seq)
+        copies = []
+        for note in notes:
+            if note.role == "tool" and not note.call and (result := data.messages.first(seq=note.message or 0)):
+                # In version 1, only the transcript has the call that a tool's note answers.
+                call = calls.answered_by(data, result)
+                note.call = data.mask(calls.as_noted(call))
                 data.notes.save([note], "call")
-        rules.recognize(data, sorted(data.notes.scan(id__in=restored), key=lambda note: note.seq))
+                if calls.is_memory_result(result.as_message(), call):
+                    copies.append(note)
+        if copies:  # such a result repeats stored text, and forgetting the original would miss it
+            graph.remove(data, copies)
+            writer.withdraw(data, Replaced(notes=copies))
+        with_rules = {id for (sources,) in data.facts.values("sources", kind="rule", supported=True) for id in sources}
+        rules.recognize(data, [note for note in notes if note.id not in with_rules])
+        records.follow_notes(data, {note.id for note in notes if note.superseded_by})
