@@ -10,14 +10,15 @@ from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBloc
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from amem import InvalidInputError, Message, tool_specs
-from amem_llamaindex import _runs
-from amem_llamaindex._prompts import is_injected, text_block
+from amem import InvalidInputError, Message, Thread, tool_specs
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
+_ROLES = {"chatbot": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 _BYTES = "$bytes"
-# More levels than the store keeps, so that `keepable` marks the cut and warns, and fewer than `Message` refuses.
+# More levels than the store keeps, so that it marks the cut and warns, and fewer than `Message` refuses.
 _DEEPEST = 100
+#: In `additional_kwargs`, marks a message of a temporary chat, so that no other memory stores it.
+_TEMPORARY = "amem_temporary"
 _REASONING = "react_reasoning"
 _MEMORY_TOOLS = "|".join(spec.name for spec in tool_specs(forget=True))
 _MEMORY_OBSERVATION = re.compile(
@@ -33,10 +34,25 @@ _CALL_FIELDS = {
 logger = logging.getLogger("amem")
 
 
-def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
-    """Leaves out the text that a memory put into these messages, so that it is not stored again."""
+class _LiteralText(TextBlock):
+    """Text in which nothing is filled in. LlamaIndex's context engines treat every message as a template."""
+
+    @property
+    def templatable_attributes(self) -> list[str]:
+        return []
+
+
+def text_block(text: str) -> TextBlock:
+    return _LiteralText(text=text) if "{" in text else TextBlock(text=text)
+
+
+def to_amem(messages: Iterable[ChatMessage], tool_names: dict[str | None, str] | None = None) -> list[Message]:
+    """Leaves out the text that a memory put into these messages, so that it is not stored again.
+
+    `tool_names` has the tool of each earlier call, and gains those of these messages.
+    """
     converted = []
-    tool_names: dict[str | None, str] = {}
+    tool_names = {} if tool_names is None else tool_names
     for message in messages:
         if not isinstance(message, ChatMessage):
             raise InvalidInputError(f"a message must be a ChatMessage, not {type(message).__name__}")
@@ -47,14 +63,10 @@ def to_amem(messages: Iterable[ChatMessage]) -> list[Message]:
     return converted
 
 
-def keepable(messages: Iterable[Message]) -> list[Message]:
-    """To refuse a message would fail the turn, so what the store cannot keep is left out."""
-    kept = []
-    for message in messages:
-        kept.append(message.keepable())
-        if kept[-1] is not message:
-            logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
-    return kept
+def mark_temporary(message: ChatMessage) -> None:
+    # OpenAI's client sends all the `additional_kwargs` of a message that has a call among them.
+    if not message.additional_kwargs.keys() & {"tool_calls", "function_call"}:
+        message.additional_kwargs[_TEMPORARY] = True
 
 
 def without_signed_thinking(message: ChatMessage) -> list[ContentBlock]:
@@ -77,24 +89,32 @@ def from_amem(message: Message) -> ChatMessage:
         if position is not None:
             id = None if call.get("anonymous") else call["id"]
             blocks.insert(position, ToolCallBlock(tool_call_id=id, tool_name=call["name"], tool_kwargs=call["args"]))
-    return ChatMessage(role=extras.get("llamaindex_role", message.role), blocks=blocks, additional_kwargs=kwargs)
+    converted = ChatMessage(role=extras.get("llamaindex_role", message.role), blocks=blocks, additional_kwargs=kwargs)
+    if message.temporary:
+        mark_temporary(converted)
+    return converted
 
 
 def without_memory(message: ChatMessage) -> list[ContentBlock]:
     if message.role == "system":
-        return [block for block in message.blocks if not is_injected(block)]
+        return [block for block in message.blocks if not _is_injected(block)]
     if message.role == "user":  # its last block is the user's own, whatever it looks like
-        return [block for block in message.blocks[:-1] if not is_injected(block)] + message.blocks[-1:]
+        return [block for block in message.blocks[:-1] if not _is_injected(block)] + message.blocks[-1:]
     if message.role == "tool":  # and here the first is the tool's own
-        return message.blocks[:1] + [block for block in message.blocks[1:] if not is_injected(block)]
+        return message.blocks[:1] + [block for block in message.blocks[1:] if not _is_injected(block)]
     return list(message.blocks)
+
+
+def _is_injected(block: ContentBlock) -> bool:
+    return isinstance(block, TextBlock) and Thread.is_memory_text(block.text)
 
 
 def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mapping[str | None, str]) -> Message:
     given = message.role.value
-    role = Message(role="assistant" if given == "chatbot" else given).role
+    role = _ROLES.get(given, given)
     # ChatMessage has already copied legacy `images` into its blocks, and would do so again.
     kwargs = _json({name: value for name, value in message.additional_kwargs.items() if name != "images"})
+    is_temporary = bool(kwargs.pop(_TEMPORARY, False))
     answered = kwargs.pop("tool_call_id", None) if role == "tool" else None
     content = [_block(block) for block in blocks if not isinstance(block, ToolCallBlock)]
     text = content[0]["text"] if [block["type"] for block in content] == ["text"] else None
@@ -114,11 +134,14 @@ def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mappin
         name=name if isinstance(name, str) else None,
         tool_calls=calls or _provider_calls(kwargs.get("tool_calls")),
         tool_call_id=answered,
+        temporary=is_temporary,
         **{key: value for key, value in extras.items() if value},
     )
 
 
 def _block(block: ContentBlock) -> dict[str, Any]:
+    if isinstance(block, TextBlock):
+        return {"type": "text", "text": block.text}
     fields = _json(block.model_dump(exclude_none=True))
     return {"type": fields.pop("block_type"), **fields}
 
@@ -192,13 +215,9 @@ def _json(value: Any, levels_left: int = _DEEPEST) -> Any:
 
 def _public_attributes(value: object) -> object:
     attributes = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    if attributes:
-        return attributes
-    fault = f"a message holds a value of type {type(value).__name__}, which has no JSON form"
-    if not _runs.is_in_turn():
-        raise InvalidInputError(fault)
-    logger.warning("Part of a message is left out of the memory: %s", fault)
-    return None
+    if not attributes:
+        logger.warning("A value of type %s has no JSON form, and is left out of the memory", type(value).__name__)
+    return attributes or None
 
 
 def _restored(value: Any) -> Any:

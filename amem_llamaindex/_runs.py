@@ -1,24 +1,33 @@
-"""Who is using a memory just now. LlamaIndex does not tell a memory, so this follows its spans and workflow context."""
+"""The run of an agent or chat engine that is using a memory just now.
+
+LlamaIndex tells a memory nothing of its caller, and hands a sub-agent its task as plain text. Only the spans of its
+instrumentation say which run started which, so the first memory that is made adds a span handler.
+"""
 
 import inspect
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, ReActAgent
+from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, FunctionAgent
 from llama_index.core.agent.workflow.base_agent import DEFAULT_AGENT_NAME
 from llama_index.core.chat_engine.types import BaseChatEngine
+from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import BaseTool
-from llama_index.core.workflow import Context
-from llama_index_instrumentation import get_dispatcher
+from llama_index.core.workflow import Context as WorkflowContext
 from workflows.errors import WorkflowRuntimeError
 
-from amem import Message
+from amem import Context, InvalidInputError, Message
+from amem_llamaindex._messages import text_block, to_amem, without_memory, without_signed_thinking
 
-_SCRATCHPAD = "scratchpad"
+#: Starts the id of a message that the agent or engine puts in the prompt itself.
+UNSTORED = "pending:"
+SEVERAL_SCOPES = (
+    "this conversation would be stored in two scopes, and recalled for all who share either. Store it in the user's "
+    "alone, and read the other with also=[...], or with an AMemBlock that has store=False"
+)
 
 
 @dataclass(eq=False)
@@ -31,38 +40,118 @@ class Delegation:
     turns: dict[int, Any] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
+class _Reads:
+    """What one run has read from memories and blocks."""
+
+    #: For each of them, its scope and whether it stores.
+    sources: set[tuple[str, bool]] = field(default_factory=set)
+    project: str | None = None
+    #: By memory block, the text that it last gave.
+    texts: dict[int, str] = field(default_factory=dict)
+    #: The agent's steps so far, each with its converted form, and the tool of each call in them.
+    steps: list[tuple[ChatMessage, Message]] = field(default_factory=list)
+    tool_names: dict[str | None, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
-class _Span:
+class Run:
     #: The innermost agent, team of agents or chat engine.
     host: object = None
     #: The name of the tool that `host` is running.
     tool: str | None = None
     delegation: Delegation | None = None
-    #: By memory block, the text that it last gave in this run of `host`.
-    held_texts: dict[int, str] = field(default_factory=dict)
-    #: Of each memory and block that this run of `host` has read, whether it stores.
-    storing: set[bool] = field(default_factory=set)
-    #: It is within a tool of a chat that none of them stores.
+    #: Whether it works for a temporary chat, and so must store nothing whatever its own settings.
     is_temporary: bool = False
+    #: The project of the conversation that it works for.
+    project: str | None = None
+    reads: _Reads = field(default_factory=_Reads)
 
-    def child(self, instance: object) -> "_Span":
+    @property
+    def is_host(self) -> bool:
+        """Whether the caller is the agent or engine itself, and neither its tool nor code outside any run."""
+        return self.host is not None and self.tool is None
+
+    def note_reading(self, scope: str, project: str | None, *, stores: bool) -> None:
+        if self.is_host:
+            self.reads.sources.add((scope, stores))
+            self.reads.project = self.reads.project or project
+            if sum(stores for _, stores in self.reads.sources) > 1:
+                raise InvalidInputError(SEVERAL_SCOPES)
+
+    def child(self, instance: object) -> "Run":
+        """The run of a span that `instance` opens within this one."""
         if isinstance(instance, BaseTool):
-            is_temporary = self.is_temporary or self.storing == {False}
-            return replace(self, tool=instance.metadata.name or "sub-agent", is_temporary=is_temporary)
+            stores_nothing = {stores for _, stores in self.reads.sources} == {False}
+            return replace(
+                self,
+                tool=instance.metadata.name or "sub-agent",
+                is_temporary=self.is_temporary or stores_nothing,
+                project=self.reads.project or self.project,
+            )
         if instance is self.host or not isinstance(instance, BaseWorkflowAgent | AgentWorkflow | BaseChatEngine):
             return self
         if self.tool is None:
-            return _Span(instance, None, self.delegation, storing=set(self.storing), is_temporary=self.is_temporary)
+            return replace(self, host=instance, reads=_Reads(set(self.reads.sources), self.reads.project))
         delegation = Delegation(_name(instance) or self.tool, _name(self.host))
-        return _Span(instance, None, delegation, is_temporary=self.is_temporary)
+        return replace(self, host=instance, tool=None, delegation=delegation, reads=_Reads())
+
+    async def agent(self) -> BaseWorkflowAgent | None:
+        """The agent that is next to speak, if the caller is one of an agent's own steps."""
+        context = self._context()
+        if context is not None and isinstance(self.host, AgentWorkflow):
+            return self.host.agents.get(await context.store.get("current_agent_name", default=None))
+        return self.host if context is not None and isinstance(self.host, BaseWorkflowAgent) else None
+
+    async def steps(self) -> list[Message]:
+        """The calls and results of the turn in progress, which an agent gives its memory only when the turn is over.
+
+        Each is converted once.
+        """
+        agent, context, known = await self.agent(), self._context(), self.reads.steps
+        if context is None or not isinstance(agent, FunctionAgent):
+            return []
+        scratchpad = await context.store.get(agent.scratchpad_key, default=[])
+        changed = (position for position, step in enumerate(scratchpad[: len(known)]) if step is not known[position][0])
+        del known[next(changed, len(scratchpad)) :]
+        for step in scratchpad[len(known) :]:
+            converted = to_amem([step], self.reads.tool_names)[0]
+            known.append((step, converted.model_copy(update={"id": f"{UNSTORED}{len(known)}"})))
+        return [message for _, message in known]
+
+    async def follow(self, prompt: Context) -> None:
+        """Append to each result what was recalled for it, and drop signed thinking whose prompt has changed."""
+        agent, context, known = await self.agent(), self._context(), self.reads.steps
+        if context is None or not isinstance(agent, FunctionAgent):
+            return
+        additions = {prompt.window[position].id: text for position, text in prompt.additions}
+        shown = {message.id: message for message in prompt.window}
+        for position, (step, message) in enumerate(known):
+            blocks = step.blocks
+            if message.role == "tool":
+                added = [text_block(additions[message.id])] if message.id in additions else []
+                blocks = [*without_memory(step), *added]
+            elif message.has_signed_thinking and not (message.id in shown and shown[message.id].has_signed_thinking):
+                blocks, message = without_signed_thinking(step), message.without_signed_thinking()
+            if blocks != step.blocks:
+                known[position] = (step.model_copy(update={"blocks": blocks}), message)
+        await context.store.set(agent.scratchpad_key, [step for step, _ in known])
+
+    def _context(self) -> WorkflowContext | None:
+        if self.tool or not isinstance(self.host, BaseWorkflowAgent | AgentWorkflow):
+            return None
+        try:
+            return WorkflowContext.get_step_context()
+        except WorkflowRuntimeError:
+            return None
 
 
-_open_spans: dict[str | None, _Span] = {}
-_OUTSIDE = _Span()
+_OUTSIDE = Run()
+_open_spans: dict[str | None, Run] = {}
 
 
-class _Follower(NullSpanHandler):
-    """Keeps no arguments or results, and nothing once a span has ended."""
+class _Listener(NullSpanHandler):
+    """Keeps nothing once a span has ended."""
 
     def span_enter(
         self,
@@ -73,9 +162,9 @@ class _Follower(NullSpanHandler):
         tags: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        span = _open_spans.get(parent_id, _OUTSIDE).child(instance)
-        if span is not _OUTSIDE:
-            _open_spans[id_] = span
+        run = _open_spans.get(parent_id, _OUTSIDE).child(instance)
+        if run is not _OUTSIDE:
+            _open_spans[id_] = run
 
     def span_exit(self, id_: str, *args: Any, **kwargs: Any) -> None:
         _open_spans.pop(id_, None)
@@ -83,88 +172,13 @@ class _Follower(NullSpanHandler):
     span_drop = span_exit
 
 
-get_dispatcher().add_span_handler(_Follower())
+def listen() -> None:
+    dispatcher = get_dispatcher()
+    if not any(isinstance(handler, _Listener) for handler in dispatcher.span_handlers):
+        dispatcher.add_span_handler(_Listener())
 
 
-def delegation() -> Delegation | None:
-    return _current().delegation
-
-
-def note_reading(*, stores: bool) -> None:
-    """The agent that is at work, if any, reads a memory or a block."""
-    span = _current()
-    if span.host is not None and span.tool is None:
-        span.storing.add(stores)
-
-
-def is_temporary() -> bool:
-    """Whether the caller works for a temporary chat, and so must store nothing whatever its own settings."""
-    return _current().is_temporary
-
-
-def is_in_turn() -> bool:
-    """Whether an agent or chat engine is at work, as opposed to code that calls the memory itself."""
-    return _current().host is not None
-
-
-def attributed(message: Message, agent: str, caller: str | None) -> Message:
-    """A message of a sub-agent's conversation, as it is stored."""
-    if message.role == "user":
-        return message.model_copy(update={"delegated": True, "name": message.name or caller})
-    return message.model_copy(update={"name": message.name or agent}) if message.role == "assistant" else message
-
-
-def held_texts() -> dict[int, str]:
-    span = _current()
-    return {} if span.host is None or span.tool else span.held_texts
-
-
-async def team_member() -> str | None:
-    """The name of the agent that is next to speak, in an `AgentWorkflow` of several."""
-    host, agent = _current().host, await _next_agent()
-    return agent.name if agent and isinstance(host, AgentWorkflow) and len(host.agents) > 1 else None
-
-
-async def drops_system_message() -> bool:
-    """A `ReActAgent` takes the first system message for its own system prompt, and puts its header there."""
-    agent = await _next_agent()
-    return isinstance(agent, ReActAgent) and not agent.system_prompt
-
-
-async def tools() -> Sequence[object]:
-    agent = await _next_agent()
-    return (agent.tools if agent else None) or []
-
-
-async def steps() -> list[ChatMessage]:
-    """The calls and results of the turn in progress, which an agent gives its memory only when the turn is over."""
-    context = _agents_context()
-    return [] if context is None else list(await context.store.get(_SCRATCHPAD, default=[]))
-
-
-async def replace_steps(messages: list[ChatMessage]) -> None:
-    await Context.get_step_context().store.set(_SCRATCHPAD, messages)
-
-
-async def _next_agent() -> BaseWorkflowAgent | None:
-    host, context = _current().host, _agents_context()
-    if context is not None and isinstance(host, AgentWorkflow):
-        return host.agents.get(await context.store.get("current_agent_name", default=None))
-    return host if context is not None and isinstance(host, BaseWorkflowAgent) else None
-
-
-def _agents_context() -> Context | None:
-    """Set if the caller is one of an agent's own steps, and not its tool or the code that awaits it."""
-    span = _current()
-    if span.tool or not isinstance(span.host, BaseWorkflowAgent | AgentWorkflow):
-        return None
-    try:
-        return Context.get_step_context()
-    except WorkflowRuntimeError:
-        return None
-
-
-def _current() -> _Span:
+def current() -> Run:
     return _open_spans.get(active_span_id.get(), _OUTSIDE)
 
 

@@ -1,6 +1,8 @@
 """Long-term memory as one block among the others of a LlamaIndex `Memory`."""
 
+import asyncio
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import tzinfo
@@ -11,24 +13,27 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import Field, InstanceOf
 
-from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread, to_thread
+from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread
 from amem_llamaindex import _runs
-from amem_llamaindex._messages import keepable, to_amem, without_signed_thinking
+from amem_llamaindex._messages import to_amem, without_signed_thinking
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
-from amem_llamaindex._prompts import inside_block
 from amem_llamaindex._references import Reference
-from amem_llamaindex._tracing import AMemRecall
+from amem_llamaindex.retriever import AMemRecall
 from amem_llamaindex.tools import check_clashes
 
 # The block has no window, so recall gets all that the summary leaves.
 _SHARES = Shares(summary=0.3, recall=0.7)
 _NO_SESSION = "default"
+# The variables of LlamaIndex's templates: context_str, query_str, context_msg and the like.
+_PLACEHOLDER = re.compile(r"\{(\w+_(?:str|msg)|existing_answer)\}")
+#: By the id() of a list that a `Memory` is flushing to its blocks, the scopes that would store it.
+_flushing: dict[int, set[str]] = {}
 
 
 class _Content(str):
     """The block's text, with what it answered: `atruncate` is given nothing else, and a block may serve many users."""
 
-    session_id: str | None
+    thread: Thread[Scope]
     history: list[Message]
 
 
@@ -45,6 +50,8 @@ class AMemBlock(BaseMemoryBlock[str]):
     thread_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     engine: InstanceOf[Reference[AgenticMemory]] = Field(exclude=True, repr=False)
     scope: str | InstanceOf[Reference[Callable[[str], str]]] | None = Field(default=None, exclude=True, repr=False)
+    #: The sessions that were handed a temporary chat's messages.
+    temporary_sessions: set[str | None] = Field(default_factory=set, exclude=True, repr=False)
 
     @classmethod
     def open(
@@ -52,6 +59,7 @@ class AMemBlock(BaseMemoryBlock[str]):
         location: Location,
         *,
         scope: str | Callable[[str], str] | None = None,
+        project: str | None = None,
         llm: AnyLLM = None,
         embedder: AnyEmbedder = None,
         budget: int = 1200,
@@ -68,7 +76,7 @@ class AMemBlock(BaseMemoryBlock[str]):
             scope: Whose memory this is, or a function from session id to scope. By default each session id is a scope.
             budget: The most tokens of the block's text.
             priority: As for any block: lower numbers are truncated first, and 0 never is.
-            also, timezone, store: As for `Scope.thread`.
+            project, also, timezone, store: As for `Scope.thread`.
             options: Those of `AgenticMemory`.
         """
         if not isinstance(budget, int) or budget < 1:
@@ -78,8 +86,9 @@ class AMemBlock(BaseMemoryBlock[str]):
             owner: str | Reference[Callable[[str], str]] | None = Reference.to(scope, "its scope function")
         else:
             owner = None if scope is None else engine.get().scope(scope).id
-        thread_options: dict[str, Any] = {"also": also, "timezone": timezone}
-        engine.get().scope("any").thread("any", store=store, **thread_options)  # writes nothing, and checks them
+        thread_options: dict[str, Any] = {"project": project, "also": also, "timezone": timezone}
+        checked = engine.get().scope(owner if isinstance(owner, str) else "any user")
+        checked.thread("any", store=store, **thread_options)  # writes nothing, and checks the options
         settings: dict[str, Any] = {"budget": budget, "name": name, "priority": priority, "store": store}
         return cls(engine=engine, scope=owner, thread_options=thread_options, **settings)
 
@@ -87,20 +96,26 @@ class AMemBlock(BaseMemoryBlock[str]):
     def memory(self) -> AgenticMemory:
         return self.engine.get()
 
+    def model_post_init(self, context: Any) -> None:
+        _runs.listen()
+
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Saved workflows hold blocks that were pickled before they had these fields."""
-        super().__setstate__(state | {"__dict__": {"store": True, "thread_options": {}} | state["__dict__"]})
+        super().__setstate__(state)
+        _runs.listen()
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
-        check_clashes(await _runs.tools())
-        _runs.note_reading(stores=self.store)
-        session_id, held = block_kwargs.get("session_id"), _runs.held_texts()
-        steps = to_amem(await _runs.steps())
+        run, session_id = _runs.current(), block_kwargs.get("session_id")
+        check_clashes(await run.agent())
+        steps = await run.steps()
         history = _up_to_steps(messages or [], has_steps=bool(steps))
+        thread = self._thread(session_id, history)
+        stores = self.accept_short_term_memory and not thread.is_temporary
+        run.note_reading(thread.scope.id, self.thread_options["project"], stores=stores)
+        held = run.reads.texts if run.is_host else {}
         # Claude takes its thinking back only after the prompt that it saw.
         if id(self) in held and any(step.has_signed_thinking for step in steps):
             return held[id(self)]
-        content = await self._content(session_id, [*history, *steps], self.budget)
+        content = await self._content(thread, [*history, *steps], self.budget)
         if self.memory.count_tokens(content) > self.budget:
             raise BudgetError(f"the core blocks do not fit the block's budget of {self.budget} tokens; raise it")
         held[id(self)] = content
@@ -113,14 +128,21 @@ class AMemBlock(BaseMemoryBlock[str]):
             batch = sessions.setdefault(kwargs.pop("session_id", None), [])
             batch.append(message.model_copy(update={"additional_kwargs": kwargs}))
         for session_id, batch in sessions.items():
-            await to_thread(self._scope_of(session_id).id, self._store, session_id, batch)
+            said = _with_ids([message for message in to_amem(batch) if message.role != "system"])
+            thread = self._thread(session_id, said)
+            if not thread.is_temporary:
+                await _check_one_scope(messages, thread.scope.id)
+            if delegation := _runs.current().delegation:
+                thread = thread.delegate(delegation.agent, caller=delegation.caller)
+            await thread.arecord(said)
+            await thread.aevict()
 
     async def atruncate(self, content: str, tokens_to_truncate: int) -> str | None:
         """Recall again with less room, which drops the weakest notes."""
         if not isinstance(content, _Content):  # `Memory` passes [] for a block that gave nothing
             return None
         budget = self.memory.count_tokens(content) - tokens_to_truncate
-        shorter = await self._content(content.session_id, content.history, budget)
+        shorter = await self._content(content.thread, content.history, budget)
         return shorter if shorter and self.memory.count_tokens(shorter) <= budget else None
 
     def _scope_of(self, session_id: str | None) -> Scope:
@@ -132,38 +154,49 @@ class AMemBlock(BaseMemoryBlock[str]):
             )
         return self.memory.scope(self.scope.get()(session_id) if self.scope else session_id)
 
-    def _thread(self, session_id: str | None) -> Thread:
-        scope, id = self._scope_of(session_id), session_id or _NO_SESSION
-        store = self.store and not _runs.is_temporary()
-        return scope.thread(id, self.budget, shares=_SHARES, store=store, **self.thread_options)
+    def _thread(self, session_id: str | None, messages: Sequence[Message]) -> Thread[Scope]:
+        run = _runs.current()
+        if any(message.temporary for message in messages):
+            self.temporary_sessions.add(session_id)
+        store = self.store and not run.is_temporary and session_id not in self.temporary_sessions
+        options = self.thread_options | {"project": self.thread_options["project"] or run.project, "store": store}
+        return self._scope_of(session_id).thread(session_id or _NO_SESSION, self.budget, shares=_SHARES, **options)
 
-    def _store(self, session_id: str | None, messages: list[ChatMessage]) -> None:
-        said = _with_ids(keepable(message for message in to_amem(messages) if message.role != "system"))
-        delegation = _runs.delegation()
-        if delegation:
-            said = [_runs.attributed(message, delegation.agent, delegation.caller) for message in said]
-        thread = self._thread(session_id)
-        thread.record(said)
-        thread.evict()
-
-    async def _content(self, session_id: str | None, history: list[Message], budget: int) -> _Content:
-        thread = self._thread(session_id)
+    async def _content(self, thread: Thread[Scope], history: list[Message], budget: int) -> _Content:
         question = next((message.text for message in reversed(history) if message.role == "user"), "")
         recall = await AMemRecall(thread.scope, partial(self._recall, thread, history, budget)).run(question)
         content = _Content(recall.text)
-        content.session_id, content.history = session_id, history
+        content.thread, content.history = thread, history
         return content
 
-    def _recall(self, thread: Thread, history: list[Message], budget: int) -> Recall:
+    def _recall(self, thread: Thread[Scope], history: list[Message], budget: int) -> Recall:
         """Only the core blocks can make it pass `budget`."""
         room = max(budget, 0)
         while True:
             recall = thread.recall(history, room)
-            text = inside_block(recall.text, self.name)
+            text = _escaped(recall.text, self.name)
             excess = self.memory.count_tokens(text) - budget  # escapes cost tokens too
             if excess <= 0 or room == 0:
                 return replace(recall, text=text)
             room = max(min(room, recall.tokens) - excess, 0)
+
+
+async def _check_one_scope(flushed: list[ChatMessage], scope: str) -> None:
+    """A `Memory` gives one list to all its blocks at once, so after one pause each has named its scope."""
+    scopes = _flushing.setdefault(id(flushed), set())
+    scopes.add(scope)
+    try:
+        await asyncio.sleep(0)
+    finally:
+        _flushing.pop(id(flushed), None)
+    if len(scopes) > 1:
+        raise InvalidInputError(_runs.SEVERAL_SCOPES)
+
+
+def _escaped(text: str, tag: str) -> str:
+    """`Memory` copies a block's text between tags of its name, into a message that context engines fill in."""
+    text = re.sub(rf"<(?=\W{{0,8}}{re.escape(tag)}(?!\w))", "‹", text, flags=re.IGNORECASE)
+    return _PLACEHOLDER.sub(r"{ \1 }", text)
 
 
 def _up_to_steps(messages: Sequence[ChatMessage], *, has_steps: bool) -> list[Message]:

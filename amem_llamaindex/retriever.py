@@ -1,14 +1,17 @@
-"""Notes as nodes, for query engines and context chat engines."""
+"""Notes as nodes: for query engines and context chat engines, and for traces."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
-from amem import Hit, InvalidInputError, to_thread
+from amem import Context, Hit, InvalidInputError, Recall, Scope, to_thread
+from amem_llamaindex import _runs
 from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
+
+R = TypeVar("R", Context, Recall)
 
 _FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
 _SHOWN_TO_THE_MODEL = ("at", "speaker", "status", "from")
@@ -19,6 +22,7 @@ class AMemRetriever(BaseRetriever):
 
     Args:
         location: Where the memory is, or an open `AgenticMemory`.
+        project: Notes of this project are found too. Otherwise only those outside any project are.
         filter: Any of `since`, `until`, `as_of`, `tags`, `thread` and `where`, as for `Scope.search`.
         if_empty: The text of one node that is returned when no note is found. Given no node, LlamaIndex's engines
             answer "Empty Response" without asking the model.
@@ -31,6 +35,7 @@ class AMemRetriever(BaseRetriever):
         location: Location,
         *,
         scope: str,
+        project: str | None = None,
         k: int = 4,
         llm: AnyLLM = None,
         embedder: AnyEmbedder = None,
@@ -48,8 +53,10 @@ class AMemRetriever(BaseRetriever):
         self.memory = open_engine(location, llm, embedder, options).get()
         self.k = k
         self._scope = self.memory.scope(scope)
-        others = dict.fromkeys([also] if isinstance(also, str) else also or ())
-        self._also = [self.memory.scope(other) for other in others if other != scope]
+        others = list(dict.fromkeys([also] if isinstance(also, str) else also or ()))
+        self._scope.thread("any", project=project, also=others)  # writes nothing, and checks them
+        self._also = [self.memory.scope(other) for other in others]
+        self._project = project
         self._if_empty = if_empty
         self._filter = dict(filter or {})
 
@@ -58,34 +65,49 @@ class AMemRetriever(BaseRetriever):
         """The constructor, under the name by which the other adapters are made."""
         return cls(location, **arguments)
 
+    def retrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
+        """The query is masked first, since retrieval events carry it into traces."""
+        return super().retrieve(self._masked(str_or_query_bundle))
+
+    async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
+        return await super().aretrieve(self._masked(str_or_query_bundle))
+
+    def _masked(self, query: str | QueryBundle) -> str:
+        masked: str = self.memory.mask(query if isinstance(query, str) else query.query_str)
+        return masked
+
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        query = query_bundle.query_str
+        return self._search(query_bundle.query_str, self._project or _runs.current().project)
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        project = self._project or _runs.current().project
+        return await to_thread(self._scope.id, self._search, query_bundle.query_str, project)
+
+    def _search(self, query: str, project: str | None) -> list[NodeWithScore]:
         scopes = [self._scope, *self._also] if query.strip() else []
-        hits = [hit for scope in scopes for hit in scope.search(query, self.k, distinct=True, **self._filter)]
+        options = self._filter | {"distinct": True, "projects": [None, project]}
+        hits = [hit for scope in scopes for hit in scope.search(query, self.k, **options)]
         if self._also:
             hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[: self.k]
         if not hits and self._if_empty:
             return [NodeWithScore(node=TextNode(text=self._if_empty), score=0.0)]
-        return [_node(hit, self._scope.id) for hit in hits]
-
-    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await to_thread(self._scope.id, self._retrieve, query_bundle)
+        return [_node(hit, self._scope) for hit in hits]
 
 
-def _node(hit: Hit, own_scope: str) -> NodeWithScore:
+def _node(hit: Hit, own_scope: Scope) -> NodeWithScore:
     note = hit.note
     fields = {
         "at": note.at.isoformat(timespec="seconds"),
         "speaker": note.speaker or note.role,
         "status": note.superseded_by and "past, since replaced",
-        "from": note.scope if note.scope != own_scope else None,
+        "from": note.scope if note.scope != own_scope.id else None,
         "thread": note.thread,
         "tags": note.tags,
         "links": note.links,
         "superseded_by": note.superseded_by,
     }
     own = {name: value for name, value in fields.items() if value}
-    metadata = note.metadata | own
+    metadata = own_scope.memory.mask(note.metadata) | own  # a saved value is stored as it was put
     node = TextNode(
         id_=note.id,
         text=note.content,
@@ -94,3 +116,37 @@ def _node(hit: Hit, own_scope: str) -> NodeWithScore:
         excluded_embed_metadata_keys=list(metadata),
     )
     return NodeWithScore(node=node, score=hit.score)
+
+
+class AMemRecall(BaseRetriever, Generic[R]):
+    """Shows one recall to LlamaIndex's instrumentation and callbacks, as a retriever step named after this class."""
+
+    def __init__(self, scope: Scope, recall: Callable[[], R]) -> None:
+        super().__init__()
+        self._scope = scope
+        self._recall: Callable[[], R] = recall
+
+    async def run(self, query: str) -> R:
+        await self.aretrieve(self._scope.memory.mask(query))
+        return self._result
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await to_thread(self._scope.id, self._retrieve, query_bundle)
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        result = self._recall()
+        self._result: R = result
+        count = self._scope.memory.count_tokens
+        if isinstance(result, Context):
+            recall_tokens = count(result.recalled) + sum(count(text) for _, text in result.additions)
+        else:
+            recall_tokens = result.tokens
+
+        def node(id: str, text: str, kind: str, score: float | None) -> NodeWithScore:
+            metadata = {"kind": kind, "tokens": count(text), "recall_tokens": recall_tokens}
+            return NodeWithScore(
+                node=TextNode(id_=id, text=self._scope.memory.mask(text), metadata=metadata), score=score
+            )
+
+        notes = [node(hit.note.id, hit.note.content, "note", hit.score) for hit in result.hits]
+        return notes + [node(fact.id, fact.text, fact.kind, None) for fact in result.facts]

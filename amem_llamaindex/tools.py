@@ -1,8 +1,9 @@
 """The memory tools as LlamaIndex tools."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
+from llama_index.core.agent.workflow import BaseWorkflowAgent
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
 from amem import InvalidInputError, Scope, Toolbox, ToolSpec
@@ -18,6 +19,7 @@ def memory_tools(
     location: Location,
     *,
     scope: str,
+    project: str | None = None,
     llm: AnyLLM = None,
     embedder: AnyEmbedder = None,
     forget: bool = False,
@@ -27,29 +29,31 @@ def memory_tools(
     """Tools with which an agent searches and edits one scope's memory. Beside an `AMemMemory`, use its `tools()`.
 
     The tool that forgets is included only with `forget=True`. With `store=False`, for a temporary chat, the tools that
-    write refuse. `options` are those of `AgenticMemory`.
+    write refuse. With no `project` they work in that of the conversation which calls them.
+    `options` are those of `AgenticMemory`.
     """
     owner = open_engine(location, llm, embedder, options).get().scope(scope)
     if not isinstance(store, bool):
         raise InvalidInputError("store must be True or False")
 
     def toolbox() -> Toolbox:
-        if store and not _runs.is_temporary():
-            return owner.tools(forget=forget)
-        return owner.thread("temporary", store=False).tools(forget=forget)
+        run = _runs.current()
+        if store and not run.is_temporary:
+            return owner.tools(project=project or run.project, forget=forget)
+        return owner.thread("temporary", project=project or run.project, store=False).tools(forget=forget)
 
     return function_tools(owner, toolbox)
 
 
 def function_tools(scope: Scope, toolbox: Callable[[], Toolbox]) -> list[FunctionTool]:
-    """Each call asks `toolbox` afresh, since only the run tells whether it serves a temporary chat."""
+    """Each call asks `toolbox` afresh, since only the run tells its project and whether it is temporary."""
     return [_function_tool(scope, toolbox, spec) for spec in toolbox().specs]
 
 
-def check_clashes(tools: Iterable[object]) -> None:
+def check_clashes(agent: BaseWorkflowAgent | None) -> None:
     """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
     first: dict[str | None, Scope] = {}
-    for tool in tools:
+    for tool in (agent.tools if agent else None) or ():
         if isinstance(tool, MemoryTool):
             other = first.setdefault(tool.metadata.name, tool.scope)
             if other.id != tool.scope.id:

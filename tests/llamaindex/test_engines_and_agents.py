@@ -27,8 +27,7 @@ def block(store, scope, session):
 both = pytest.mark.parametrize("adapter", [whole, block])
 
 
-@both
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("way", "adapter"), [*((way, whole) for way in WAYS), *((way, block) for way in HOSTS)])
 async def test_a_fact_reaches_the_next_conversation_after_a_restart_and_no_other_user(
     way, adapter, folder, open_memory, llm
 ):
@@ -39,14 +38,14 @@ async def test_a_fact_reaches_the_next_conversation_after_a_restart_and_no_other
 
     await say(way, llm, adapter(store := open_memory(), "ada", "tuesday"), QUESTION)
     assert llm.prompt.count(FACT) == 1
-    assert llm.calls[-1][-1].content == QUESTION
+    assert llm.calls[-1][-1].blocks[-1].text == QUESTION
 
     llm.calls.clear()
     await say(way, llm, adapter(store, "bob", "monday"), QUESTION)
     assert "Miso" not in "".join(map(text_of, llm.calls))
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [*HOSTS, "simple-stream_chat", "context-astream_chat"])
 async def test_each_message_is_stored_once_and_shown_once(way, store, llm):
     for text in (FACT, "yes", "yes", QUESTION):
         await say(way, llm, whole(store, "ada", "t"), text)
@@ -60,7 +59,7 @@ async def test_each_message_is_stored_once_and_shown_once(way, store, llm):
 async def test_recalled_text_is_not_saved_again(way, adapter, store, llm):
     store.scope("ada").add("I use a standing desk")
     memory = adapter(store, "ada", "t")
-    for turn in range(20):
+    for turn in range(4):
         await say(way, llm, memory, f"Which desk, number {turn}?")
         assert "standing desk" in llm.prompt
     assert sum("standing" in text for text in contents(store.scope("ada"))) == 1

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage
-from llama_index.core.memory import Memory, StaticMemoryBlock
+from llama_index.core.memory import BaseMemoryBlock, Memory, StaticMemoryBlock
 from llama_index.core.storage.chat_store.base_db import MessageStatus
+from pydantic import Field
 
 from amem import BudgetError, FifoPolicy, InvalidInputError, StorageError
 from amem_llamaindex import AMemBlock, AMemMemory
@@ -122,17 +123,28 @@ def test_the_engines_system_prompt_counts_against_the_budget(store, llm):
         SimpleChatEngine.from_defaults(llm=llm, memory=memory, system_prompt="Be very brief. " * 90).chat("And?")
 
 
-def test_other_blocks_are_shown_fed_and_counted(store):
+class Diary(BaseMemoryBlock[str]):
+    entries: list[str] = Field(default_factory=list)
+
+    async def _aput(self, messages):
+        self.entries += [message.content for message in messages]
+
+    async def _aget(self, messages=None, **others):
+        return " ".join(self.entries)
+
+    async def atruncate(self, content, tokens_to_truncate):
+        return self.entries[0]
+
+
+def test_other_blocks_are_shown_fed_truncated_and_counted(store):
     rules = StaticMemoryBlock(name="rules", static_content="Never discuss prices. " * 10)
-    with pytest.warns(UserWarning, match="a scope of its own"):
-        memory = AMemMemory.open(
-            store, scope="ada", budget=400, memory_blocks=[rules, AMemBlock.open(store, scope="team")]
-        )
+    memory = AMemMemory.open(store, scope="ada", budget=400, memory_blocks=[rules, Diary(name="diary", priority=1)])
     memory.put_messages(given := turns(30))
     shown = text_of(memory.get())
     assert "Never discuss prices." in shown and "Noted 29." in shown
+    assert shown.partition("<diary>")[2].partition("</diary>")[0].strip() == given[0].content
     assert store.count_tokens(shown) <= 400
-    assert len(contents(store.scope("team"))) == 60
+    assert len(memory.memory_blocks[1].entries) == 60
     assert given == turns(30)
 
 

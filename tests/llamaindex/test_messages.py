@@ -18,7 +18,6 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import ToolSelection
 from openai.types.chat import ChatCompletionMessageToolCall
 
-from amem import InvalidInputError
 from amem_llamaindex import AMemMemory
 from llamaindex.kit import assistant, contents, user
 
@@ -134,9 +133,11 @@ def test_only_speech_becomes_notes(store):
     ]
 
 
-def test_a_value_with_no_json_form_is_named(store):
-    with pytest.raises(InvalidInputError, match="type object"):
-        AMemMemory.open(store, scope="ada").put(ChatMessage(content="Hi", additional_kwargs={"x": object()}))
+def test_a_value_with_no_json_form_is_left_out_and_named(store, caplog):
+    memory = AMemMemory.open(store, scope="ada")
+    memory.put(ChatMessage(content="Hello", additional_kwargs={"x": object()}))
+    assert memory.get_all() == [ChatMessage(content="Hello", additional_kwargs={"x": None})]
+    assert "type object" in caplog.text
 
 
 def test_a_usual_tool_turn_is_plain_for_other_readers_of_the_thread(store):

@@ -119,11 +119,6 @@ async def test_the_tools_of_two_scopes_clash(store, llm):
         await say("function-run", llm, memory, "I have asthma", [*memory.tools(), *memory_tools(store, scope="team")])
 
 
-def test_a_block_that_would_copy_each_user_into_one_scope_is_warned_of(store):
-    with pytest.warns(UserWarning, match="also="):
-        AMemMemory.open(store, scope="ada", memory_blocks=[AMemBlock.open(store, scope="team")])
-
-
 @pytest.mark.parametrize("way", HOSTS)
 async def test_a_temporary_chat_reads_the_memory_keeps_its_conversation_and_writes_nothing(way, store, llm):
     ada = store.scope("ada")
