@@ -1,11 +1,13 @@
 """`merge` moves a guest's whole memory into an account."""
 
+from pathlib import Path
+
 import pytest
 
 from amem import InvalidInputError
 from amem.testing import HashingEmbedder, ScriptedLLM
 from leaks import SECRET, all_stored, leaky, tool_turn
-from support import assert_links_are_two_way, assistant, contents, exchange, exported, prompt_text, user
+from support import assert_links_are_two_way, assistant, contents, exchange, exported, prompt_text, python, user
 
 
 class CountingEmbedder(HashingEmbedder):
@@ -160,3 +162,11 @@ async def test_wrong_calls_change_nothing_and_temporary_chats_end(open_memory):
     assert [len(chat.messages()) for chat in chats] == [0, 1]
     memory.erase(["bo"])
     assert chats[1].messages() == []
+
+
+def test_the_example_signs_a_visitor_in():
+    printed = python((Path(__file__).parent.parent / "examples" / "sign_in.py").read_text())
+    assert printed.startswith(
+        "Moved 2 messages. Scopes: ['ada']\nThe conversation has 3 messages\nLives in Leeds.\nPrefers"
+    )
+    assert "Finch desk lamp" in printed

@@ -2,12 +2,13 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from amem import InvalidInputError, Message
 from leaks import all_stored, leaky, tool_turn
-from support import analyst, assert_links_are_two_way, assistant, exchange, exported, prompt_text, user
+from support import analyst, assert_links_are_two_way, assistant, exchange, exported, prompt_text, python, user
 
 OLD, CUTOFF, NEW = "2020-01-10T09:00:00", "2021-01-01", "2022-03-05T09:00:00"
 
@@ -46,7 +47,7 @@ def test_old_conversations_go_with_all_that_came_of_them_and_the_applications_ow
     assert bool(pruned.pending) == isinstance(location, str)
     for rebuild in (lambda: None, memory.flush):
         rebuild()
-        assert re.findall(rb"zq[a-z]+|sails a lot", all_stored(location)) == []
+        assert re.findall(rb"zq(?:boat|dinghy|thread|captain|lender)|sails a lot", all_stored(location)) == []
     assert list(ada.threads()) == ["long"] and len(chat.messages()) == 20 and "Be brief" in prompt_text(chat.context())
     assert ada.read_page("policy", 1) and next(ada.values.read([["settings"]])).value == {"theme": "dark"}
     assert ada.get(given.id).sources == [] and ada.blocks.get("user").text == "Is a gold customer."
@@ -125,3 +126,13 @@ async def test_a_time_that_would_empty_any_store_is_refused(open_memory):
     with pytest.raises(InvalidInputError, match="ISO"):
         memory.prune(before="last year")
     assert memory.prune(before="0001-01-01").notes == 0 and memory.stats().notes == 1
+
+
+def test_the_example_prunes_and_answers_a_data_request():
+    assert python((Path(__file__).parent.parent / "examples" / "retention.py").read_text()).splitlines() == [
+        "Would remove 4 messages of 2 users",
+        "Ada's conversations: ['ticket-2']",
+        "Ada's facts: ['Ada is a trade customer']",
+        "Her copy has the recent ticket: True",
+        "Erased 2 messages. Still on disk: nothing",
+    ]

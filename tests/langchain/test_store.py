@@ -1,11 +1,13 @@
 """`AMemStore`, against LangGraph's own store and under the libraries that are written for one."""
 
+import base64
 import random
 from datetime import datetime
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.store.base import GetOp, InvalidNamespaceError, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
@@ -60,7 +62,7 @@ def comparable(op, result):
     return result
 
 
-@pytest.mark.parametrize(("seed", "mapping"), [(1, {}), (2, {"scope_at": 1}), (3, {"scope": "all"})])
+@pytest.mark.parametrize(("seed", "mapping"), [(1, {"scope_at": 0}), (2, {"scope_at": 1}), (3, {"scope": "all"})])
 async def test_random_batches_give_what_langgraphs_own_store_gives(open_memory, seed, mapping):
     lot, ours, theirs = random.Random(seed), AMemStore(open_memory(), **mapping), InMemoryStore()
     for step in range(70):
@@ -86,31 +88,34 @@ def test_values_come_back_exactly_from_another_opening_and_from_an_export(open_m
         "": {},
         "file": "QUJD" * 100_000,
     }
-    store = AMemStore(open_memory(location))
+    store = AMemStore(open_memory(location), scope_at=0)
     store.put(("ada",), "odd", value, index=["a"])
     store.put(("ada",), "empty", {})
     first = store.get(("ada",), "odd")
     store.put(("ada",), "odd", value | {"z": 2}, index=["a"])
-    again = AMemStore(open_memory(location)).get(("ada",), "odd")
+    again = AMemStore(open_memory(location), scope_at=0).get(("ada",), "odd")
     assert repr(first.value) == repr(value) and again.value == value | {"z": 2}
     assert first.updated_at == first.created_at == again.created_at < again.updated_at
 
     store.memory.scope("ada").export(tmp_path / "ada.jsonl")
     other = open_memory(tmp_path / "other")
     other.scope("ada").import_file(tmp_path / "ada.jsonl")
-    assert AMemStore(other).search(("ada",)) == store.search(("ada",)) and store.get(("ada",), "empty").value == {}
+    assert (
+        AMemStore(other, scope_at=0).search(("ada",)) == store.search(("ada",))
+        and store.get(("ada",), "empty").value == {}
+    )
 
 
 @pytest.mark.parametrize("index", [None, ["$"], ["a"], False])
 @pytest.mark.parametrize("value", [{"a": (1, 2)}, {"a": {1: 2}}, {"a": [datetime.now()]}, {"a": float("nan")}])
 def test_a_value_that_would_come_back_changed_is_refused(memory, value, index):
     with pytest.raises(InvalidInputError, match="not JSON"):
-        AMemStore(memory).put(("ada",), "k", value, index=index)
+        AMemStore(memory, scope_at=0).put(("ada",), "k", value, index=index)
     assert list(memory.scopes()) == []
 
 
 async def test_a_store_that_is_made_on_an_event_loop_opens_in_a_thread(folder):
-    store = AMemStore(folder, embedder=HashingEmbedder(), worker=False)
+    store = AMemStore(folder, scope_at=0, embedder=HashingEmbedder(), worker=False)
     assert not folder.exists()
     await store.aput(("ada",), "k", {"a": 1})
     assert (await store.aget(("ada",), "k")).value == {"a": 1}
@@ -118,7 +123,7 @@ async def test_a_store_that_is_made_on_an_event_loop_opens_in_a_thread(folder):
 
 
 def test_wrong_calls_are_named(memory):
-    store = AMemStore(memory)
+    store = AMemStore(memory, scope_at=0)
     store.put(("ada",), "k", {"day": "2024-03-01"})
     with pytest.raises(InvalidNamespaceError):
         store.batch([PutOp(("bo",), "k", {"a": 1}), PutOp(("a.b",), "k", {"a": 1})])
@@ -134,7 +139,7 @@ def test_wrong_calls_are_named(memory):
 
 
 def test_a_query_ranks_by_meaning_within_the_namespace_and_the_filter(open_memory):
-    store = AMemStore(open_memory(embedder=None))
+    store = AMemStore(open_memory(embedder=None), scope_at=0)
     for number, text in enumerate([*SMALL_TALK, "I am allergic to peanuts"]):
         store.put(("ada", "memories"), str(number), {"text": text, "odd": number % 2})
     store.put(("ada", "recipes"), "r", {"text": "Foods that I must avoid"})
@@ -147,7 +152,7 @@ def test_a_query_ranks_by_meaning_within_the_namespace_and_the_filter(open_memor
 
 def test_only_what_is_indexed_reaches_recall_or_the_model(open_memory):
     llm = ScriptedLLM()
-    store = AMemStore(open_memory(llm=llm), fields=["title", "steps[*].do"])
+    store = AMemStore(open_memory(llm=llm), scope_at=0, fields=["title", "steps[*].do"])
     ada = store.memory.scope("ada")
     store.put(("ada",), "recipe", {"title": "Plum jam", "steps": [{"do": "Boil slowly"}], "pin": "quokka"})
     store.put(("ada",), "token", {"title": "Plum wombat"}, index=False)
@@ -169,7 +174,7 @@ def test_only_what_is_indexed_reaches_recall_or_the_model(open_memory):
 
 
 def test_a_deleted_value_is_forgotten_with_its_earlier_versions_by_one_later_rewrite(open_memory, folder):
-    store = AMemStore(open_memory(llm=ScriptedLLM()))
+    store = AMemStore(open_memory(llm=ScriptedLLM()), scope_at=0)
     store.put(("ada",), "kept", {"text": "I like kayaks"})
     for word in ("quokka", "wombat"):
         store.put(("ada", "numbat"), "pet", {"text": f"My {word} likes kayaks", "vet": "bandicoot"}, index=["text"])
@@ -222,10 +227,10 @@ def test_langmems_tools_run_unchanged(open_memory, chat, run):
 @pytest.mark.parametrize(
     ("options", "namespace", "key", "shown"),
     [
-        ({}, ("ada", "allergies"), "1", "[allergies/1] food"),
-        ({}, ("ada", "health", "allergies"), "since-2019", "[health/allergies/since-2019] food"),
-        ({}, ("ada", "allergies"), "0b9e6c1e-5d0f-4c57-9a41-7f3f2a8d1c22", "[allergies] food"),
-        ({}, ("ada",), "mem_01HZX3K9QW8E7R6T5Y4M3N2B1V", "food"),
+        ({"scope_at": 0}, ("ada", "allergies"), "1", "[allergies/1] food"),
+        ({"scope_at": 0}, ("ada", "health", "allergies"), "since-2019", "[health/allergies/since-2019] food"),
+        ({"scope_at": 0}, ("ada", "allergies"), "0b9e6c1e-5d0f-4c57-9a41-7f3f2a8d1c22", "[allergies] food"),
+        ({"scope_at": 0}, ("ada",), "mem_01HZX3K9QW8E7R6T5Y4M3N2B1V", "food"),
         ({"scope_at": 1}, ("allergies", "ada"), "severe", "[allergies/severe] food"),
         ({"scope": "ada"}, ("allergies",), "severe", "[allergies/severe] food"),
     ],
@@ -238,9 +243,77 @@ def test_an_item_is_recalled_with_what_tells_it_from_the_users_others(memory, op
 @pytest.mark.parametrize("index", [None, False])
 @pytest.mark.parametrize("change", [{"text": "food: shellfish"}, {"metadata": {"reviewed": True}}])
 def test_an_items_note_is_changed_only_by_put(memory, index, change):
-    store, ada = AMemStore(memory), memory.scope("ada")
+    store, ada = AMemStore(memory, scope_at=0), memory.scope("ada")
     store.put(("ada", "allergies"), "1", {"food": "peanuts"}, index=index)
     (note,) = ada.notes()
     with pytest.raises(InvalidInputError, match="change it with put"):
         ada.update(note.id, **change)
     assert ada.get(note.id) == note and store.get(("ada", "allergies"), "1").value == {"food": "peanuts"}
+
+
+def put_in_a_run(store, namespace, text, **configurable):
+    RunnableLambda(lambda _: store.put(namespace, "k", {"text": text})).invoke(0, {"configurable": configurable})
+
+
+def test_users_cannot_come_to_share_a_scope_by_accident(memory, folder):
+    for neither_or_both in ({}, {"scope": "ada", "scope_at": 0}):
+        with pytest.raises(InvalidInputError, match='scope_at=1 for \\("memories", user_id'):
+            AMemStore(folder / "unused", **neither_or_both)
+    for options, remedy in (({"scope_at": 0}, "is at scope_at=1"), ({"scope": "app"}, "Give scope_at")):
+        with pytest.raises(InvalidInputError, match=remedy):
+            put_in_a_run(AMemStore(memory, **options), ("memories", "ada"), "Has asthma", user_id="ada")
+    assert list(memory.scopes()) == [] and not (folder / "unused").exists()
+    put_in_a_run(AMemStore(memory, scope="team", scope_key=None), ("plans",), "Ship on Friday", user_id="ada")
+    put_in_a_run(AMemStore(memory, scope_at=0), ("company",), "Closed on Sundays", user_id="ada")
+    assert sorted(memory.scopes()) == ["company", "team"]
+
+
+def test_an_item_is_recalled_only_in_the_project_that_put_it_last(memory):
+    store, ada = AMemStore(memory, scope_at=0), memory.scope("ada")
+    for project in ("shop", "blog", None):
+        put_in_a_run(store, ("ada",), "Deploy with the wombat script", project_id=project)
+        shown = [name for name in ("shop", "blog", None) if "wombat" in ada.recall("wombat script", project=name).text]
+        assert shown == ([project] if project else ["shop", "blog", None])
+        assert store.search(("ada",), query="wombat")[0].score is not None
+
+
+def test_with_no_query_the_newest_come_first_and_a_filter_finds_the_oldest(open_memory, location):
+    store = AMemStore(open_memory(location), scope_at=1)
+    long = "x" * 1200
+    namespaces = [("m", "ada"), ("m", "bo"), ("m", "ada", long, "b"), ("m", "ada", long, "a"), ("m", "ada", " ")]
+    for number in range(25):
+        store.put(namespaces[number % 5], str(number), {"number": number, "in": {"number": 2}}, index=False)
+    store.put(("m", "ada"), "0", {"number": 0})
+    assert [item.key for item in store.search(("m",), limit=30)] == ["0", *map(str, range(24, 0, -1))]
+    assert [item.key for item in store.search(("m", "ada"), filter={"number": 2}, limit=1)] == ["2"]
+    assert [item.key for item in store.search(namespaces[3], limit=2, offset=1)] == ["18", "13"]
+    assert store.list_namespaces() == sorted(namespaces)
+    assert store.list_namespaces(max_depth=3) == sorted({namespace[:3] for namespace in namespaces})
+
+
+def test_base64_is_kept_and_not_indexed(memory):
+    store, image = AMemStore(memory, scope="ada"), base64.b64encode(random.Random(0).randbytes(600)).decode()
+    file = {"created_at": "2024-01-01", "modified_at": "2024-01-01"}
+    values = {
+        "/dot.png": {"content": image[:60], "encoding": "base64", **file},
+        "/plan.md": {"content": f"Plant plums ![](data:image/png;base64,{image[:60]})", "encoding": "utf-8", **file},
+        "scan": {"title": "A receipt", "pages": [image, base64.encodebytes(base64.b64decode(image)).decode()]},
+    }
+    for key, value in values.items():
+        store.put(("files",), key, value)
+    assert {item.key: item.value for item in store.search(("files",))} == values
+    texts = [note.content.strip(" ,\n") for note in memory.scope("ada").notes(role="saved")]
+    assert texts == ["[files//plan.md] Plant plums ![]()", "[files/scan] title: A receipt\npages:"]
+
+
+@pytest.mark.parametrize("index", [None, ["service", "password"]])
+def test_a_credential_reads_back_exactly_and_reaches_no_prompt(open_memory, index):
+    llm, value = ScriptedLLM(), {"service": "The staging mail server", "password": "tr0ub4dor-3"}
+    store = AMemStore(open_memory(llm=llm), scope_at=0)
+    ada = store.memory.scope("ada")
+    for _ in range(2):
+        store.put(("ada",), "smtp", value, index=index)
+    ada.flush()
+    shown = ada.recall("staging mail server").text + ada.tools().run("memory_search", {"query": "mail server"})
+    assert "staging" in shown and "tr0ub4dor" not in shown + str(llm.prompts)
+    assert store.get(("ada",), "smtp").value == value and len(ada.forget(phrase="tr0ub4dor-3").notes) == 1
