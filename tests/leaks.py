@@ -11,7 +11,7 @@ SECRET = "my safe word is quillfeather"
 
 
 def leaky(prompt):
-    """Copies every rare word of its prompt into every field of every note that it may touch, and into facts."""
+    """Copies every rare word of its prompt into every field of every note that it may touch, and into pinned facts."""
     copied = list(dict.fromkeys(re.findall(r"quillfeather|zq[a-z]+", prompt)))[::-1] or ["nothing"]
     if not (shown := AnalysisPrompt.read(prompt)):
         return "Said " + " ".join(copied)
@@ -20,7 +20,7 @@ def leaky(prompt):
     notes = {n: fields | {"links": everything, "context": f"{n} {fields['context']}"} for n in shown.new}
     # One fact keeps to its source, and the other does not.
     facts = [
-        {"text": said, "topic": topic, "sources": [number]}
+        {"text": said, "topic": topic, "sources": [number], "pinned": "zq" in said}
         for number, text in shown.new.items()
         for said, topic in ((text[:120], "talk"), (f"{text[:40]} {copied[-1]}", copied[-1]))
     ]

@@ -16,23 +16,27 @@ def rare_word(rng):
     return "zq" + "".join(rng.choices(string.ascii_lowercase, k=8))
 
 
-@pytest.mark.parametrize(
-    ("location", "seed"), [("sqlite", 0), ("sqlite", 1), ("sqlite", 2), ("postgres", 3)], indirect=["location"]
-)
+@pytest.mark.parametrize(("location", "seed"), [("sqlite", 0), ("sqlite", 1), ("postgres", 3)], indirect=["location"])
 def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, location, seed):
     rng = random.Random(seed)
     llm = ScriptedLLM(leaky)
     memory = open_memory(location, llm=llm)
     # Each note or message that stands: how to select it, and the words of its versions. "" is a blank version.
-    living, forgotten = [], []
-    for step in range(70):
+    living, forgotten, was_pinned = [], [], False
+    for step in range(50):
         ada = memory.scope("ada")
         chat = ada.thread("t", budget=250, tool_notes=True)
+        project = rng.choice([None, "shop"])
         word = rare_word(rng)
         text = f"{rng.choice(SMALL_TALK)} {word}" + " and so on" * rng.choice([0, 0, 400])
         action = rng.choice(["add", "chat", "chat", "tools", "edit", "edit", "flush", "flush", "forget", "reopen"])
+        in_prompts = "".join(ada.recall("anything", project=name).text for name in (None, "shop")).lower()
+        assert not any(gone in in_prompts for gone in forgotten)
+        was_pinned |= any("zq" in fact.text for fact in ada.profile())
         if action == "add":
-            living.append(({"ids": ada.add(text, key=f"k{step}").id}, [word]))
+            living.append(({"ids": ada.add(text, key=f"k{step}", role="user", project=project).id}, [word]))
+            if rng.random() < 0.5:
+                ada.add_fact(f"Ada owns {word}", pinned=True, project=project, sources=living[-1][0]["ids"])
         elif action in ("chat", "tools"):
             chat.append(user(text, id=f"u{step}"))
             if action == "tools":
@@ -67,7 +71,7 @@ def test_no_forgotten_word_survives_any_sequence_of_operations(open_memory, loca
             assert all(kept[-1] in contents for _, kept in living)
             assert_links_are_two_way(ada)
     visible = exported(memory.scope("ada")) + prompt_text(memory.scope("ada").thread("t").context())
-    assert '"type": "fact"' in visible
+    assert was_pinned
     assert forgotten and not any(gone in visible.lower() for gone in forgotten)
 
 

@@ -53,7 +53,7 @@ class Invalidation:
     is_still_said: Callable[[str], bool] | None = None
     #: What has taken the place of edited text.
     new_texts: Sequence[str] = ()
-    fact_ids: Collection[str] = ()
+    facts: Sequence[FactRow] = ()
     #: What is to be forgotten wherever it stands.
     phrase: Phrase | None = None
     #: Of what people said, without the assistant's wording, which the caller's own text may share by chance.
@@ -113,8 +113,11 @@ class _Invalidator:
         self._phrase = removed.phrase
         self._is_forgetting = removed.cause == "forgotten"
         self._since_version = 0 if self._is_forgetting else version_of(removed.first_seq)
-        self._ids = {*(note.id for note in removed.notes), *removed.fact_ids}
+        self._ids = {*(note.id for note in removed.notes), *(fact.id for fact in removed.facts)}
         self._traces = Traces(removed.texts)
+        #: Facts stand in later prompts without being cited, so their words may have reached anything written since.
+        self._was_in_a_fact = False
+        self._was_in_the_profile = any(fact.pinned for fact in removed.facts)
         self._is_still_said = removed.is_still_said or _search_for_stems(data, self._traces, removed.new_texts)
 
     def _carries(self, text: str, *, any_word: bool) -> bool:
@@ -157,7 +160,11 @@ class _Invalidator:
         changed, removed = [], []
         #: Notes that stay, and lose a fact that the model drew from them.
         to_read_again: set[str] = set()
-        for fact in data.facts.find("seq", version__above=self._since_version - 1):
+        facts = data.facts.find("seq", version__above=self._since_version - 1)
+        citing = [fact for fact in facts if not gone.isdisjoint(fact.sources)]
+        self._was_in_a_fact = bool(citing)
+        self._was_in_the_profile |= any(fact.pinned for fact in citing)
+        for fact in facts:
             if fact.author == "recognizer":
                 if gone.isdisjoint(fact.sources):
                     continue
@@ -193,7 +200,8 @@ class _Invalidator:
             return self._reaches_callers(text, fact.seq if revision["number"] == 0 else first_seq_of(fact.version + 1))
         # A model that saw the removed text may have used it without citing it.
         saw_it = not self._ids.isdisjoint(revision["shown"])
-        return (saw_it and not fact.supported) or self._carries(text, any_word=saw_it)
+        saw_the_profile = self._was_in_the_profile and fact.version >= version_of(self._removed.first_seq)
+        return (saw_it and not fact.supported) or self._carries(text, any_word=saw_it or saw_the_profile)
 
     def reset_fields(self) -> list[NoteRow]:
         """The keywords, tags and context that a model gave a note fall back on an earlier revision."""
@@ -231,6 +239,9 @@ class _Invalidator:
         """Whole histories, in order. Short of forgetting, the chain of sources is followed as far as words were."""
         if self._is_forgetting:
             return self._data.revisions.scan("note number")
+        if self._was_in_a_fact:
+            revised = self._data.notes.values("id", version__above=self._since_version - 1, revision__above=0)
+            return self._data.revisions.find("note number", note__in={id for (id,) in revised} - self._ids)
         found: list[RevisionRow] = []
         seen = set(self._ids)  # a corrected note keeps its own history, which shows what it said before
         carriers = set(seen)

@@ -28,7 +28,7 @@ def forget(
 ) -> Forgotten:
     """A dry run does all the same work and rolls it back, so it cannot differ from the real one."""
     with vectors.db.write(scope) as data:
-        forgotten, reset = forget_rows(data, selection, count)
+        forgotten, reset = forget_rows(data, selection.resolve(data), selection, count)
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
         if data.changed or (selection.phrase_everywhere and not data.is_new):
             data.invalidate()
@@ -40,10 +40,12 @@ def forget(
     return replace(forgotten, pending=purge.finish(vectors.db, rewrite=rewrite and not dry_run), dry_run=dry_run)
 
 
-def forget_rows(data: ScopeData, selection: Selection, count: TokenCounter) -> tuple[Forgotten, list[NoteRow]]:
+def forget_rows(
+    data: ScopeData, selected: Removal, selection: Selection, count: TokenCounter
+) -> tuple[Forgotten, list[NoteRow]]:
     """The part of `forget` within the transaction. Also returns the notes that need a new vector."""
     scope, phrase = data.scope.name, selection.phrase_everywhere
-    removal = selected = selection.resolve(data)
+    removal = selected
     said = _said(data, removal, selection)
     if selection.also_turn is not None:
         removal = extended(data, removal, [], [selection.also_turn])
@@ -62,7 +64,7 @@ def forget_rows(data: ScopeData, selection: Selection, count: TokenCounter) -> t
         texts=_texts(data, removal),
         first_seq=removal.first_seq,
         is_still_said=mentions.still_said().__contains__,
-        fact_ids=[fact.id for fact in removal.facts],
+        facts=removal.facts,
         phrase=phrase,
         said=Traces(text for text in [*said, *_labels(removal)] if text not in given),
     )

@@ -15,7 +15,7 @@ from amem._support.ports import TokenCounter
 from amem.errors import InvalidInputError
 from amem.forgetting import purge
 from amem.forgetting.forget import forget_rows, rename_thread
-from amem.forgetting.selection import Selection
+from amem.forgetting.selection import Selection, with_their_turns
 from amem.forgetting.traces import COUNTER
 from amem.indexes.vectors import Vectors
 from amem.storage import merging, paths
@@ -75,15 +75,17 @@ def merge(vectors: Vectors, count: TokenCounter, guest_id: str, account_id: str)
 def _identified(data: ScopeData, threads: Collection[str] | None = None) -> list[_Identified]:
     names = dict(data.threads.values("digest", "name"))
     where = {} if threads is None else {"thread__in": [digest(name) for name in threads]}
-    found, opened_in = [], {}
+    found = []
+    opened_in: dict[int, str] = {}
     for row in data.messages.scan("seq", None, **where):
         likely = [names[row.thread], opened_in.setdefault(row.turn, names[row.thread])]
-        if id := row.body.get("id"):
-            hashed_with = (
-                name for name in (*likely, *names.values()) if data.message_digest(name, id) == row.id_digest
-            )
-            if thread := next(hashed_with, None):
-                found.append(_Identified(row.seq, thread, id, row.versions[0] if row.versions else ""))
+        if row.id_digest and "id" in row.body:
+            # In a thread that holds many chats, a short id is hashed together with the message's fingerprint.
+            ids = [row.body["id"], *(f"{row.body['id']}:{version}" for version in row.versions)]
+            for name, id in ((name, id) for name in itertools.chain(likely, names.values()) for id in ids):
+                if data.message_digest(name, id) == row.id_digest:
+                    found.append(_Identified(row.seq, name, id, row.versions[0]))
+                    break
     return found
 
 
@@ -108,10 +110,11 @@ def _forget_what_was_forgotten(
         for each in _identified(data)
         if each.thread in same_threads or not (each.thread in other_threads or COUNTER.fullmatch(each.id))
     }
-    forgotten = sorted(candidates[each] for each in other.tombstoned(candidates))
-    for each in forgotten:
-        forget_rows(data, Selection.checked(thread=each.thread, message_id=each.id), count)
-    return bool(forgotten)
+    seqs = [candidates[each].seq for each in other.tombstoned(candidates)]
+    if seqs:
+        removal = with_their_turns(data, [], seqs)
+        forget_rows(data, removal, Selection.checked(ids=[note.id for note in removal.notes]), count)
+    return bool(seqs)
 
 
 def _thread_names(data: ScopeData) -> set[str]:

@@ -21,6 +21,7 @@ from amem.forgetting.traces import (
     stems_in,
     words_in,
 )
+from amem.storage import transcripts
 from amem.storage.facts import FactRow
 from amem.storage.rows import MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
@@ -145,10 +146,10 @@ class Selection:
         filters = self.filters
         if self.ids is not None or filters.tags or filters.where:
             return
-        where = {} if filters.thread is None else {"thread": digest(filters.thread)}
+        where: dict[str, Any] = {} if filters.thread is None else {"thread": digest(filters.thread)}
         if self.message_id is not None and filters.thread is not None:
-            where = {"id_digest": data.message_digest(filters.thread, self.message_id)}
-            if data.messages.first(**where) is None:
+            where = {"seq__in": transcripts.with_id(data, filters.thread, self.message_id)}
+            if not where["seq__in"]:
                 raise NotFoundError("this thread has no message with that id")
         # A memory tool's result is derived text. It is blanked, and the turn that happened to look it up stays.
         copies = {row.seq for row in stored_memory_results(data)} if self.phrase_everywhere else set()

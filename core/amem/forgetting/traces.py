@@ -14,8 +14,9 @@ from amem.forgetting.phrases import INVISIBLE, SPACED, readings
 from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.chunks import sentences
+from amem.text.languages import language_of
 from amem.text.tokens import count_tokens
-from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
+from amem.text.words import UNSPACED, fold, stem, words
 
 #: An id such as "msg-12" only counts messages. It identifies nothing, and would match a short number by chance.
 COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")
@@ -32,7 +33,6 @@ _GROUPED_DIGITS = regex.compile(r"\d++(?:[ \-]\d++)+")
 # A year, a time, a round or a small number, alone or with a short unit as in "50mg".
 _EVERYDAY_FIGURE = regex.compile(r"(?:(?:19|20)\d\d|[\d.]+:[\d.:]+|\d\.?\d?[0.]*)\p{L}{0,3}|\p{L}\d")
 _CAPITALIZED_MID_SENTENCE = regex.compile(r"(?<=[\p{L}\p{N},:] )\p{Lu}[\p{L}\p{M}]*")
-_ENGLISH = re.compile(r"(?i)\b(?:i|my|the|is|and|you|your|for|with|it|that|have|has)\b")
 # The tokenizer knows these only with their capital.
 _CALENDAR = re.compile(r".*(?:day|uary|ember)")
 
@@ -143,8 +143,10 @@ def is_rare(word: str, sentence: str) -> bool:
     tokens = min(count_tokens(f" {word}"), count_tokens(f" {stem(word)}"))
     if tokens == 1 or _UNSPACED.match(word) or (_CALENDAR.fullmatch(word) and count_tokens(f" {word.title()}") == 1):
         return False
-    others = [count_tokens(f" {other}") for other in words_in(sentence) if other != word and other.isalpha()]
-    if not others or _ENGLISH.search(sentence):
+    found = words_in(sentence)
+    others = [count_tokens(f" {other}") for other in found if other != word and other.isalpha()]
+    language = language_of(found)
+    if not others or (language and language.code == "en"):
         return True
     is_name = word in map(fold, _CAPITALIZED_MID_SENTENCE.findall(sentence))
     return tokens >= (3 if is_name else max(4, 2 * fmean(others)))
@@ -194,9 +196,8 @@ class Traces:
             mailboxes = [part for word in found if "@" in word for part in words(word.partition("@")[0])]
             ungrouped = [regex.sub(r"\D", "", number) for number in _GROUPED_DIGITS.findall(sentence)]
             start = sentence[:500]
-            for word in (*found, *mailboxes, *ungrouped):
-                if word not in STOP_WORDS:
-                    origins.setdefault(stem(word), (word, start))
+            for word in (*_without_stop_words(found), *mailboxes, *ungrouped):
+                origins.setdefault(stem(word), (word, start))
         return origins
 
 
@@ -229,7 +230,10 @@ class Statements:
 
 
 def _stems_by_root(sentence: str) -> dict[str, str]:
-    found = [word for word in words_in(sentence) if word not in STOP_WORDS]
-    # In languages with no list of stop words, the shortest words stand in for them.
-    stems = [stem(word) for word in found if len(word) > 2 or not word.isalpha() or _UNSPACED.match(word)]
+    stems = map(stem, _without_stop_words(words_in(sentence)))
     return {each[:_ROOT_LETTERS] if each.isalpha() else each: each for each in stems}
+
+
+def _without_stop_words(found: list[str]) -> list[str]:
+    language = language_of(found)
+    return [word for word in found if not (language and language.is_stop_word(word))]
