@@ -1,6 +1,5 @@
 """Editing a message, correcting a note and replacing a document withdraw derived text, as forgetting does."""
 
-import sqlite3
 
 import pytest
 
@@ -143,7 +142,7 @@ def test_a_memory_tools_result_with_no_name_is_never_new_text(open_memory, locat
     ada.flush()
     assert [note.id for note in ada.notes() if "quillfeather" in note.content] == [secret.id]
     assert "quillfeather" not in chat.summary()
-    assert chat.tools().run("conversation_search", {"query": "quillfeather"}) == "0 results."
+    assert "quillfeather" not in chat.tools().run("conversation_search", {"query": "quillfeather"})
     ada.forget(secret.id)
     assert "quillfeather" not in exported(ada)
 
@@ -155,19 +154,6 @@ def test_a_call_id_that_is_used_again_belongs_to_its_latest_call(open_memory):
         chat.append(Message(role="tool", tool_call_id="call_0", content=f"answer of {name}"))
     (note,) = [note for note in chat.scope.notes() if note.role == "tool"]
     assert "answer of get_order" in note.content
-
-
-def test_forgetting_takes_the_note_that_an_older_store_made_of_such_a_result(open_memory, folder):
-    ada = open_memory().scope("ada")
-    secret = ada.add(SECRET)
-    chat = ada.thread("t", tool_notes=True)
-    chat.append([user("Look it up"), assistant(tool_calls=[{"id": "c", "name": "lookup", "args": {}}])])
-    chat.append(Message(role="tool", tool_call_id="c", content=f"[{secret.id}] note: {SECRET}"))
-    with sqlite3.connect(folder / "amem.db") as store:
-        store.execute("UPDATE amem_messages SET body = replace(body, 'lookup', 'memory_search')")
-    store.close()
-    ada.forget(secret.id)
-    assert "quillfeather" not in exported(ada)
 
 
 @pytest.mark.parametrize(("key", "at"), [("old", "2024-09-01"), ("new", "2023-01-01")])

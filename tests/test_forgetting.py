@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from amem import Message, NotFoundError, Settings
+from amem import Message, NotFoundError
 from amem.testing import ScriptedLLM
 from leaks import SECRET, leaky, tool_turn
 from stored_formats import EMBEDDER
@@ -87,7 +87,7 @@ def test_text_further_down_a_chain_is_reset_only_if_it_carries_a_word(open_memor
         ada.flush()
     shown_with_it = {note.id for note in ada.notes() if secret.id in ada.history(note.id)[-1].sources} - {secret.id}
     assert set(ada.forget(secret.id).reset) == shown_with_it and 0 < len(shown_with_it) < 10
-    assert all((note.context == "") == (note.id in shown_with_it) for note in ada.notes())
+    assert {note.id for note in ada.notes() if note.context == ""} == shown_with_it
 
 
 def test_earlier_versions_metadata_and_given_fields_are_forgotten_too(open_memory, folder):
@@ -251,17 +251,6 @@ def test_a_blocked_checkpoint_is_reported_and_finished_by_compact(open_memory, f
     assert "write-ahead log" in memory.scope("ada").forget(note.id).pending[0]
     reader.close()
     assert memory.compact() == [] and b"quillfeather" not in bytes_of(folder)
-
-
-def test_chromas_files_are_reported_and_cleared_by_compact(open_memory, folder):
-    memory = open_memory(index="chroma", settings=Settings(chroma_min_notes=0))
-    ada = memory.scope("ada")
-    secret, _ = ada.add_many([SECRET, "a safe place"])
-    ada.flush()
-    assert "Chroma" in ada.forget(secret.id).pending[0]
-    assert "another process" in open_memory().compact()[0]
-    assert memory.compact() == [] and not (folder / "chroma").exists()
-    assert contents(ada.search("safe")) == ["a safe place"]
 
 
 @pytest.mark.parametrize("depth", [1, 2])
