@@ -86,8 +86,9 @@ def test_text_further_down_a_chain_is_reset_only_if_it_carries_a_word(open_memor
         ada.add(f"{SMALL_TALK[number % 12]} {number}", thread="t")
         ada.flush()
     shown_with_it = {note.id for note in ada.notes() if secret.id in ada.history(note.id)[-1].sources} - {secret.id}
+    written = {note.id for note in ada.notes() if note.context}
     assert set(ada.forget(secret.id).reset) == shown_with_it and 0 < len(shown_with_it) < 10
-    assert {note.id for note in ada.notes() if note.context == ""} == shown_with_it
+    assert {note.id for note in ada.notes() if note.context} == written - shown_with_it - {secret.id}
 
 
 def test_earlier_versions_metadata_and_given_fields_are_forgotten_too(open_memory, folder):
