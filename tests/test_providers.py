@@ -138,7 +138,7 @@ def test_a_frameworks_reply_that_was_cut_off_is_no_gist(server, folder, model):
     if "llamaindex" in model.__name__:
         memory = AMemRetriever(folder, scope="ada", **options).memory
     else:
-        memory = AMemStore(folder, **options).memory
+        memory = AMemStore(folder, scope_at=0, **options).memory
     with memory:
         ada = memory.scope("ada")
         ada.add_document(STORY * 10, key="story")

@@ -161,7 +161,7 @@ def test_adapters_are_built_and_run_on_an_event_loop_without_a_blocking_call(fol
             await create_agent(model, middleware=[middleware]).ainvoke({"messages": ["My code is 7194"]}, ADA)
             await AMemNode(folder, **options).ainvoke({"messages": ["Hello"]}, ADA)
             await memory_tools(folder, **options)[2].ainvoke({"query": "code"}, ADA)
-            store = AMemStore(folder, **options)
+            store = AMemStore(folder, scope_at=0, **options)
             await store.aput(("bo",), "drink", {"text": "Likes tea"})
             assert [item.key for item in await store.asearch(("bo",), query="tea")] == ["drink"]
             assert (await store.aget(("bo",), "drink")).value and await store.alist_namespaces() == [("bo",)]
