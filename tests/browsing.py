@@ -110,7 +110,7 @@ def analyze(prompt):
     if said == VET:
         evolution = {"tags": ["pets", "health"], "keywords": ["cat", "insulin"], "context": "Ada has a diabetic cat"}
         updates[shown.number(CAT)] = evolution
-    return shown.reply({1: findings.get(said, {})}, updates, facts.get(said, []))
+    return shown.reply({1: findings.get(said, {})}, updates, facts.get(said))
 
 
 def tell_of_home_and_cat(scope):

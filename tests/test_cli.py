@@ -98,8 +98,9 @@ def endpoint(monkeypatch):
 
 @pytest.fixture
 def broken_model(tmp_path):
-    (path := tmp_path / "model").mkdir()
-    return path
+    (tmp_path / "model" / "onnx").mkdir(parents=True)
+    (tmp_path / "model" / "onnx" / "model.onnx").write_text("cut short")
+    return tmp_path / "model"
 
 
 def found(result):
@@ -209,7 +210,8 @@ def test_forget_supersede_and_erase(amem):
     assert amem("supersede", old, "--by", new, "--json").json["superseded_by"] == new
     assert amem("supersede", old, "--undo", "--json").json["superseded_by"] is None
     assert "Would forget 1 note" in amem("forget", "--phrase", "quillfeather", "--dry-run").out
-    assert amem("forget", "--phrase", "quillfeather").out == f"Forgot 1 note and 0 messages.\n  {new}\n"
+    printed = amem("forget", "--phrase", "quillfeather").out
+    assert printed.startswith(f"Forgot 1 note and 0 messages.\n  {new}\n") and "Quillfeather" not in printed
     assert "--yes" in amem("erase").error
     assert "Would erase 1 note" in amem("erase", "--dry-run").out
     assert amem("stats", "--json").json["notes"] == 1
@@ -361,8 +363,7 @@ def test_migrate_to_postgresql(amem, open_memory, postgres_url):
     assert "already holds" in amem("migrate", postgres_url).error
 
 
-def test_notes_outlast_a_model_that_does_not_load(amem, broken_model, monkeypatch):
-    monkeypatch.setitem(sys.modules, "sentence_transformers", None)  # fails at once, without PyTorch's slow import
+def test_notes_outlast_a_model_that_does_not_load(amem, broken_model):
     for command in (["add", "I moved to Berlin", "--no-wait"], ["import", SAMPLES / "notes.jsonl"]):
         error = amem(*command, "--embedder", broken_model).error
         assert "cannot load the embedding model" in error
@@ -378,7 +379,7 @@ def test_enrich_and_jobs_with_a_model_that_fails_at_first(amem, endpoint):
     id = amem("add", "I moved to Berlin").out.strip()
     endpoint.status = 401
     assert "HTTP 401" in amem("enrich", "--llm", "openai:m").error
-    assert f"analyze {id}  retrying after 1 attempt" in amem("jobs").out
+    assert f"analyze {id}  retrying: the model call failed" in amem("jobs").out
     assert amem("doctor", "--llm", "openai:m").error.endswith("failed: jobs, llm")
     assert amem("jobs", "--retry", "--json").json["retried"] == 1
     assert "give --llm" in amem("worker", "--drain").err
@@ -413,7 +414,8 @@ def test_doctor_finds_damage(amem, open_memory, folder):
         db.execute("UPDATE amem_notes SET links = '{}' WHERE id = ?", [first.id])
         db.execute("DELETE FROM amem_vectors WHERE id = ?", [first.id])
     result = amem("doctor", "--embedder", "all-MiniLM-L6-v2", "--index", "faiss")
-    assert result.error == "amem: 4 checks failed: vectors, links, embedder, index"
+    assert result.error == "amem: 3 checks failed: rows, embedder, index"
+    assert amem("doctor", "--repair", "--json").out.count("repaired") == 1
 
 
 def test_doctor_checks_a_chroma_server(amem, open_memory, chroma_url, endpoint):

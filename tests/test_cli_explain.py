@@ -46,7 +46,7 @@ def test_it_explains_what_is_shown_and_the_near_misses_as_the_library_does(ada, 
         assert explanation == asdict(ada.explain(QUERY, id))
     text = recall("--explain")
     assert text.startswith(recall())
-    assert "new laptop\n    left out by the floor" in text
+    assert "new laptop\n    " + ada.explain(QUERY, id_of(ada, "tax")).reason in text
     assert "Answer briefly\n    shown: it is a standing rule" in text
     assert "\x1b" not in text
 

@@ -40,7 +40,7 @@ async def test_a_client_shares_the_memory_with_an_application_that_has_it_open(o
 
 
 async def test_the_older_handshake_is_answered_with_no_model_to_load(folder):
-    never_loading = "import amem.providers.local_embedder as e, os; e._SharedModel._load = lambda _: os._exit(1); "
+    never_loading = "import amem.providers.local_embedder as e, os; e.LocalEmbedder._load = lambda _: os._exit(1); "
     async with Client(command(folder, before=never_loading), mode="legacy") as client:
         assert "memory_search" in client.instructions and "memory_forget" not in client.instructions
         listed = [(tool.name, tool.input_schema) for tool in (await client.list_tools()).tools]

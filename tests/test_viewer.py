@@ -1,6 +1,7 @@
 """`amem view`, seen as its users see it: in a browser."""
 
 import os
+import re
 import shlex
 import stat
 import sys
@@ -203,7 +204,8 @@ def test_every_note_and_fact_has_its_reason(browser, ada, asked):
         ada.stats().notes + len(list(ada.facts())) + 2
     )  # a replaced fact, a block
     text = page.text_content("#prompt-text")
-    assert all(shown in text for shown in page.locator("#shown .text").all_text_contents() if "…" not in shown)
+    shown = re.findall(r"\w+", " ".join(page.locator("#shown .text").all_text_contents()))
+    assert shown and [word for word in shown if word not in text] == []
     for words, title in [("Sourdough", "Why it was left out"), (VET, "Why it was shown")]:
         choose(open_tab(page, "Notes"), words)
         explanation = ada.explain(QUERY, next(note.id for note in ada.notes() if words in note.content), BUDGET)

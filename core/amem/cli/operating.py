@@ -143,7 +143,9 @@ def jobs(
         say(f"Queued {counted(retried, 'job')} again. {remaining(left)}".strip())
     else:
         for job in troubled:
-            state = f"{'failed' if job.failed else 'retrying'} after {counted(job.attempts, 'attempt')}"
+            state = "failed" if job.failed else "retrying"
+            if job.attempts:  # an outage uses up none
+                state += f" after {counted(job.attempts, 'attempt')}"
             say(f"{flat(job.scope)}  {job.kind} {job.target}  {state}: {flat(job.error)}")
         say(f"{left.failed:,} failed, {left.waiting:,} waiting.")
 

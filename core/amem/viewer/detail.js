@@ -80,7 +80,8 @@ function editingSection(fact) {
     ["See what forgetting it would remove", "forget", "--dry-run"],
   ];
   const lines = commands.filter(Boolean).map(([purpose, command, option]) => {
-    return [muted(purpose, "p"), element("code", {}, `amem ${command} ${fact.id} ${memory.scopeArgument} ${option}`)];
+    const unbroken = [`amem ${command} ${fact.id}`, memory.scopeArgument, option].map((part) => [element("span", {}, part), " "]);
+    return [muted(purpose, "p"), element("code", {}, unbroken)];
   });
   return section("editing", "To change it", lines, muted("Name the store with --memory or AMEM_MEMORY.", "p"));
 }

@@ -171,10 +171,9 @@ function verdict(item) {
 
 const fateRow = (item) => row(item, verdict(item));
 
-/** What every prompt has comes first, then the rest by score. What was left out with no rank comes last. */
+/** By score. What has no rank, such as the profile, comes last, since it does not depend on the query. */
 function byFate({ fate: first }, { fate: second }) {
-  const tier = ({ shown, rank }) => (rank !== null ? 1 : shown ? 0 : 2);
-  return tier(first) - tier(second) || second.score - first.score;
+  return (first.rank === null) - (second.rank === null) || second.score - first.score;
 }
 
 const explained = [...blocks, ...facts, ...notes].filter((item) => item.fate).sort(byFate);
