@@ -269,7 +269,14 @@ def test_a_project_narrows_recall_explanations_and_listings(amem, open_memory):
         ada.add(f"We install with {tool}", project=project)
         amem("add-fact", f"Ada maintains {tool}", "--pin", "--project", project)
     query = "What do we install with?"
-    for command in (["notes"], ["facts"], ["profile"], ["recall", query], ["recall", query, "--explain"]):
+    for command in (
+        ["notes"],
+        ["facts"],
+        ["profile"],
+        ["search", query],
+        ["recall", query],
+        ["recall", query, "--explain"],
+    ):
         printed = amem(*command, "--project", "shop").out
         assert "poetry" in printed and "pnpm" not in printed.partition("\n\n")[0], command
     assert "poetry" not in amem("recall", query).out
@@ -295,12 +302,21 @@ def test_prune_takes_the_old_conversations_of_every_scope(amem, open_memory):
     assert [note.content for note in memory.scope("bob").notes()] == ["A new kiln"]
 
 
+def test_a_worker_applies_a_retention_rule(amem, open_memory):
+    ada = open_memory(embedder=None).scope("ada")
+    ada.thread("old").append(Message(role="user", content="An old kiln", at="2020-01-01"))
+    ada.thread("new").append(Message(role="user", content="A new kiln"))
+    assert "retention_days" in amem("worker", "--retention-days", 0).error
+    assert amem("worker", "--drain", "--retention-days", 90).status == 0
+    assert [note.content for note in ada.notes()] == ["A new kiln"]
+
+
 def test_merge_says_what_moved_and_what_was_renamed(amem, open_memory):
     memory = open_memory()
     for name in ("ada", "guest"):
         memory.scope(name).thread("chat").append(Message(role="user", content=f"I am {name}"))
     printed = amem("merge", "guest", "--into", "ada").out
-    assert printed.startswith("Moved 1 note, 1 message and 0 facts into ada.\nBoth had the thread chat")
+    assert printed.startswith("Moved 1 message, 1 note and 0 facts into ada.\nBoth had the thread chat")
     assert list(memory.scopes()) == ["ada"] and memory.stats().notes == 2
     assert "holds nothing" in amem("merge", "guest", "--into", "ada").err
     assert "itself" in amem("merge", "ada", "--into", "ada").error

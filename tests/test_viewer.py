@@ -206,13 +206,15 @@ def test_every_note_and_fact_has_its_reason(browser, ada, asked):
     text = page.text_content("#prompt-text")
     shown = re.findall(r"\w+", " ".join(page.locator("#shown .text").all_text_contents()))
     assert shown and [word for word in shown if word not in text] == []
+    chat = ada.thread("explained", budget=None, recall_budget=BUDGET, store=False)
+    chat.context([user(QUERY)])
     for words, title in [("Sourdough", "Why it was left out"), (VET, "Why it was shown")]:
         choose(open_tab(page, "Notes"), words)
-        explanation = ada.explain(QUERY, next(note.id for note in ada.notes() if words in note.content), BUDGET)
+        explanation = chat.explain(next(note.id for note in ada.notes() if words in note.content))
         expect(page.locator("#why h3")).to_have_text(title)
         expect(page.locator("#why .reason")).to_have_text(explanation.reason, ignore_case=True)
     shares = [row.replace("−", "-").split() for row in page.locator("#why .share").all_inner_texts()]
-    assert {signal: float(share) for signal, share in shares} == pytest.approx(explanation.why, abs=0.3)
+    assert {signal: float(share) for signal, share in shares} == pytest.approx(explanation.why, abs=0.006)
     assert all(page.locator("#why .signal .muted").all_inner_texts())
 
 
@@ -480,16 +482,19 @@ def test_projects_are_named_can_be_chosen_and_keep_to_their_own_page(browser, op
     assert "pnpm" not in page.text_content("#data")
 
 
-def test_no_credential_is_on_the_page(open_memory, output):
+def test_no_credential_is_on_the_page(open_memory, output, monkeypatch):
     secret = "Tr0ub4dor-3xq"
     unmasked = open_memory(settings=Settings(mask_secrets=False)).scope("ada")
     unmasked.update(unmasked.add("The wifi password: k9-Zq7-wwp2").id, text="The wifi password: m4-Yx8-vvr5")
     scope = open_memory().scope("ada")
     call = {"id": "c", "name": "login", "args": {"password": secret}}
     scope.thread("t").append([user(f"My password is {secret}"), assistant(f"Trying {secret}", tool_calls=[call])])
+    with monkeypatch.context() as patched:
+        patched.setattr("secrets.token_hex", lambda size: "4111111111111111")
+        scope.add_fact("An id can look like a card number")
     write_page(scope, output, query=f"Does {secret} work?")
     data = output.read_text().partition('id="data"')[2].partition("</script>")[0]
-    assert "Trying" in data and "wifi" in data
+    assert "Trying" in data and "wifi" in data and '"id":"4111111111111111"' in data
     assert not [part for part in ("Tr0ub4dor", "Zq7", "Yx8") if part in data]
 
 

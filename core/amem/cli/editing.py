@@ -7,22 +7,8 @@ import typer
 
 from amem._support import validation
 from amem.cli.opening import existing_scope, open_memory
-from amem.cli.options import (
-    EmbedderOption,
-    IndexOption,
-    JsonOption,
-    MemoryOption,
-    ProjectOption,
-    ScopeOption,
-    pairs,
-)
-from amem.cli.output import (
-    counted,
-    flat,
-    progress,
-    say,
-    say_json,
-)
+from amem.cli.options import EmbedderOption, IndexOption, JsonOption, MemoryOption, ProjectOption, ScopeOption, pairs
+from amem.cli.output import flat, progress, say, say_json, tally
 from amem.errors import InvalidInputError
 from amem.extraction import given
 from amem.types import FactKind
@@ -105,10 +91,7 @@ def merge(
     if as_json:
         say_json(merged)
         return
-    moved = (
-        f"{counted(merged.notes, 'note')}, {counted(merged.messages, 'message')} and {counted(merged.facts, 'fact')}"
-    )
-    say(f"Moved {moved} into {flat(into)}.")
+    say(f"Moved {tally(merged)} into {flat(into)}.")
     renamed = {"thread": merged.threads, "key": merged.keys, "document": merged.documents, "block": merged.blocks}
     for kind, names in renamed.items():
         for old, new in names.items():

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import typer
@@ -67,7 +67,7 @@ def open_memory(
     create: bool = False,
     needs_vectors: bool = True,
     worker: bool = False,
-    concurrency: int = Settings.concurrency,
+    settings: Settings | None = None,
     reembed: bool = False,
 ) -> AgenticMemory:
     """The store at `location`, which must exist unless `create`.
@@ -85,7 +85,7 @@ def open_memory(
             mask_secrets, stored = db.mask_secrets, stored_embedder(db)
         if embedder is None and not needs_vectors and stored and not stored["source"]:
             embedder = _AbsentEmbedder(stored["name"])
-    settings = Settings(concurrency=concurrency, mask_secrets=mask_secrets is not False)
+    settings = replace(settings or Settings(), mask_secrets=mask_secrets is not False)
     return AgenticMemory(
         location, llm, embedder=embedder, index=index, worker=worker, settings=settings, reembed=reembed
     )

@@ -27,15 +27,7 @@ from amem.cli.options import (
     ScopeOption,
     WaitOption,
 )
-from amem.cli.output import (
-    counted,
-    flat,
-    logger,
-    logging_live,
-    progress,
-    say,
-    say_json,
-)
+from amem.cli.output import counted, flat, logger, logging_live, progress, say, say_json
 from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
@@ -75,19 +67,21 @@ def worker(
     concurrency: Annotated[
         int, typer.Option(min=1, help="The most scopes and model calls to work on at once.")
     ] = Settings.concurrency,
+    retention_days: Annotated[
+        int | None, typer.Option(help="Keep pruning the conversations that are older than this.")
+    ] = None,
     drain: Annotated[bool, typer.Option("--drain", help="Exit once the queue is empty.")] = False,
     llm: LLMOption = None,
     embedder: EmbedderOption = None,
     index: IndexOption = "exact",
 ) -> None:
     """Run queued jobs apart from the application, until SIGTERM or Ctrl-C."""
+    settings = Settings(concurrency=concurrency, retention_days=retention_days)
     with logging_live(), _stop_requests() as stop:
-        # A model that does not load would use up the attempts of every job.
+        # An embedder that does not load is an error here, before any job is claimed.
         with open_memory(memory, llm=llm, embedder=embedder, index=index, create=not drain) as checked:
             Administration(checked).check_embedder()
-        with open_memory(
-            memory, llm=llm, embedder=embedder, index=index, worker=True, concurrency=concurrency
-        ) as opened:
+        with open_memory(memory, llm=llm, embedder=embedder, index=index, worker=True, settings=settings) as opened:
             admin = Administration(opened)
             logger.info("working on %s with %s, %d at a time", admin.label, llm or "no LLM", concurrency)
             while not stop and not (drain and admin.is_drained()):

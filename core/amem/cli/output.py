@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from amem.errors import StorageError
 from amem.text.quoting import printable
-from amem.types import Fact, Note
+from amem.types import Fact, Merged, Note, Pruned
 
 _CLOSED_PIPE_STATUS = 141  # as a shell reports SIGPIPE
 _EXCERPT = 100
@@ -95,6 +95,10 @@ def flat(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def tally(sizes: Merged | Pruned) -> str:
+    return f"{counted(sizes.messages, 'message')}, {counted(sizes.notes, 'note')} and {counted(sizes.facts, 'fact')}"
 
 
 def headline(item: Note | Fact) -> str:

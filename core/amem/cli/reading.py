@@ -70,15 +70,16 @@ def search(
     tags: TagOption = None,
     thread: ThreadOption = None,
     where: WhereOption = None,
+    project: ProjectOption = None,
     embedder: EmbedderOption = None,
     index: IndexOption = "exact",
     as_json: JsonOption = False,
 ) -> None:
     """List the notes that match best, with their scores."""
+    filters: dict[str, Any] = {"since": since, "until": until, "as_of": as_of, "tags": tags, "thread": thread}
+    filters |= {"where": pairs(where, "--where"), "projects": None if project is None else [None, project]}
     with open_memory(memory, embedder=embedder, index=index) as opened:
-        hits = existing_scope(opened, scope).search(
-            query, k, since=since, until=until, as_of=as_of, tags=tags, thread=thread, where=pairs(where, "--where")
-        )
+        hits = existing_scope(opened, scope).search(query, k, **filters)
     if as_json:
         say_json(hits)
         return

@@ -26,15 +26,7 @@ from amem.cli.options import (
     input_text,
     pairs,
 )
-from amem.cli.output import (
-    counted,
-    excerpt,
-    flat,
-    logger,
-    progress,
-    say,
-    say_json,
-)
+from amem.cli.output import counted, excerpt, flat, logger, progress, say, say_json, tally
 from amem.errors import InvalidInputError, StorageError
 from amem.types import Erased, Forgotten, Pruned
 
@@ -170,8 +162,7 @@ def prune(
     if as_json:
         say_json(pruned)
         return
-    gone = f"{counted(pruned.messages, 'message')}, {counted(pruned.notes, 'note')} and {counted(pruned.facts, 'fact')}"
-    say(f"{'Would prune' if dry_run else 'Pruned'} {gone} from {counted(pruned.scopes, 'scope')}.")
+    say(f"{'Would prune' if dry_run else 'Pruned'} {tally(pruned)} from {counted(pruned.scopes, 'scope')}.")
     _say_pending(pruned)
 
 

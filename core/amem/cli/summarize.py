@@ -5,19 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from amem.cli.options import (
-    EmbedderOption,
-    JsonOption,
-    LLMOption,
-    input_text,
-)
-from amem.cli.output import (
-    counted,
-    progress,
-    report,
-    say,
-    say_json,
-)
+from amem.cli.options import EmbedderOption, JsonOption, LLMOption, input_text
+from amem.cli.output import counted, progress, report, say, say_json
 from amem.errors import InvalidInputError
 from amem.extraction import summarizing
 from amem.extraction.summarizing import PIECE_TOKENS, Strategy

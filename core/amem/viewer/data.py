@@ -69,6 +69,20 @@ def describe_prompt(seen: Snapshot, scope: Scope, query: str, budget: int, proje
     }
 
 
+def masked(seen: Snapshot, described: dict[str, Any]) -> dict[str, Any]:
+    """With the credentials masked in every text. Ids are spared, since one that is all digits can look like a card."""
+    ids = {note.id for note in seen.notes} | {fact.id for fact in seen.facts}
+
+    def mask(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: mask(each) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [mask(each) for each in value]
+        return seen.mask(value) if isinstance(value, str) and value not in ids else value
+
+    return {name: mask(each) for name, each in described.items()}
+
+
 def _embedder_failure(admin: Administration, query: str) -> str | None:
     """None if the embedder works: recall also skips it for filler, and for a script that it cannot read."""
     try:

@@ -54,7 +54,7 @@ def write_page(
     if query is not None:
         described["asked"] = data.describe_prompt(seen, scope, query, budget, project)
     with files.replacing(path) as page:
-        page.write(_html(seen.mask(described)).encode())
+        page.write(_html(data.masked(seen, described)).encode())
     return len(seen.notes)
 
 
