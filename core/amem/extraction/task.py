@@ -11,9 +11,8 @@ from amem._support.concurrency import interrupt_safe
 from amem._support.ports import TokenCounter
 from amem.errors import AmemError, LLMError
 from amem.indexes.vectorizer import EmbedderOutageError
-from amem.providers.failures import OutageError, UnexplainedError
+from amem.providers.failures import OutageError, UnexplainedError, usable_answer
 from amem.providers.language_model import PROBE, PROBE_TOKENS, LanguageModel
-from amem.providers.replies import usable_answer
 from amem.settings import Settings
 from amem.storage import queue
 from amem.storage.database import Database

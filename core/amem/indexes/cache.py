@@ -17,7 +17,7 @@ from amem.indexes.catalog import Catalog
 from amem.indexes.chroma import Chroma, ChromaIndex, ChromaUnavailableError
 from amem.indexes.exact import ExactIndex
 from amem.indexes.facts import FactIndex
-from amem.indexes.parts import nested, within
+from amem.indexes.saving import nested, within
 from amem.settings import Settings
 from amem.storage.database import Database, read_property
 from amem.storage.scoped import Mark, ScopeData

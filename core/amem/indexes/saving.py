@@ -3,19 +3,23 @@
 Vectors are not among them: reading those from their own table is as fast. Every invalidation deletes what was saved.
 """
 
+import json
 import sys
 import unicodedata
 import zlib
 from functools import cache
 from hashlib import blake2b
 from importlib.resources import files
+from typing import Any, TypeAlias
 
 import regex
 import Stemmer
 
-from amem.indexes.parts import Parts
 from amem.storage.rows import SavedIndexRow
 from amem.storage.scoped import ScopeData
+
+#: The form in which an index is saved: named runs of bytes, each an array's contents or JSON.
+Parts: TypeAlias = dict[str, bytes]
 
 _PIECE_BYTES = 16 * 2**20
 _SEAL = "seal"
@@ -25,6 +29,21 @@ FEWEST_TEXTS = 300
 # Saving costs in proportion to the scope, so a new process may be left to read this many changed rows, or this share.
 _UNSAVED_ROWS = 50
 _UNSAVED_SHARE = 0.005
+
+
+def to_json(value: Any) -> bytes:
+    """`json.loads` reads it back."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
+
+
+def nested(name: str, parts: Parts) -> Parts:
+    return {f"{name}.{inner}": data for inner, data in parts.items()}
+
+
+def within(name: str, parts: Parts) -> Parts:
+    """Undoes `nested`."""
+    prefix = f"{name}."
+    return {full.removeprefix(prefix): data for full, data in parts.items() if full.startswith(prefix)}
 
 
 def is_due(data: ScopeData, *, found_unusable: bool) -> bool:
@@ -63,7 +82,7 @@ def _seal(parts: Parts) -> bytes:
 
 @cache
 def _code_digest() -> bytes:
-    """Of all that decides how a text is indexed, so that no change to it has to remember a version number."""
+    """A digest of the code that decides how a text is indexed, so that a change to it needs no version number."""
     digest = blake2b(repr([sys.byteorder, sys.maxsize, unicodedata.unidata_version]).encode())
     digest.update(f"{regex.__version__} {Stemmer.version()}".encode())
     for package in ("amem.indexes", "amem.storage", "amem.text"):

@@ -1,4 +1,4 @@
-"""What a provider's error means for the calls that follow. Its text may quote a prompt or a key, and is never kept."""
+"""Whether a model call failed, and who is at fault. An error's text may quote a prompt or a key, and is never kept."""
 
 import re
 import time
@@ -8,7 +8,10 @@ from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
 
+from amem._support.ports import CutOffReply
 from amem.errors import LLMError
+from amem.text.speech import without_thinking
+from amem.text.tokens import count_tokens
 
 TEXT_REFUSED = "the provider refused this text"
 _LONGEST_RETRY_AFTER = 3600.0
@@ -28,6 +31,21 @@ class OutageError(LLMError):
 
 class UnexplainedError(LLMError):
     """The call failed in a way that an outage or the prompt could both cause, such as a time-out."""
+
+
+def usable_answer(reply: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str:
+    """The reply without a reasoning model's thinking. Cut-off JSON passes, since its whole items can be used."""
+    if isinstance(reply, CutOffReply) and not schema and not is_long_enough(reply, max_tokens):
+        raise LLMError("the provider cut the reply off; if the model has a limit of tokens, raise it")
+    answer = without_thinking(reply).strip()
+    if not answer:
+        raise LLMError("the model's reply was empty")
+    return answer
+
+
+def is_long_enough(cut_off: str, max_tokens: int | None) -> bool:
+    """Callers allow twice what they keep, so a reply that is cut off after half lost nothing that they would keep."""
+    return max_tokens is not None and count_tokens(without_thinking(cut_off)) >= max_tokens / 2
 
 
 def explained(error: BaseException) -> LLMError:

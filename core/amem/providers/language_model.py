@@ -14,8 +14,8 @@ from amem._support.concurrency import after_fork, configured_timeout, start_daem
 from amem._support.ports import LLM, GuidedLLM
 from amem.errors import InvalidInputError, LLMError
 from amem.providers import failures
+from amem.providers.failures import usable_answer
 from amem.providers.openai_llm import OpenAILLM
-from amem.providers.replies import usable_answer
 
 # Generous, since a local model on a CPU takes minutes.
 _PATIENCE_SECONDS = 600.0

@@ -9,8 +9,7 @@ from typing import Any
 from amem._support.concurrency import after_fork, configured_timeout
 from amem._support.ports import CutOffReply, Reply
 from amem.errors import InvalidInputError, MissingExtraError
-from amem.providers.failures import UnusableReplyError
-from amem.providers.replies import is_long_enough
+from amem.providers.failures import UnusableReplyError, is_long_enough
 
 _DEFAULT_TIMEOUT_SECONDS = 120.0
 _TEMPERATURE = 0.2

@@ -1,4 +1,4 @@
-"""Access to one scope's rows within a transaction. Every statement here carries the scope, which makes it a wall."""
+"""Access to one scope's rows within a transaction. Every statement names the scope, so none can reach another's."""
 
 import json
 import operator
@@ -34,6 +34,8 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 PAGE = 500
+# A recall in another thread may have to wait while this many rows are encoded.
+_ROWS_AT_ONCE = 100
 _SEQ_BITS = 24
 _COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "": operator.eq,
@@ -128,6 +130,14 @@ class Rows(Generic[R]):
         for values in self.values(*self._columns, order=order, limit=limit, **where):
             yield self._row_type(**dict(zip(self._columns, values, strict=True)))
 
+    def changed_since(self, version: int) -> Iterator[R]:
+        """The notes or facts that an index of that version has not seen, in the order of storing."""
+        # Asked to order them, the database walks the whole scope. That pays only if they are too many to hold at once.
+        few = self.find(limit=PAGE, version__above=version) if version else None
+        if few is None or len(few) == PAGE:
+            return self.scan("seq", version__above=version)
+        return paced(sorted(few, key=operator.attrgetter("seq")))
+
     def values(self, *columns: str, order: str = "", limit: int | None = None, **where: Any) -> Iterator[Any]:
         statement = _select(self._table, columns, tuple(where), order, limit is not None)
         streams = limit is None and all(name.endswith("__above") for name in where)
@@ -145,7 +155,7 @@ class Rows(Generic[R]):
         return sum(self._data.connection.execute(statement, each).scalar_one() for each in self._parameters(where))
 
     def insert(self, new: Iterable[R]) -> None:
-        for page in in_pages(new):
+        for page in in_pages(new, _ROWS_AT_ONCE):
             scope = {"scope": self._data.scope.pk}
             self._write(_insert(self._table), [scope | self._stamped(row, self._columns) for row in page])
 
@@ -153,7 +163,7 @@ class Rows(Generic[R]):
         """Write these columns (by default, all) of rows that exist."""
         keys = tuple(column.name for column in self._table.primary_key if column.name != "scope")
         columns = columns or tuple(name for name in self._columns if name not in keys)
-        for page in in_pages(changed):
+        for page in in_pages(changed, _ROWS_AT_ONCE):
             parameters = [
                 {"where_scope": self._data.scope.pk}
                 | {f"where_{key}": getattr(row, key) for key in keys}
