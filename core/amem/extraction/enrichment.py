@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 from weakref import WeakSet
 
+from amem._support.concurrency import paced
 from amem.errors import LLMError
 from amem.extraction import documents, reply, request
 from amem.extraction.graph import Graph
@@ -206,7 +207,7 @@ def _link_similar(data: ScopeData, neighbors: Neighbors, settings: Settings) -> 
         if cosine >= _LOCAL_LINK_COSINE
     ]
     graph = Graph(data, chain.from_iterable(pair[:2] for pair in pairs))
-    for id, other, cosine in pairs:
+    for id, other, cosine in paced(pairs):
         graph.link(id, other, min(cosine, 1.0), settings.max_links)
     graph.save()
 

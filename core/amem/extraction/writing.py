@@ -11,6 +11,7 @@ from typing import Any
 import regex
 
 from amem._support import validation
+from amem._support.concurrency import paced
 from amem.errors import InvalidInputError
 from amem.extraction import graph, rules
 from amem.indexes.vectors import Vectors, discard
@@ -151,7 +152,7 @@ class NoteWriter:
 
     def store(self, data: ScopeData, new: Sequence[NoteRow], *, delay: float = GATHER_SECONDS) -> Stored:
         """Insert drafts together with their jobs. A draft whose key is known corrects that note, or changes nothing."""
-        for note in new:
+        for note in paced(new):
             mask_credentials(data, note)
         keys = {note.key_digest for note in new} - {None}
         by_key = {note.key_digest: note for note in data.notes.scan(key_digest__in=keys)}

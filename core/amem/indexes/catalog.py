@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from amem._support.concurrency import paced
 from amem._support.ports import Mask, Positions
 from amem.indexes import layout, sessions
-from amem.indexes.changes import changed_since
-from amem.indexes.parts import Parts, nested, to_json, within
+from amem.indexes.saving import Parts, nested, to_json, within
 from amem.indexes.sessions import NONE as NONE
 from amem.indexes.words import WordIndex
 from amem.storage.rows import UNINDEXED, NoteRow
@@ -198,7 +197,7 @@ class Catalog:
         if self.version:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-        changed = changed_since(data.notes, self.version)
+        changed = data.notes.changed_since(self.version)
         after_withdrawal = bool(self.version) and self.epoch != data.scope.epoch
         # Notes point at later ones too. Until those have rows, one string takes far less memory than the links do.
         references = [(self._put(note, after_withdrawal), " ".join(note.links), note.superseded_by) for note in changed]

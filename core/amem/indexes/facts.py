@@ -7,8 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from amem._support.ports import Floats
-from amem.indexes.changes import changed_since
-from amem.indexes.parts import Parts, nested, to_json, within
+from amem.indexes.saving import Parts, nested, to_json, within
 from amem.indexes.words import Packed, Postings, WordIndex
 from amem.storage.facts import FactRow
 from amem.storage.scoped import ScopeData, column_names, in_pages
@@ -119,7 +118,7 @@ class FactIndex:
         if self.positions:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
-        for fact in changed_since(data.facts, self.version):
+        for fact in data.facts.changed_since(self.version):
             if fact.supported:
                 self._put(fact)
             else:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from amem._support.concurrency import paced
 from amem._support.ports import Floats, Mask, Positions
-from amem.indexes.parts import Parts, to_json
+from amem.indexes.saving import Parts, to_json
 
 # Notes are short and a repeated word says little, so both are below the usual 1.2 and 0.75.
 K1 = 0.6

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from amem._support import validation
+from amem._support.concurrency import interrupt_safe
 from amem._support.filters import Filters
 from amem._support.ports import Mask, TokenCounter
 from amem.errors import EmbedderError, NotFoundError
@@ -101,7 +101,7 @@ class Retriever:
     def assemble(self, scope: str, gathered: Sequence[Gathered], budget: int) -> Recalled:
         return assemble(scope, gathered, min(budget, _LARGEST_BUDGET), self.count, self.ranking)
 
-    @contextmanager
+    @interrupt_safe
     def pool(self, scope: str, request: Request, budget: int) -> Iterator[Pool]:
         """What `gather` would score, for fitting the model."""
         with self._opened(scope, request) as (view, query, embedding):
@@ -129,7 +129,7 @@ class Retriever:
             gathered.unranked = _unranked(view, request, missed, passing, shown) if missed else {}
         return gathered
 
-    @contextmanager
+    @interrupt_safe
     def _opened(self, scope: str, request: Request) -> Iterator[tuple[ScopeView, Query, Embedding | None]]:
         """What is embedded depends on the scope's speakers, and embedding must happen outside the transaction."""
         speakers = self.indexes.speakers(scope)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
+from amem._support.concurrency import paced
 from amem._support.messages import BeforeStore
 from amem.errors import InvalidInputError
 from amem.extraction import documents
@@ -131,7 +132,7 @@ class Import:
             self.format = "chat" if any(log.chats for log in self._logs.values()) else "notes"
 
     def _reported(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        for done, entry in enumerate(entries, 1):
+        for done, entry in enumerate(paced(entries), 1):
             self._progress(done, None)
             yield entry
 
