@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from amem.conversation import calls
-from amem.extraction import graph, local, records, rules
+from amem.extraction import graph, records, rules, writing
 from amem.extraction.writing import NoteWriter, Replaced
 from amem.storage.migrations.format_3.conversations import holds_credential
 from amem.storage.migrations.format_3.facts import bounded_links
@@ -35,7 +35,7 @@ class Upgrade:
                 note.links = bounded_links(note.links)
                 if note.role == "assistant" and without_thinking(note.content) != note.content:
                     note.content = without_thinking(note.content)
-                    note.keywords = local.keywords(note.content)
+                    note.keywords = writing.local_keywords(note.content)
                     self._had_thinking.add(note.id)
             case RevisionRow() as revision if revision.note in self._had_thinking:
                 revision.content = without_thinking(revision.content)
