@@ -11,9 +11,8 @@ except ModuleNotFoundError as error:
 
 from amem_langchain._middleware import AMemMiddleware
 from amem_langchain._node import AMemNode, Window
-from amem_langchain._retriever import AMemRetriever
 from amem_langchain._store import AMemStore
-from amem_langchain._tools import memory_tools
+from amem_langchain._tools import AMemRetriever, memory_tools
 
 # AMemMemory is left out, so that `import *` works without langchain-classic.
 __all__ = ["AMemMiddleware", "AMemNode", "AMemRetriever", "AMemStore", "Window", "memory_tools"]

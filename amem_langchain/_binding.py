@@ -1,31 +1,59 @@
-"""Finds the scope and the thread that a call belongs to."""
+"""An adapter's engine and settings, with LangChain's models and embeddings behind the core's ports."""
 
 import asyncio
+import os
 import threading
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, TypedDict
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.runtime import get_runtime
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.embeddings import Embeddings
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.constants import TAG_NOSTREAM
 
-from amem import AgenticMemory, InvalidInputError, PagingPolicy, Scope, Shares, Thread
-from amem_langchain import _temporary
-from amem_langchain._engine import EngineOptions, Location, check_names, open_memory
+from amem import AgenticMemory, CutOffReply, Embedder, InvalidInputError, Message, PagingPolicy, Reply, Settings, Shares
 
-DEFAULT_THREAD = "default"
+Location: TypeAlias = str | os.PathLike[str] | AgenticMemory
 RECALL_BUDGET = 1200
 
+# Where and how OpenAI and Gemini, Anthropic, Bedrock, Ollama and OpenAI's Responses say that a reply is not whole.
+_WHY_IT_ENDED = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = ("length", "MAX_TOKENS", "max_tokens", "incomplete")
 
-class ConversationOptions(EngineOptions, total=False):
-    """The arguments of `Scope.thread` that the adapters which keep a conversation pass on."""
+
+class EngineOptions(TypedDict, total=False):
+    """`AgenticMemory`'s arguments, which every adapter takes, and `callbacks` for amem's own model calls."""
+
+    llm: Runnable[Any, Any] | Callable[[str], str] | str | None
+    embedder: Embeddings | Embedder | str | os.PathLike[str] | None
+    callbacks: Sequence[BaseCallbackHandler] | None
+    index: str
+    count_tokens: Callable[[str], int] | None
+    worker: bool
+    before_store: Callable[[Message], Message | None] | None
+    settings: Settings | None
+    reembed: bool
+
+
+class ReadingOptions(EngineOptions, total=False):
+    """The options of every adapter that reads a user's memory."""
 
     also: Sequence[str]
+    project: str | None
+    #: Where a run names its project, as `scope_key` is for the user. By default "project_id".
+    project_key: str | None
+
+
+class ConversationOptions(ReadingOptions, total=False):
+    """The arguments of `Scope.thread` that the adapters which keep a conversation pass on."""
+
     timezone: str | tzinfo | None
-    #: Where a run names its user's time zone, as `scope_key` is for the user.
+    #: Where a run names its user's time zone.
     timezone_key: str | None
     policy: PagingPolicy | None
     shares: Shares | None
@@ -35,39 +63,24 @@ class ConversationOptions(EngineOptions, total=False):
     store: bool
 
 
-_OF_THREADS = ConversationOptions.__optional_keys__ - EngineOptions.__optional_keys__
-_MANY_USERS = (
-    "amem is writing the conversations of several users into one scope, where each is recalled for the others and "
-    "outlives the erasing of its user. To share knowledge, give each user a scope and read the shared one with "
-    "also=[...]. If they do share one memory, as in a group chat, pass scope_key=None"
-)
-#: For each fixed scope, a hash of the first user whose conversation went into it.
-_first_users: WeakKeyDictionary[AgenticMemory, dict[str, int]] = WeakKeyDictionary()
+_OF_THREADS = ConversationOptions.__optional_keys__ - EngineOptions.__optional_keys__ | {"budget", "recall_budget"}
 
 
 class Binding:
     """An adapter's engine and settings. It holds nothing of any one call, since one adapter serves many users."""
 
-    def __init__(
-        self,
-        location: Location,
-        scope: str | None,
-        scope_key: str | None,
-        options: Mapping[str, Any],
-        *,
-        budget: int | None = None,
-        recall_budget: int = RECALL_BUDGET,
-    ) -> None:
+    def __init__(self, location: Location, scope: str | None, scope_key: str | None, options: Mapping[str, Any]):
         if scope is None and scope_key is None:
             raise InvalidInputError("scope_key=None needs a scope")
-        self.budget = budget
-        self.scope_key = scope_key
         self.fixed_scope: str | None = as_id(scope)
+        self.scope_key = scope_key
+        self.settings = {name: options[name] for name in options.keys() & _OF_THREADS}
+        self.project_key: str | None = self.settings.pop("project_key", "project_id")
+        self.timezone_key: str | None = self.settings.pop("timezone_key", None)
+        self.settings["project"] = as_id(self.settings.get("project"))
+        self.stores: bool = self.settings.get("store", True)
         self._location = location
         self._engine_options = {name: options[name] for name in options.keys() - _OF_THREADS}
-        self._settings = {name: options[name] for name in options.keys() & _OF_THREADS}
-        self._settings |= {"budget": budget, "recall_budget": recall_budget}
-        self.timezone_key: str | None = self._settings.pop("timezone_key", None)
         self._opening = threading.Lock()
         self._memory: AgenticMemory | None = None
         check_names(self._engine_options)
@@ -77,88 +90,21 @@ class Binding:
 
     @property
     def memory(self) -> AgenticMemory:
-        if self._memory is not None:
-            return self._memory
-        with self._opening:
-            self._memory = self._memory or self._open()
-            return self._memory
-
-    @property
-    def stores(self) -> bool:
-        """Whether it writes in the run in progress."""
-        return self._settings.get("store", True) and not _temporary.is_inherited(current_run())
-
-    def scope(self, config: RunnableConfig | None = None, inputs: object = None) -> Scope:
-        return self.memory.scope(self.scope_id(config, inputs))
-
-    def scope_id(self, config: RunnableConfig | None = None, inputs: object = None) -> str:
-        """This never blocks."""
-        user: object = as_id(_of_run(self.scope_key, config, inputs)) if self.fixed_scope is None else self.fixed_scope
-        if isinstance(user, str):
-            return user
-        if user is not None:
-            raise InvalidInputError(f"the scope id must be a string, not {type(user).__name__}")
-        key = self.scope_key
-        in_inputs = "" if inputs is None else f"put {key!r} in the input, "
-        raise InvalidInputError(
-            f"amem cannot tell whose memory to use: give the adapter scope=..., {in_inputs}or run the graph with "
-            f"context={{{key!r}: ...}} or config={{'configurable': {{{key!r}: ...}}}}, also when resuming"
-        )
-
-    def thread(self, scope: Scope | None = None, id: str | None = None, **settings: Any) -> Thread:
-        """By default, the thread of the run in progress."""
-        settings = self._settings | {"timezone": self.timezone(), "store": self.stores} | settings
-        return (scope or self.scope()).thread(thread_id() if id is None else id, **settings)
-
-    def timezone(self, config: RunnableConfig | None = None, inputs: object = None) -> Any:
-        return _of_run(self.timezone_key, config, inputs) or self._settings.get("timezone")
-
-    def note_conversation(self, config: RunnableConfig | None = None, inputs: object = None) -> None:
-        """For adapters that keep a conversation, before they record it."""
-        _temporary.note_adapter(current_run(), stores=self.stores)
-        self._warn_of_many_users(config, inputs)
-
-    def _warn_of_many_users(self, config: RunnableConfig | None, inputs: object) -> None:
-        user = _of_run(self.scope_key, config, inputs)
-        if self.fixed_scope is None or user is None or not self.stores:
-            return
-        first = _first_users.setdefault(self.memory, {}).setdefault(self.fixed_scope, hash(str(user)))
-        if first != hash(str(user)):
-            warnings.warn(_MANY_USERS, stacklevel=1)
+        if self._memory is None:
+            with self._opening:
+                self._memory = self._memory or self._open()
+        return self._memory
 
     def _open(self) -> AgenticMemory:
-        memory = open_memory(self._location, self._engine_options)
+        memory = _open_memory(self._location, self._engine_options)
         # This writes nothing. It makes a wrong setting fail now, and not in the middle of a user's turn.
-        memory.scope("any" if self.fixed_scope is None else self.fixed_scope).thread("any", **self._settings)
+        memory.scope("any" if self.fixed_scope is None else self.fixed_scope).thread("any", **self.settings)
         return memory
-
-
-def _of_run(key: str | None, config: RunnableConfig | None, inputs: object) -> Any:
-    if key is None:
-        return None
-    holders = (getattr(_runtime(), "context", None), ensure_config(config)["configurable"], inputs)
-    found = (lookup(holder, key) for holder in holders)
-    return next((value for value in found if value is not None), None)
-
-
-def lookup(holder: object, key: str) -> Any:
-    """States and contexts are dicts, dataclasses or pydantic models."""
-    return holder.get(key) if isinstance(holder, Mapping) else getattr(holder, key, None)
 
 
 def as_id(value: object) -> Any:
     """Databases give ids as numbers and UUIDs. The core refuses whatever else is not a string."""
     return str(value) if isinstance(value, int | UUID) and not isinstance(value, bool) else value
-
-
-def thread_id(config: RunnableConfig | None = None) -> str:
-    given = ensure_config(config)["configurable"].get("thread_id")
-    return DEFAULT_THREAD if given in (None, "") else str(given)
-
-
-def current_run() -> Hashable | None:
-    """An object that a run shares with its subgraphs, and with no other run."""
-    return getattr(_runtime(), "control", None)
 
 
 def _is_on_event_loop() -> bool:
@@ -169,8 +115,80 @@ def _is_on_event_loop() -> bool:
     return True
 
 
-def _runtime() -> object:
-    try:
-        return get_runtime()
-    except (RuntimeError, KeyError):  # outside any runnable, or in one that is not part of a graph
-        return None
+def check_names(options: Mapping[str, Any]) -> None:
+    unknown = sorted(options.keys() - EngineOptions.__optional_keys__)
+    if unknown:
+        raise InvalidInputError(f"there is no argument called {unknown[0]!r}")
+
+
+def _open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory:
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(location, AgenticMemory):
+        if given:
+            raise InvalidInputError(
+                f"{', '.join(given)} cannot be changed on an open AgenticMemory; pass the location instead, "
+                "or set it where the memory is opened"
+            )
+        return location
+    callbacks = given.pop("callbacks", ())
+    if not isinstance(callbacks, Sequence):
+        raise InvalidInputError("callbacks must be a list of callback handlers")
+    if isinstance(given.get("llm"), Runnable):
+        given["llm"] = _Model(given["llm"], callbacks)
+    elif callbacks:
+        raise InvalidInputError("callbacks need llm to be a LangChain model")
+    if isinstance(given.get("embedder"), Embeddings):
+        given["embedder"] = _Embedder(given["embedder"])
+    return AgenticMemory.shared(location, **given)
+
+
+class _Wrapper:
+    """Equal when it wraps the very same objects, so that adapters share an engine."""
+
+    def __init__(self, *wrapped: object) -> None:
+        self._wrapped = wrapped
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Wrapper) and list(map(id, self._wrapped)) == list(map(id, other._wrapped))
+
+
+class _Model(_Wrapper):
+    def __init__(self, model: Runnable[Any, Any], callbacks: Sequence[BaseCallbackHandler]) -> None:
+        super().__init__(model, *callbacks)
+        self._model = _without_callbacks(model)
+        self._callbacks = list(callbacks)
+
+    def __call__(self, prompt: str) -> Any:
+        reply = self._model.invoke(prompt, {"run_name": "amem", "tags": [TAG_NOSTREAM], "callbacks": self._callbacks})
+        if not isinstance(reply, BaseMessage):
+            return reply
+        is_cut_off = any(reply.response_metadata.get(field) in _CUT_OFF for field in _WHY_IT_ENDED)
+        usage = getattr(reply, "usage_metadata", None) or {}
+        tokens = {name: usage.get(name) for name in ("input_tokens", "output_tokens")}
+        return (CutOffReply if is_cut_off else Reply)(reply.text, **tokens)
+
+
+def _without_callbacks(model: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """Classic applications stream to their users through handlers that are attached to the model itself."""
+    if isinstance(model, RunnableBindingBase):
+        config = {name: value for name, value in model.config.items() if name != "callbacks"}
+        return model.model_copy(update={"bound": _without_callbacks(model.bound), "config": config})
+    if isinstance(model, BaseLanguageModel) and model.callbacks:
+        return model.model_copy(update={"callbacks": None})
+    return model
+
+
+class _Embedder(_Wrapper):
+    def __init__(self, embeddings: Embeddings) -> None:
+        super().__init__(embeddings)
+        self._embeddings = embeddings
+        # The interface has no name. These are the fields in which providers keep it.
+        names = (getattr(embeddings, field, None) for field in ("model", "model_name", "model_id"))
+        name = next((name for name in names if name and isinstance(name, str)), type(embeddings).__name__)
+        self.name = name.removeprefix("sentence-transformers/")
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return self._embeddings.embed_documents(list(texts))
+
+    def embed_query(self, text: str) -> list[float]:
+        return self._embeddings.embed_query(text)

@@ -10,10 +10,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic import Field, PrivateAttr
 
 from amem import AgenticMemory, InvalidInputError, MissingExtraError, Thread
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, as_id
-from amem_langchain._engine import Location
-from amem_langchain._messages import History, as_langchain, as_text, keepable, paragraphs
-from amem_langchain._tracing import traced
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location, as_id
+from amem_langchain._messages import History, as_langchain, as_text, paragraphs
+from amem_langchain._runs import Run
 
 try:
     from langchain_classic.base_memory import BaseMemory
@@ -30,11 +29,10 @@ class AMemMemory(BaseMemory):
         location: Where the memory is, or an open `AgenticMemory`.
         scope: Whose memory. By default the value of `scope_key` in the chain's input.
         thread: The conversation to continue. By default `chat_memory`'s session id if it has one, or else a new one.
-        max_token_limit: The tokens of the whole variable: core blocks, summary, recalled notes and recent messages.
+        max_token_limit: The tokens of the whole variable: profile, blocks, summary, recalled notes and recent messages.
         recall_budget: The most tokens of recalled notes.
         chat_memory: A message history, or a list of messages, to import. It is only read.
-        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `also`, `store`,
-            `timezone`, `policy`, `shares`, `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+        options: As for `AMemMiddleware`.
 
     The other arguments are those of `ConversationSummaryBufferMemory`.
     """
@@ -71,11 +69,13 @@ class AMemMemory(BaseMemory):
         chat_memory: BaseChatMessageHistory | Sequence[Any] | None = None,
         **options: Unpack[ConversationOptions],
     ) -> None:
-        binding = Binding(location, scope, scope_key, options, budget=max_token_limit, recall_budget=recall_budget)
+        binding = Binding(
+            location, scope, scope_key, {**options, "budget": max_token_limit, "recall_budget": recall_budget}
+        )
         if thread is None:
             thread = str(getattr(chat_memory, "session_id", None) or uuid4())
         fields: dict[str, Any] = {
-            "thread": binding.thread(binding.memory.scope("any"), as_id(thread)).id,
+            "thread": binding.memory.scope("any").thread(as_id(thread)).id,
             "max_token_limit": max_token_limit,
             "memory_key": memory_key,
             "input_key": input_key,
@@ -114,16 +114,19 @@ class AMemMemory(BaseMemory):
         return self._thread({}).summary()
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Stores nothing. With no input to go by, it recalls only the user's standing rules."""
+        """Stores nothing. With no input to go by, it shows the profile and recalls no notes."""
         thread, offered = self._thread(inputs), self._offered(inputs)
         has_input = self.input_key in offered if self.input_key else offered
         if has_input:
             asked = History([_message(HumanMessage, offered, self.input_key, "input_key")]).messages[0]
-            asked = asked.model_copy(update={"role": "user", "transient": True})  # the chain's prompt has it
-            context = traced(self.memory, asked.text, partial(thread.context, unbudgeted=asked))
+            compose = partial(thread.context, unbudgeted=asked.model_copy(update={"role": "user"}))
+            context = Run(self._binding, inputs=inputs).traced(asked.text, compose)
+            window = context.window[:-1]  # the chain's own prompt has the input, whole
         else:
             context = thread.context(query="")
-        messages = [as_langchain(message) for message in context.messages if not message.transient]
+            window = context.window
+        instructions = [message for message in context.messages if message.role == "system"]
+        messages = [as_langchain(message) for message in (*instructions, *window) if not message.transient]
         remembered = paragraphs(context.preamble, context.recalled)
         if remembered:
             messages.insert(0, self.summary_message_cls(content=remembered))
@@ -136,7 +139,6 @@ class AMemMemory(BaseMemory):
         answered = _message(AIMessage, outputs, self.output_key, "output_key")
         # Fresh ids even for messages that have one: a chain may be given the same object twice.
         exchange = [message.model_copy(update={"id": None}) for message in (asked, answered)]
-        self._binding.note_conversation(inputs=inputs)
         _Transcript(self._thread(inputs)).add_messages(exchange)
 
     def clear(self) -> None:
@@ -145,15 +147,14 @@ class AMemMemory(BaseMemory):
             thread.reset()
 
     def _thread(self, inputs: Mapping[str, Any]) -> Thread:
-        scope = self._binding.scope(inputs=inputs)
-        timezone = self._binding.timezone(inputs=inputs)
-        thread = self._binding.thread(scope, self.thread, budget=self.max_token_limit, timezone=timezone)
-        self._served[scope.id] = thread
+        run = Run(self._binding, inputs=inputs)
+        thread = self._served[run.scope_id] = run.thread(self.thread, budget=self.max_token_limit)
         return thread
 
     def _offered(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """A chain hands back the loaded variable among its inputs, and that must never be stored."""
-        others = {self.memory_key, self._binding.scope_key, self._binding.timezone_key, "stop"}
+        binding = self._binding
+        others = {self.memory_key, binding.scope_key, binding.project_key, binding.timezone_key, "stop"}
         return {key: value for key, value in inputs.items() if key not in others}
 
 
@@ -168,7 +169,7 @@ class _Transcript(BaseChatMessageHistory):
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
         # Without an id of its own, a repeated exchange would be taken for a replay.
         identified = [message.model_copy(update={"id": message.id or str(uuid4())}) for message in messages]
-        self._thread.append(keepable(History(identified).messages))
+        self._thread.append(History(identified).messages, strict=False)
 
     def clear(self) -> None:
         self._thread.reset()

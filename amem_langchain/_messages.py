@@ -3,9 +3,11 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
+from cachetools import LRUCache
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, convert_to_messages
 from pydantic import PrivateAttr
@@ -15,9 +17,12 @@ from amem import Context, InvalidInputError, Message
 
 M = TypeVar("M", bound=BaseMessage)
 
-#: In `additional_kwargs`, marks a message that middleware wrote and nobody said.
+#: LangChain's key in `additional_kwargs` for a message that middleware wrote and nobody said.
 SOURCE = "lc_source"
-_UNSPOKEN = ("summarization", "amem")
+#: The key in `additional_kwargs` that marks a message of a temporary chat, wherever the message goes.
+TEMPORARY = "amem_temporary"
+#: The mark's values. It is tentative while an adapter that stores may still follow in the same graph.
+TENTATIVE, FINAL = "tentative", "final"
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
 #: Stores hold ids that were made from these fields in this order, so the list must never change.
 _HASHED_FIELDS = ("role", "content", "id", "name", "at", "metadata", "tool_calls", "tool_call_id", "transient")
@@ -26,93 +31,100 @@ logger = logging.getLogger("amem")
 
 
 class _Positioned(Message):
-    """Knows its position in the history, as does the copy that the core makes when it cuts a message."""
+    """A message that knows its position in the history, as does the copy that the core makes when it cuts one."""
 
     _position: int = PrivateAttr(0)
 
 
+#: Each recent conversation's converted messages, with what each was made from, so a step converts only what is new.
+_converted: LRUCache[Hashable, list[tuple[object, Message]]] = LRUCache(128)
+_converted_lock = threading.Lock()
+
+
 class History:
-    """A framework's messages, and the same as the core takes them.
+    """A framework's messages (`originals`), and the same as the core takes them (`messages`).
 
     Args:
         messages: Message objects, or the dicts, tuples and strings that stand for them.
-        state: The graph's own messages, if `messages` is a request that other middleware may have changed. What is
-            not among them is shown and never stored.
+        conversation: Names the conversation, if its history comes again on each step.
         repeatable: Give every message without an id one that is the same whenever this history is given.
         strict: Refuse an invalid field. In a graph's run it is left out, since a checkpoint would bring it back.
     """
 
     def __init__(
-        self,
-        messages: Any,
-        *,
-        state: Iterable[BaseMessage] | None = None,
-        repeatable: bool = False,
-        strict: bool = False,
+        self, messages: Any, conversation: Hashable = None, *, repeatable: bool = False, strict: bool = False
     ) -> None:
-        self._originals = _normalized(messages)
-        kept = None if state is None else {message.id: message for message in state}
-        self.messages: list[Message] = []
-        for position, original in enumerate(self._originals):
-            in_state = kept is None or kept.get(original.id) is original or kept.get(original.id) == original
-            self.messages.append(_positioned(original, position, transient=not in_state, strict=strict))
+        self.originals = _normalized(messages)
+        with _converted_lock:
+            known = _converted.get(conversation, [])
+        converted: list[tuple[object, Message]] = []
+        for position, original in enumerate(self.originals):
+            source = _source(original)
+            is_known = position < len(known) and known[position][0] == source
+            message = known[position][1] if is_known else _positioned(original, position, strict=strict)
+            if is_known and message.id != original.id:  # LangGraph gives a history that a client resends new ids
+                message = message.model_copy(update={"id": original.id})
+            converted.append((source, message))
+        if conversation is not None:
+            with _converted_lock:
+                _converted[conversation] = converted
+        self.messages = [message for _, message in converted]
+        #: The positions of the user's messages.
+        self.asked = [n for n, message in enumerate(self.messages) if message.role == "user" and not message.transient]
         # The core recognizes a resent history by its turns, and one turn is too little to go by.
-        if repeatable or sum(message.role == "user" for message in self.messages) < 2:
+        if repeatable or len(self.asked) < 2:
             self.messages = _with_ids(self.messages)
+
+    @property
+    def question(self) -> str:
+        return self.messages[self.asked[-1]].text if self.asked else ""
+
+    @property
+    def turn_start(self) -> int:
+        """The position of the latest user message, or of the first if several stand in a row."""
+        start = self.asked[-1] if self.asked else 0
+        while start and self.messages[start - 1].role == "user" and not self.messages[start - 1].transient:
+            start -= 1
+        return start
 
     def change(self, position: int, **fields: Any) -> None:
         """Change how a message is stored. The model still gets the original."""
         self.messages[position] = self.messages[position].model_copy(update=fields)
 
-    def shown(self, context: Context) -> list[BaseMessage]:
-        """The framework's own objects for the system messages and the window, with copies only for what changed."""
+    def shown(self, context: Context) -> dict[int, BaseMessage]:
+        """By position, the system messages and the window as the framework's own objects, or copies where changed."""
         additions = dict(context.additions)
-        staying = {
-            message._position: (message, additions.get(position))
-            for position, message in enumerate(context.window)
-            if isinstance(message, _Positioned)
-        }
-        shown = []
-        for position, (original, given) in enumerate(zip(self._originals, self.messages, strict=True)):
-            if given.role == "system":
-                shown.append(original)
-            elif position in staying:
-                message, addition = staying[position]
-                is_whole = (message.content, message.tool_calls) == (given.content, given.tool_calls)
-                kept = original if is_whole else _shortened(original, message)
-                shown.append(extended(kept, addition) if addition else kept)
-        return shown
+        shown = {n: self.originals[n] for n, message in enumerate(self.messages) if message.role == "system"}
+        for index, message in enumerate(context.window):
+            if isinstance(message, _Positioned):
+                position = message._position
+                original, given = self.originals[position], self.messages[position]
+                if (message.content, message.tool_calls) != (given.content, given.tool_calls):
+                    original = _shortened(original, message)
+                shown[position] = extended(original, after=additions.get(index, ""))
+        return dict(sorted(shown.items()))
 
 
-def extended(message: M, text: str) -> M:
+def extended(message: M, *, before: str = "", after: str = "") -> M:
+    """The message with amem's text around its own."""
+    if not before and not after:
+        return message
     if isinstance(message.content, str):
-        return message.model_copy(update={"content": paragraphs(message.content, text)})
-    return message.model_copy(update={"content": [*message.content, {"type": "text", "text": text}]})
-
-
-def keepable(messages: Sequence[Message]) -> list[Message]:
-    kept = [message.keepable() for message in messages]
-    if any(new is not old for new, old in zip(kept, messages, strict=True)):
-        logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
-    return kept
+        return message.model_copy(update={"content": paragraphs(before, message.content, after)})
+    first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
+    return message.model_copy(update={"content": [*first, *message.content, *last]})
 
 
 def as_langchain(message: Message) -> BaseMessage:
     """For messages that were read from the store."""
-    fields = {"role": message.role, "content": message.content, "id": message.id, "name": message.name}
-    if message.role == "tool":
-        fields["tool_call_id"] = message.tool_call_id or ""
+    fields: dict[str, Any] = {"content": message.content, "id": message.id, "name": message.name}
+    fields["additional_kwargs"] = {TEMPORARY: FINAL} if message.temporary else {}
+    if message.role != "assistant":
+        answers = {"tool_call_id": message.tool_call_id or ""} if message.role == "tool" else {}
+        return convert_to_messages([{"role": message.role, **fields, **answers}])[0]
     calls = [{key: call[key] for key in ("id", "name", "args")} for call in message.tool_calls]
-    (converted,) = convert_to_messages([fields])
-    if isinstance(converted, AIMessage):
-        return AIMessage(
-            content=converted.content,
-            id=converted.id,
-            name=converted.name,
-            tool_calls=[call for call in calls if isinstance(call["args"], dict)],
-            invalid_tool_calls=[call for call in calls if isinstance(call["args"], str)],
-        )
-    return converted
+    valid, invalid = ([call for call in calls if isinstance(call["args"], kind)] for kind in (dict, str))
+    return AIMessage(**fields, tool_calls=valid, invalid_tool_calls=invalid)
 
 
 def as_text(value: object, what: str) -> str:
@@ -148,7 +160,13 @@ def _normalized(messages: Any) -> list[BaseMessage]:
         ) from None
 
 
-def _positioned(message: BaseMessage, position: int, *, transient: bool, strict: bool) -> _Positioned:
+def _source(message: BaseMessage) -> object:
+    """All but the id of what a converted message is made from. Middleware may change a message in place."""
+    content = message.content if isinstance(message.content, str) else list(message.content)
+    return {**vars(message), "id": None, "content": content, "additional_kwargs": dict(message.additional_kwargs)}
+
+
+def _positioned(message: BaseMessage, position: int, *, strict: bool) -> _Positioned:
     role, name = message.role if isinstance(message, ChatMessage) else message.type, message.name
     role = role.removesuffix("MessageChunk").lower()
     if role not in _ROLES and isinstance(message, ChatMessage):
@@ -164,8 +182,9 @@ def _positioned(message: BaseMessage, position: int, *, transient: bool, strict:
         "metadata": extras.get("metadata") or {},
         "tool_calls": [{"id": call["id"], "name": call["name"] or "", "args": call["args"]} for call in calls],
         "tool_call_id": getattr(message, "tool_call_id", None),
-        "transient": transient or extras.get(SOURCE) in _UNSPOKEN,
+        "transient": SOURCE in extras and role != "tool",  # a stored call needs its result
         "delegated": extras.get("delegated") is True and role in ("human", "user"),
+        "temporary": TEMPORARY in extras,
     }
     try:
         positioned = _Positioned(role=role, **fields)
@@ -188,15 +207,14 @@ def _is_valid(field: str, value: object) -> bool:
     return True
 
 
-def _with_ids(messages: Sequence[Message]) -> list[Message]:
-    """Each missing id stands for the message and all that was said before it."""
+def _with_ids(messages: list[Message]) -> list[Message]:
+    """Each missing id becomes a hash of the message and all that was said before it."""
     if all(message.id for message in messages):
-        return list(messages)
+        return messages
     identified, so_far = [], ""
     for message in messages:
         if message.role != "system":  # a system message may change from one request to the next
-            fields = {name: getattr(message, name) for name in _HASHED_FIELDS} | {"id": None}
-            so_far = digest(so_far, repr(fields))
+            so_far = digest(so_far, repr({name: getattr(message, name) for name in _HASHED_FIELDS} | {"id": None}))
             message = message if message.id else message.model_copy(update={"id": so_far})
         identified.append(message)
     return identified

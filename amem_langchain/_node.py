@@ -8,12 +8,12 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from typing_extensions import TypedDict
 
-from amem import AgenticMemory, InvalidInputError, Thread, to_thread
-from amem_langchain import _teams
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, current_run, lookup, thread_id
-from amem_langchain._engine import Location
-from amem_langchain._messages import History, as_text, digest, paragraphs
-from amem_langchain._tracing import question, traced
+from amem import AgenticMemory, InvalidInputError, to_thread
+from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location
+from amem_langchain._guards import withhold_missed
+from amem_langchain._messages import TEMPORARY, TENTATIVE, History, as_text, digest, paragraphs
+from amem_langchain._providers import without_response_ids
+from amem_langchain._runs import Run, checked_name, extras_of, lookup
 
 
 class Window(TypedDict):
@@ -33,14 +33,13 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         messages_key: The conversation in the state, if it has one. With None, messages are not read.
         record: Other keys of the state to store. A list gives a note for each item.
         query_key: The key whose value to recall for. By default the latest user message is used.
-        output_key: Gets the core blocks and recalled notes as one string. With None, the node only stores.
+        output_key: Gets the profile, core blocks and recalled notes as one string. With None, the node only stores.
         recall_budget: The most tokens of recalled notes.
         budget: The tokens of the recalled text, summary and window together. Turns on `window_key`.
         window_key: Gets a `Window`.
         flush: Finish analysis, linking and evolution before recalling: True, or the most seconds to wait.
         sub_agent: The name of this graph, if all its tasks come from other agents. One that a tool runs needs none.
-        options: `llm`, `embedder`, `callbacks` and the other arguments of `AgenticMemory`, and `also`, `store`,
-            `timezone`, `policy`, `shares`, `summarizer`, `tool_notes` and `media_tokens` as for `Scope.thread`.
+        options: As for `AMemMiddleware`.
     """
 
     def __init__(
@@ -67,14 +66,15 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             raise InvalidInputError(f"the node would store what it recalls, as it both writes and reads {both.pop()!r}")
         if not isinstance(flush, int | float) or flush < 0:
             raise InvalidInputError("flush must be True, False or a number of seconds")
-        recall_budget = recall_budget if output_key else 0
-        self._binding = Binding(location, scope, scope_key, options, budget=budget, recall_budget=recall_budget)
+        budgets = {"budget": budget, "recall_budget": recall_budget if output_key else 0}
+        self._binding = Binding(location, scope, scope_key, {**options, **budgets})
+        self._is_bounded = budget is not None
         self._messages_key = messages_key
         self._query_key = query_key
         self._output_key = output_key
         self._window_key = window_key
         self._flush = flush
-        self._sub_agent = _teams.checked_name(sub_agent)
+        self._sub_agent = checked_name(sub_agent)
 
     @property
     def memory(self) -> AgenticMemory:
@@ -82,23 +82,25 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
         """The update to the state."""
-        scope, timezone = self._binding.scope(config, input), self._binding.timezone(config, input)
-        thread = self._binding.thread(scope, thread_id(config), timezone=timezone)
-        messages = lookup(input, self._messages_key) if self._messages_key else None
-        query = lookup(input, self._query_key) if self._query_key else None
+        messages, query = lookup(input, self._messages_key), lookup(input, self._query_key)
         if messages is None and query is None and (self._query_key or not self._recorded):
             raise InvalidInputError(
                 f"the state has no {self._query_key or self._messages_key or 'query'!r}; "
                 "name the keys that the node reads with messages_key, query_key or record"
             )
-        history = History([] if messages is None else messages, strict=current_run() is None)
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
-        self._binding.note_conversation(config, input)
-        notes = list(self._notes(input, thread)) if self._binding.stores else []
-        if notes:
+        messages = [] if messages is None else messages
+        run = Run(self._binding, config, input, messages)
+        run.join()
+        history = History(messages, run.conversation, strict=not run.is_in_graph)
+        if run.is_temporary and run.is_in_graph:
+            _mark(messages)
+        thread = run.thread()
+        if run.stores and (notes := list(self._notes(input, thread.id, run.project))):
             thread.scope.add_many(notes, revive=False)  # a checkpoint keeps offering what has been forgotten
-        thread = _teams.assign(thread, history, self._sub_agent, config)
-        bounded = self._binding.budget is not None
+        thread = run.assign(thread, history, self._sub_agent)
+        withhold_missed(thread, history, stores_replies=False)
+        bounded = self._is_bounded
         if self._flush:
             # With a budget this evicts too, so that the flush also writes the summary.
             (thread.context if bounded else thread.record)(history.messages)
@@ -108,10 +110,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             thread.record(history.messages)
             return {}
         compose = partial(thread.context, history.messages, query=query, repeat=not bounded)
-        if self._output_key:
-            context = traced(self.memory, question(history.messages) if query is None else query, compose, config)
-        else:
-            context = compose()
+        context = run.traced(history.question if query is None else query, compose) if self._output_key else compose()
 
         update: dict[str, Any] = {}
         if self._output_key:
@@ -120,13 +119,14 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             update[self._output_key] = paragraphs(context.core_memory, context.recalled, *additions)
         if bounded:
             # In a dict, since LangGraph streams to the user any message that it finds directly under a key.
-            update[self._window_key] = Window(summary=context.earlier, messages=history.shown(context))
+            shown = without_response_ids(history.shown(context).values())
+            update[self._window_key] = Window(summary=context.earlier, messages=shown)
         return update
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
-        return await to_thread(self._binding.scope_id(config, input), self.invoke, input, config)
+        return await to_thread(Run(self._binding, config, input).scope_id, self.invoke, input, config)
 
-    def _notes(self, state: object, thread: Thread) -> Iterator[dict[str, Any]]:
+    def _notes(self, state: object, thread: str, project: str | None) -> Iterator[dict[str, Any]]:
         for key in self._recorded:
             value = lookup(state, key)
             items = value if isinstance(value, list | tuple) else [value]
@@ -136,7 +136,19 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
                     yield {
                         "text": text,
                         "speaker": key,
-                        "thread": thread.id,
-                        "key": f"state:{digest(thread.id, key, text)}",
+                        "thread": thread,
+                        "project": project,
+                        "key": f"state:{digest(thread, key, text, *filter(None, [project]))}",
                         "metadata": {"state_key": key},
                     }
+
+
+def _mark(messages: Sequence[object]) -> None:
+    """Mark a temporary chat's messages in place, since a channel without ids would append marked copies."""
+    for extras in map(extras_of, messages):
+        if extras is None:
+            raise InvalidInputError(
+                "a temporary chat's messages must be message objects or dicts: amem marks them, so that no later run "
+                "stores them. Give the state's channel the reducer add_messages"
+            )
+        extras.setdefault(TEMPORARY, TENTATIVE)

@@ -1,0 +1,112 @@
+"""Tells what was really said from what a guard refused or redacted, and from notices that no model wrote.
+
+A refused message stays in a graph's state and comes back with each later run. So it is recorded as withheld: the
+thread then knows it again, and keeps none of its text.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
+
+from amem import Thread
+from amem_langchain._messages import History
+
+_RECALLED = re.compile(r"\s*<memory>\n.*?\n</memory>\s*", re.DOTALL)
+
+
+class ModelWatch(BaseCallbackHandler):
+    """Sees whether a prompt reaches the model, and in what words. Later middleware may still refuse or redact it."""
+
+    run_inline = True
+
+    def __init__(self, prompt: Sequence[BaseMessage]) -> None:
+        self._prompt = prompt
+        self._has_seen_calls = False
+        self._run_id: UUID | None = None
+        self._given: Sequence[BaseMessage] = ()
+        self._reply: BaseMessage | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        token = var_child_runnable_config.set(merge_configs(ensure_config(), {"callbacks": [self]}))
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **_: Any
+    ) -> None:
+        self._has_seen_calls = True
+        if {message.id for message in messages[0]} & ({message.id for message in self._prompt} - {None}):
+            self._run_id, self._given, self._reply = run_id, messages[0], None
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        generation = response.generations[0][0]
+        if run_id == self._run_id and isinstance(generation, ChatGeneration):
+            self._reply = generation.message
+
+    def outcome(self, result: Sequence[BaseMessage]) -> tuple[Sequence[BaseMessage], bool]:
+        """The messages that reached the model (none if a guard refused them), and whether `result` is its answer."""
+        if not self._has_seen_calls and result and is_from_model(result[0]):  # a cache answered
+            return self._prompt, True
+        if self._reply is None:
+            return self._given, False
+        # A guard may ask a model of its own about the messages, but under its own instructions.
+        first, expected = self._given[0], self._prompt[0]
+        is_the_agents = expected.text in first.text if expected.type == "system" else first.id == expected.id
+        if is_the_agents or any(message.id == self._reply.id for message in result):
+            return self._given, bool(result)
+        return (), False
+
+
+def storable_content(said: BaseMessage, given: BaseMessage, recalled: str) -> str | list[Any]:
+    """What was said, unless middleware took words out of it before the model was `given` it."""
+    if said.text.casefold() in given.text.casefold():
+        return said.content
+    return _RECALLED.sub("", given.text.replace(recalled, "")).strip()
+
+
+def is_from_model(message: BaseMessage) -> bool:
+    return bool(message.response_metadata) or (message.id or "").startswith("lc_run")
+
+
+def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -> None:
+    """Withhold the turns of a checkpoint that went past the adapter, since a guard ended their runs before it.
+
+    A conversation from before amem was added is kept, but for the turns that no model answered. With
+    `stores_replies`, a reply that is missing from the thread belongs to a run that never ended, and is withheld too.
+    """
+    originals, messages, start = history.originals, history.messages, history.turn_start
+    end = next((n for n in history.asked if n >= start and not is_restored(originals[n])), start)
+    spoken = (n for n in range(end) if messages[n].role != "system" and not messages[n].transient)
+    ids = {n: messages[n].id or "" for n in spoken if is_restored(originals[n])}
+    if not ids or thread.knows([ids[max(ids)]]):
+        return
+    known = thread.knows(list(ids.values()))
+    last_known = max((n for n, id in ids.items() if id in known), default=-1)
+    missed: list[int] = []
+    for _, positions in groupby((n for n in ids if n > last_known), key=partial(bisect_right, history.asked)):
+        turn = list(positions)
+        if messages[turn[0]].role == "user":
+            is_missed = bool(known) or not any(is_from_model(originals[n]) for n in turn)
+        else:
+            is_missed = bool(known) and stores_replies and not messages[last_known].is_final_reply
+        missed += turn if is_missed else []
+    if missed:
+        thread.record(messages[:end], instead=dict.fromkeys(missed))
+
+
+def is_restored(message: BaseMessage) -> bool:
+    """Whether it was read from a checkpoint, which spells out every field. A run's input leaves `type` to default."""
+    return "type" in message.model_fields_set
