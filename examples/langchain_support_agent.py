@@ -1,10 +1,11 @@
-"""A support agent that remembers each customer across threads, and never mixes them up.
+"""A support desk that remembers each customer across threads, and shares one handbook among them.
 
 With AMEM_LLM=openai:MODEL and langchain-openai installed, it uses that model.
 The lines marked "memory" are all the wiring.
 """
 
 import os
+import re
 import tempfile
 
 from langchain.agents import create_agent
@@ -17,26 +18,28 @@ ROLE = "You support a router maker's customers."
 
 
 class StandIn(SimpleChatModel):
-    """Repeats the customer's own words, if any were recalled."""
+    """Repeats the note that was recalled first, if there is one."""
 
     @property
     def _llm_type(self):
         return "stand-in"
 
     def _call(self, messages, *args, **kwargs):
-        recalled = [line for message in messages for line in message.text.splitlines() if line.startswith(" user: ")]
-        return f"You told us: {recalled[0].removeprefix(' user: ')}" if recalled else "Thanks. Please tell me more."
+        recalled = re.findall(r"^ (?:user: |.*(?=Returns are))(.*)", messages[-1].text, re.MULTILINE)
+        return f"I have this: {recalled[0]}" if recalled else "Thanks. Please tell me more."
 
 
 llm = init_chat_model(os.environ["AMEM_LLM"]) if os.environ.get("AMEM_LLM") else None
 
 with tempfile.TemporaryDirectory() as folder:
-    memory = AMemMiddleware(folder, llm=llm)  # memory
+    memory = AMemMiddleware(folder, llm=llm, also=["company"])  # memory
+    memory.memory.scope("company").add("Returns are free within 30 days of delivery.")  # memory
     agent = create_agent(llm or StandIn(), system_prompt=ROLE, middleware=[memory])  # memory
 
     for user, thread, text in [
         ("ada@example.com", "monday", "My router is the Falcon X2, and it drops the connection every night."),
         ("bo@example.com", "tuesday", "I just bought a Wren Mini router for my boat."),
+        ("cy@example.com", "thursday", "Are returns free?"),
         ("ada@example.com", "friday", "Which router do I have?"),
         ("bo@example.com", "saturday", "Which router do I have?"),
     ]:

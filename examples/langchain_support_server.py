@@ -97,10 +97,11 @@ class StandIn(BaseChatModel):
 
     def _generate(self, messages, *args, **kwargs):
         last = messages[-1]
-        reply = AIMessage(f"About that: {last.text.splitlines()[0]}")
+        said = last.text.rpartition("</memory>\n\n")[2]  # recalled notes stand before the user's words
+        reply = AIMessage(f"About that: {said.splitlines()[0]}")
         for cue, tool in CUES.items():
-            if last.type == "human" and cue in last.text and tool in self.tools:
-                arguments = {"text" if tool == "memory_insert" else "request": last.text}
+            if last.type == "human" and cue in said and tool in self.tools:
+                arguments = {"text" if tool == "memory_insert" else "request": said}
                 reply = AIMessage("", tool_calls=[{"id": uuid.uuid4().hex, "name": tool, "args": arguments}])
         return ChatResult(generations=[ChatGeneration(message=reply)])
 

@@ -6,9 +6,26 @@ CLAUDE = "claude-sonnet-5-5"
 KEY = "not-a-key"
 
 
+def bedrock_model(mock, client, model):
+    import boto3
+    import langchain_aws
+    from botocore.config import Config
+
+    # With keys and an endpoint given, boto3 looks nowhere else.
+    options = {
+        "aws_access_key_id": KEY,
+        "aws_secret_access_key": KEY,
+        "region_name": "us-east-1",
+        "endpoint_url": mock.url,
+    }
+    config = Config(retries={"total_max_attempts": 1}, proxies={})
+    clients = [boto3.client(service, config=config, **options) for service in ("bedrock-runtime", "bedrock")]
+    return getattr(langchain_aws, client)(model=model, client=clients[0], bedrock_client=clients[1], **options)
+
+
 def langchain_model(mock, **options):
     match mock:
-        case mocks.OpenAI():
+        case mocks.OpenAI() | mocks.Responses():
             from langchain_openai import ChatOpenAI
 
             return ChatOpenAI(model="gpt-4.1", api_key=KEY, base_url=mock.url, max_retries=0, **options)

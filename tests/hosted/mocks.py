@@ -1,4 +1,4 @@
-"""Loopback mocks of four providers' chat APIs. Each answers 400 where the provider's documentation says that it does.
+"""Loopback mocks of providers' chat APIs. Each answers 400 where the provider's documentation says that it does.
 
 A mock plays `script`: each entry is a reply's text, or a (tool, arguments) pair to call.
 """
@@ -48,6 +48,8 @@ def whole(body):
 
 
 class Mock:
+    refusal_status = 400
+
     def __init__(self):
         self.script, self.requests, self.refusals = [], [], []
         self.numbers = count(1)
@@ -64,7 +66,10 @@ class Mock:
                 except Refused as refusal:
                     mock.refusals.append(str(refusal))
                     error = {"type": "invalid_request_error", "code": 400, "message": str(refusal)}
-                    status, (kind, body) = 400, whole({"type": "error", "error": error})
+                    status, (kind, body) = (
+                        mock.refusal_status,
+                        whole({"type": "error", "error": error, "message": str(refusal)}),
+                    )
                 self.send_response(status)
                 self.send_header("Content-Type", kind)
                 self.send_header("Content-Length", str(len(body.encode())))
@@ -119,14 +124,47 @@ class OpenAI(Mock):
         return whole(body | {"object": "chat.completion", "choices": [choice | {"message": message}]})
 
 
+class Responses(Mock):
+    """OpenAI's Responses. The server keeps each prompt, and puts it before one that names its response."""
+
+    def __init__(self):
+        super().__init__()
+        #: By response, all that the model read.
+        self.read = {}
+
+    def check(self, request):
+        require(request.get("previous_response_id") in (None, *self.read), "the previous response is unknown")
+
+    def reply(self, request, step, path):
+        number = next(self.numbers)
+        self.read[f"resp_{number}"] = self.read.get(request.get("previous_response_id"), "") + json.dumps(
+            request["input"]
+        )
+        content = [{"type": "output_text", "text": step, "annotations": []}]
+        said = {
+            "type": "message",
+            "id": f"msg_{number}",
+            "role": "assistant",
+            "status": "completed",
+            "content": content,
+        }
+        return whole(
+            {"id": f"resp_{number}", "object": "response", "created_at": 0, "model": "gpt-4.1", "output": [said]}
+        )
+
+
 class Ollama(Mock):
-    """The server checks little. These are the rules of strict chat templates, such as Mistral's."""
+    """The server checks little. These are the rules of strict chat templates, such as Mistral's and Gemma's."""
 
     def check(self, request):
         messages = request["messages"]
         roles = [message["role"] for message in messages]
         spoken = [role for role in roles if role != "system"]
         require(roles[len(roles) - len(spoken) :] == spoken, "system messages must come first")
+        require(len(roles) - len(spoken) <= 1, "there is one system message at most")
+        require(
+            all(role != next_role or role == "tool" for role, next_role in pairwise(spoken)), "roles must alternate"
+        )
         require(spoken[0] == "user" and spoken[-1] != "assistant", "the user speaks first, and the model is next")
         for before, message in pairwise(messages):
             is_due = bool(before.get("tool_calls"))
@@ -286,6 +324,10 @@ class Anthropic(Mock):
         flat = self.blocks(request)
         self.meter(flat)
         thinking = {"type": "thinking", "thinking": "Let me see.", "signature": self.signature(flat)}
+        if isinstance(step, list):  # the reply's own blocks
+            usage = {"input_tokens": 1, "output_tokens": 1}
+            message = {"id": f"msg_{next(self.numbers)}", "type": "message", "role": "assistant", "usage": usage}
+            return whole(message | {"model": request.get("model"), "content": step, "stop_reason": "end_turn"})
         if isinstance(step, str):
             said, reason = {"type": "text", "text": step}, "end_turn"
             opening, delta = said | {"text": ""}, {"type": "text_delta", "text": step}
@@ -310,4 +352,43 @@ class Anthropic(Mock):
             {"type": "content_block_stop", "index": 1},
             {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
             {"type": "message_stop"},
+        )
+
+
+class Bedrock(Anthropic):
+    """InvokeModel for Claude, and Converse for any model, with text replies. Both cache as Anthropic's API does."""
+
+    is_key_valid = True
+
+    @staticmethod
+    def blocks(request):
+        if "anthropic_version" in request:
+            return Anthropic.blocks(request)
+        flat = []
+        for role, content in [
+            ("system", request.get("system", [])),
+            *((m["role"], m["content"]) for m in request["messages"]),
+        ]:
+            for block in content:
+                if "cachePoint" in block:
+                    flat[-1] = (*flat[-1][:2], block["cachePoint"])
+                else:
+                    flat.append((role, {"type": "text", **block}, None))
+        return flat
+
+    def check(self, request):
+        self.refusal_status = 400 if self.is_key_valid else 403
+        require(self.is_key_valid, "The security token included in the request is invalid.")
+        super().check(request)
+
+    def reply(self, request, step, path):
+        if path.endswith("/invoke"):
+            return super().reply(request, [{"type": "text", "text": step}], path)
+        self.meter(self.blocks(request))
+        said, usage = (
+            {"role": "assistant", "content": [{"text": step}]},
+            {"inputTokens": 1, "outputTokens": 1, "totalTokens": 2},
+        )
+        return whole(
+            {"output": {"message": said}, "stopReason": "end_turn", "usage": usage, "metrics": {"latencyMs": 1}}
         )

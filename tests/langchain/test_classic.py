@@ -140,4 +140,5 @@ def test_chat_memory_can_be_added_to(memory):
     classic = AMemMemory(memory, scope="ada")
     for _ in range(2):
         classic.chat_memory.add_user_message("yes")
-    assert classic.buffer == "Human: yes\nHuman: yes"
+        classic.chat_memory.add_ai_message("OK.")
+    assert classic.buffer == "Human: yes\nAI: OK.\nHuman: yes\nAI: OK."

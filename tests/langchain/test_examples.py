@@ -17,7 +17,8 @@ def printed(name, folder):
 
 
 def test_the_support_agent_tells_each_customer_their_own_router(tmp_path):
-    *_, ada, _, bo = printed("langchain_support_agent.py", tmp_path).splitlines()
+    *_, cy, _, ada, _, bo = printed("langchain_support_agent.py", tmp_path).splitlines()
+    assert "30 days" in cy
     assert "Falcon X2" in ada
     assert "Wren Mini" in bo
 
@@ -42,3 +43,15 @@ def test_the_demo_recalls_the_evidence_in_a_new_process(tmp_path):
     assert "the city won't allow a flue" in follow_up
     assert "ticket R-2046" in news.partition("(the last conversation)")[2]
     assert "warranty_months: 36" in detail
+
+
+def test_the_coding_agent_brings_back_a_fix_and_keeps_each_projects_rule_to_it(tmp_path):
+    days = dict(
+        zip(
+            ["mon", "tue", "wed", "thu", "fri", "sat"],
+            re.split(r"\n(?=\w)", printed("coding_agent.py", tmp_path)),
+            strict=True,
+        )
+    )
+    assert (days["wed"].count("$ "), days["thu"].count("$ ")) == (3, 2)
+    assert "I will use pnpm." in days["fri"] and "I will use pip." in days["sat"]

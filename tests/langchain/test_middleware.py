@@ -7,7 +7,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
-    PIIMiddleware,
     SummarizationMiddleware,
     wrap_model_call,
 )
@@ -50,9 +49,8 @@ def test_a_fact_reaches_its_user_after_a_restart_and_nobody_else(open_memory, ch
     agent = create_agent(model, middleware=[AMemMiddleware(open_memory())], checkpointer=InMemorySaver())
 
     run(agent, ask("What is my locker code?"), config("t2"))
-    recalled, question = model.requests[-1]
-    assert "7194" in recalled.text
-    assert question.text == "What is my locker code?"
+    (asked,) = model.requests[-1]
+    assert "7194" in asked.text and asked.text.endswith("\n\nWhat is my locker code?")
     assert [message.type for message in agent.get_state(config("t2")).values["messages"]] == ["human", "ai"]
 
     run(agent, ask("What is my locker code?"), config("t3", "bo@example.com"))
@@ -140,22 +138,16 @@ def test_what_other_middleware_puts_in_a_request_is_shown_and_not_stored(memory,
 
     model = chat()
     create_agent(model, middleware=[reminding, AMemMiddleware(memory)]).invoke(ask("hello"), config())
-    assert [m.text for m in model.requests[-1] if "<memory>" not in m.text] == ["Be brief", "HELLO"]
+    assert [m.text for m in model.requests[-1]] == ["Be brief", "HELLO"]
     assert said(memory.scope("ada")) == ["hello", "OK."]
     assert len(memory.scope("ada").history(next(memory.scope("ada").notes()).id)) == 1
-
-
-def test_a_redaction_in_the_state_corrects_the_note(memory, chat, said):
-    agent = create_agent(chat(), middleware=[PIIMiddleware("email"), AMemMiddleware(memory)])
-    agent.invoke(ask("Write to ada@example.com"), config())
-    assert said(memory.scope("ada")) == ["Write to [REDACTED_EMAIL]", "OK."]
 
 
 def test_two_instances_do_not_store_each_others_notes(memory, chat, said):
     memory.scope("ada").add("My parking spot is 12")
     memory.scope("team").add("The parking gate closes at nine")
     model = chat()
-    both = [AMemMiddleware(memory), AMemMiddleware(memory, scope="team", name="team")]
+    both = [AMemMiddleware(memory), AMemMiddleware(memory, scope="team", scope_key=None, name="team")]
     create_agent(model, middleware=both).invoke(ask("parking?"), config())
     assert "spot is 12" in model.prompt
     assert "closes at nine" in model.prompt

@@ -30,7 +30,7 @@ def test_the_prompt_is_bounded_and_the_state_is_not(memory, chat, run):
     run(agent, {"messages": conversation(40)}, THREAD)
     assert tokens(memory, model) <= 400
     assert model.prompt.startswith("Reply in Dutch\n\n<summary>")
-    assert model.requests[-1][-1].text == "What about the shed?"
+    assert model.requests[-1][-1].text.endswith("What about the shed?")
     assert len(agent.get_state(THREAD).values["messages"]) == 82
 
 

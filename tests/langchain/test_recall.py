@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
-from amem_langchain import AMemMemory, AMemMiddleware, AMemNode, AMemRetriever
+from amem_langchain import AMemMemory, AMemMiddleware, AMemNode, AMemRetriever, memory_tools
 from support import SMALL_TALK, exported, user
 
 ADA = {"configurable": {"user_id": "ada", "thread_id": "t"}}
@@ -77,7 +77,7 @@ def test_a_rule_comes_after_the_developers_prompt_and_yields_to_it(memory, chat,
     model, middleware = chat(), [AMemMiddleware(memory, recall_in=recall_in)]
     create_agent(model, system_prompt="Answer in English.", middleware=middleware).invoke({"messages": ["Hi"]}, ADA)
     assert model.prompt.startswith("Answer in English.") and "unless the system prompt says otherwise" in model.prompt
-    assert ("Portuguese" in model.requests[-1][0].text) == (recall_in == "system")
+    assert "Portuguese" in model.requests[-1][0].text
 
 
 def test_an_earlier_fix_follows_the_result_that_shows_the_same_error(memory, chat):
@@ -122,3 +122,44 @@ def test_a_recall_is_a_retriever_step_and_the_log_holds_no_text(memory, prompt, 
     assert start == ("amem", "What is my locker code?") and document.id == note.id
     assert document.metadata["score"] > 0 and 0 < document.metadata["tokens"] < document.metadata["recall_tokens"]
     assert "locker" not in caplog.text
+
+
+def test_the_profile_is_in_every_prompt_and_in_the_part_that_providers_cache(memory, prompt, chat):
+    memory.scope("ada").add_fact("Ada is allergic to sesame", pinned=True)
+    for question in ("Convert 12 miles to kilometers", "Thanks"):
+        assert prompt(question).count("allergic to sesame") == 1
+    model = chat()
+    create_agent(model, middleware=[AMemMiddleware(memory)]).invoke({"messages": ["Hi"]}, context={"user_id": "ada"})
+    assert model.requests[-1][0].type == "system" and "sesame" in model.requests[-1][0].text
+
+
+@pytest.fixture
+def projects(memory):
+    for project in ("shop", "blog", None):
+        memory.scope("ada").add(f"The staging port is that of {project or 'nowhere'}", project=project)
+    return lambda text: {name for name in ("shop", "blog", "nowhere") if f"that of {name}" in text}
+
+
+def in_project(project, key="project_id"):
+    return {"configurable": {"user_id": "ada", key: project}}
+
+
+def test_a_conversation_recalls_its_project_and_what_was_said_outside_any(prompt, projects):
+    question = "What is the staging port?"
+    assert projects(prompt(question, in_project("shop"))) == {"shop", "nowhere"}
+    assert projects(prompt(question, in_project("blog", "repo"), project_key="repo")) == {"blog", "nowhere"}
+    assert projects(prompt(question, in_project("blog"), project="shop")) == {"shop", "nowhere"}
+    assert projects(prompt(question, in_project(None))) == {"nowhere"}
+
+
+def test_tools_the_retriever_and_recorded_keys_keep_to_the_project(memory, projects):
+    tools, retriever = {tool.name: tool for tool in memory_tools(memory)}, AMemRetriever(memory)
+    for project, expected in (("shop", {"shop", "nowhere"}), (None, {"nowhere"})):
+        assert projects(tools["memory_search"].invoke("staging port", in_project(project))) == expected
+        assert projects(str(retriever.invoke("staging port", in_project(project)))) == expected
+    tools["memory_insert"].invoke({"text": "Uses poetry"}, in_project("shop"))
+    AMemNode(memory, record="finding").invoke({"finding": "Uses pnpm", "project_id": "blog"}, in_project(None))
+    classic = AMemMemory(memory, scope="ada")
+    classic.save_context({"input": "Uses cargo", "project_id": "wiki"}, {"output": "OK."})
+    assert [note.project for note in memory.scope("ada").notes()][3:] == ["shop", "blog", "wiki", "wiki"]
+    assert classic.buffer.endswith("Human: Uses cargo\nAI: OK.")

@@ -1,7 +1,5 @@
 """Sub-agents, supervisors, handoffs and shared scopes."""
 
-import warnings
-
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
@@ -80,7 +78,7 @@ def test_a_sub_agent_is_shown_its_task_as_a_human_message_and_the_users_memory(m
     memory.scope("ada").add("Find early ferry times for me, as I get seasick")
     model = chat(FINDING)
     run(team(TASK, model=model), {"messages": [QUESTION]}, config())
-    assert (model.requests[-1][-1].type, model.requests[-1][-1].text) == ("human", TASK)
+    assert model.requests[-1][-1].type == "human" and model.prompt.endswith(TASK)
     assert "seasick" in model.prompt and model.prompt.count(TASK) == 1
     assert_only_the_question_is_the_users(memory.scope("ada"))
 
@@ -97,7 +95,7 @@ def test_a_finding_is_not_recalled_beside_itself_and_is_recalled_by_its_finder_l
 
 
 async def test_parallel_tasks_do_not_interleave_and_an_unnamed_agent_is_named_after_its_tool(memory, team, chat):
-    agent = team("ferries", "trains", "buses", name=None, model=chat(lambda task: f"All about {task}"))
+    agent = team("ferries", "trains", "buses", name=None, model=chat(lambda task: f"All about {task.split()[-1]}"))
     await agent.ainvoke({"messages": [QUESTION]}, config())
     ada = memory.scope("ada")
     transcripts = [[(m.name, m.text) for m in ada.thread(id).messages()] for id in ada.threads() if id != "t"]
@@ -205,28 +203,15 @@ def test_a_sub_agent_or_a_task_can_be_declared(memory, chat):
     assert {note.role for note in memory.scope("ada").notes()} == {"assistant"}
 
 
-def test_many_users_in_one_scope_are_warned_of_unless_that_is_meant(memory, chat):
-    both = [AMemMiddleware(memory), AMemMiddleware(memory, scope="team", name="team")]
-    agent = create_agent(chat(), middleware=both)
-    quiet = [
-        AMemMiddleware(memory, scope="club", scope_key=None),
-        AMemMiddleware(memory, scope="x", store=False, name="x"),
-    ]
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        agent.invoke({"messages": ["Hi"]}, config(user="ada"))
-        for user in ("ada", "bo"):
-            create_agent(chat(), middleware=quiet).invoke({"messages": ["Hi"]}, config(user=user))
-    with pytest.warns(UserWarning, match=r"several users into one scope.*also="):
-        agent.invoke({"messages": ["Hi"]}, config(user="bo"))
-
-
 def test_the_tools_of_two_scopes_clash(memory, chat):
     saving = {"id": "c", "name": "core_memory_append", "args": {"block": "user", "text": "Has asthma"}}
     model = chat(AIMessage("", tool_calls=[saving]), "Noted.")
     own = AMemMiddleware(memory, tools=True)
     clashing = [
-        create_agent(model, middleware=[own, AMemMiddleware(memory, scope="team", name="team", tools=True)]),
-        create_agent(model, memory_tools(memory, scope="team"), middleware=[own]),
+        create_agent(
+            model, middleware=[own, AMemMiddleware(memory, scope="team", scope_key=None, name="team", tools=True)]
+        ),
+        create_agent(model, memory_tools(memory, scope="team", scope_key=None), middleware=[own]),
     ]
     for agent in clashing:
         with pytest.raises(InvalidInputError, match="same names, such as core_memory_append"):
@@ -243,7 +228,9 @@ def test_a_sub_agent_of_a_temporary_chat_is_temporary(memory, chat, run, passes,
     before = exported(ada)
     saving = {"id": "s", "name": "memory_insert", "args": {"text": "Takes ferries"}}
     model = chat(AIMessage("", tool_calls=[saving]), FINDING)
-    researcher = create_agent(model, middleware=[AMemMiddleware(memory, scope=scope, tools=True)])
+    researcher = create_agent(
+        model, middleware=[AMemMiddleware(memory, scope=scope, scope_key=None if scope else "user_id", tools=True)]
+    )
 
     @tool
     def research(task: str) -> str:

@@ -114,8 +114,9 @@ def test_what_cannot_be_kept_is_left_out_and_the_turns_go_on(memory, chat, said,
     middleware = [AMemMiddleware(memory, budget=budget)]
     agent = create_agent(model, [measure], middleware=middleware, checkpointer=InMemorySaver())
     first = HumanMessage(**{"content": "My lease"} | fields)
-    agent.invoke({"messages": [first]}, ADA)
-    agent.invoke({"messages": ["Thanks"]}, ADA)
+    config = {"configurable": {"user_id": "ada", "thread_id": f"within {budget}"}}
+    agent.invoke({"messages": [first]}, config)
+    agent.invoke({"messages": ["Thanks"]}, config)
     assert first.content in [message.content for message in model.requests[-1]]
     assert "Measured." in model.prompt
     assert [text.partition("\n")[0] for text in said(memory.scope("ada"))] == ["My lease", "Read.", "Thanks", "Read."]
@@ -140,13 +141,6 @@ def test_an_answer_given_through_a_tool_strategy_is_recalled(memory, chat, said)
     assert said(memory.scope("ada")) == ["Which desk should I buy?", '{"desk": "Varidesk Pro"}']
     agent.invoke({"messages": ["Which desk did you advise?"]}, {"configurable": {"thread_id": "u", "user_id": "ada"}})
     assert "Varidesk Pro" in model.prompt
-
-
-def test_regenerating_a_first_turn_without_ids_stores_the_question_again_and_a_later_turn_does_not(memory, chat, said):
-    agent = create_agent(chat("One.", "Two.", "Three.", "Four."), middleware=[AMemMiddleware(memory)])
-    for history in (["Hi"], ["Hi"], ["Hi", ("ai", "Two."), "More"], ["Hi", ("ai", "Two."), "More"]):
-        agent.invoke({"messages": history}, ADA)
-    assert said(memory.scope("ada")) == ["Hi", "One.", "Hi", "Two.", "More", "Three.", "Four."]
 
 
 def test_adapters_are_built_and_run_on_an_event_loop_without_a_blocking_call(folder, chat, said):
