@@ -29,8 +29,7 @@ from langgraph.store.base import (
 )
 
 from amem import AgenticMemory, InvalidInputError, Scope, Value, to_thread
-from amem_langchain._binding import Binding, as_id
-from amem_langchain._engine import EngineOptions, Location, check_names
+from amem_langchain._binding import Binding, EngineOptions, Location, as_id, check_names
 
 Path: TypeAlias = tuple[str, ...]
 

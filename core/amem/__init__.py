@@ -22,7 +22,7 @@ from amem.extraction.summarizing import summarize
 from amem.memory import AgenticMemory
 from amem.scope import Scope
 from amem.settings import Prompts, Ranking, Settings
-from amem.thread import Thread
+from amem.thread import DEFAULT_THREAD, Thread
 from amem.tools import Toolbox
 from amem.types import (
     Backlog,
@@ -45,6 +45,7 @@ from amem.types import (
 from amem.values import Value, Values
 
 __all__ = [
+    "DEFAULT_THREAD",
     "AgenticMemory",
     "AmemError",
     "Backlog",
