@@ -19,7 +19,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
 
 from amem import Thread
-from amem_langchain._messages import History
+from amem_langchain._messages import GIVEN_ID, History
 
 _RECALLED = re.compile(r"\s*<memory>\n.*?\n</memory>\s*", re.DOTALL)
 
@@ -88,9 +88,11 @@ def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -
     `stores_replies`, a reply that is missing from the thread belongs to a run that never ended, and is withheld too.
     """
     originals, messages, start = history.originals, history.messages, history.turn_start
-    end = next((n for n in history.asked if n >= start and not is_restored(originals[n])), start)
+    # An input without an id leaves no sign of its run, so of several in a row only the last counts as this run's.
+    unsure = [n for n in history.asked[:-1] if n >= start and (originals[n].id or "").startswith(GIVEN_ID)]
+    end = next((n for n in history.asked if n >= start and n not in unsure and not is_restored(originals[n])), start)
     spoken = (n for n in range(end) if messages[n].role != "system" and not messages[n].transient)
-    ids = {n: messages[n].id or "" for n in spoken if is_restored(originals[n])}
+    ids = {n: messages[n].id or "" for n in spoken if n in unsure or is_restored(originals[n])}
     if not ids or thread.knows([ids[max(ids)]]):
         return
     known = thread.knows(list(ids.values()))

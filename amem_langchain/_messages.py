@@ -23,6 +23,7 @@ SOURCE = "lc_source"
 TEMPORARY = "amem_temporary"
 #: The mark's values. It is tentative while an adapter that stores may still follow in the same graph.
 TENTATIVE, FINAL = "tentative", "final"
+GIVEN_ID = "amem-"
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
 #: Stores hold ids that were made from these fields in this order, so the list must never change.
 _HASHED_FIELDS = ("role", "content", "id", "name", "at", "metadata", "tool_calls", "tool_call_id", "transient")
@@ -113,6 +114,13 @@ def extended(message: M, *, before: str = "", after: str = "") -> M:
         return message.model_copy(update={"content": paragraphs(before, message.content, after)})
     first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
     return message.model_copy(update={"content": [*first, *message.content, *last]})
+
+
+def give_ids(messages: Sequence[BaseMessage]) -> None:
+    """deepagents' state keeps an input that was a string or a pair without an id. It gets the same one in each run."""
+    for position, message in enumerate(messages):
+        if message.id is None:
+            message.id = GIVEN_ID + digest(str(messages[position - 1].id) if position else "", message.text)
 
 
 def as_langchain(message: Message) -> BaseMessage:

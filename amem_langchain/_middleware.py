@@ -20,7 +20,18 @@ from langgraph.runtime import Runtime
 from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, to_thread
 from amem_langchain import _guards, _providers
 from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location
-from amem_langchain._messages import FINAL, SOURCE, TEMPORARY, TENTATIVE, History, as_text, extended, paragraphs
+from amem_langchain._messages import (
+    FINAL,
+    GIVEN_ID,
+    SOURCE,
+    TEMPORARY,
+    TENTATIVE,
+    History,
+    as_text,
+    extended,
+    give_ids,
+    paragraphs,
+)
 from amem_langchain._runs import Run, ToolCall, checked_name, tool_call
 from amem_langchain._tools import bound_tools, check_clashes
 
@@ -170,6 +181,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return await to_thread(Run(self._binding).scope_id, function, *arguments)
 
     def _join(self, messages: Sequence[BaseMessage]) -> Run:
+        give_ids(messages)
         run = Run(self._binding, messages=messages)
         run.join()
         return run
@@ -215,7 +227,7 @@ class _Step:
         self._said = {message.id: message for message in request.state["messages"]}
         self._altered = set()
         for position, message in enumerate(history.originals):
-            if message.id is None or message.id not in self._said:
+            if message.id not in self._said:
                 history.change(position, transient=True)
             elif self._said[message.id] is not message and self._said[message.id] != message:
                 self._altered.add(position)
@@ -297,9 +309,15 @@ class _Step:
 
 def _marked(messages: Sequence[BaseMessage], mark: str) -> dict[str, Any]:
     """The update that marks a temporary chat's messages. The mark goes with them into checkpoints and other agents."""
-    unmarked = [each for each in messages if each.additional_kwargs.get(TEMPORARY) not in (mark, FINAL)]
-    extras = ({"additional_kwargs": each.additional_kwargs | {TEMPORARY: mark}} for each in unmarked)
-    return {"messages": [each.model_copy(update=update) for each, update in zip(unmarked, extras, strict=True)]}
+    copies = []
+    for message in messages:
+        if message.additional_kwargs.get(TEMPORARY) not in (mark, FINAL):
+            extras = message.additional_kwargs | {TEMPORARY: mark}
+            if str(message.id).startswith(GIVEN_ID):  # the checkpoint lacks this id, and would keep both versions
+                message.additional_kwargs = extras
+            else:
+                copies.append(message.model_copy(update={"additional_kwargs": extras}))
+    return {"messages": copies}
 
 
 def _structured_answer(state: AgentState[Any]) -> Message | None:

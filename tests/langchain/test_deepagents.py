@@ -78,7 +78,8 @@ def test_a_refused_or_temporary_turn_is_not_stored_from_its_kind_of_checkpoint(a
     storing = agent()
     with pytest.raises(PermissionError):
         storing.invoke({"messages": ["A forbidden thing"]}, ADA)
-    storing.invoke({"messages": ["Here is my lease", "When does it end?"]}, ADA)
+    storing.invoke({"messages": ["When does my lease end?"]}, ADA)
     agent(store=False).invoke({"messages": ["A private thing"]}, ADA)
     storing.invoke({"messages": ["Thanks"]}, ADA)
-    assert said(ada)[2:] == ["Here is my lease", "When does it end?", "OK."]
+    assert said(ada)[2:] == ["When does my lease end?", "OK."]
+    assert len(storing.get_state(ADA).values["messages"]) == 7
