@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from amem import InvalidInputError, Message
-from amem.testing import ScriptedLLM
+from amem.testing import HashingEmbedder, ScriptedLLM
 from support import assistant, exchange, exported, prompt_text, user
 
 OPENING = [user("Help me plan the wedding"), assistant("Gladly. What do you need?")]
@@ -183,12 +183,18 @@ def test_a_refused_message_is_never_stored_and_a_redacted_one_only_as_redacted(o
 
 
 def test_a_notice_after_the_users_message_is_not_the_query(open_memory):
-    ada = open_memory().scope("ada")
-    ada.add_many(["My kayak is red", "The spreadsheet skill needs openpyxl"])
+    class Spy(HashingEmbedder):
+        def embed(self, texts):
+            embedded.extend(texts)
+            return super().embed(texts)
+
+    embedded = []
+    ada = open_memory(embedder=Spy()).scope("ada")
+    ada.add("My kayak is red")
     history = [user("What color is my kayak?"), user("Skill: spreadsheet work with openpyxl", transient=True)]
     context = ada.thread("t").context(history)
-    assert context.hits[0].note.content == "My kayak is red"
-    assert context.messages[1:] == history and len(notes(ada)) == 3
+    assert "My kayak is red" in context.recalled and "openpyxl" not in str(embedded)
+    assert context.messages[1:] == history and len(notes(ada)) == 2
 
 
 def test_before_store_sees_all_that_a_conversation_writes(open_memory):

@@ -175,7 +175,6 @@ class Thread(Generic[ScopeT]):
     def reset(self, messages: Messages = (), *, strict: bool = True) -> None:
         """Start the conversation over, empty or from `messages`. Notes stay; `Scope.forget` removes those."""
         self._conversation.record(self._listed(messages), "whole", strict=strict)
-        self._conversation.cache.held = {}
 
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""

@@ -255,6 +255,7 @@ class Conversation:
         recorded = Recorder(self.engine.writer, data, target).record(batch)
         if batch.arrival == "whole":
             self._keep_only(data, recorded.entries)
+            self.asked, self.cache.held = None, {}
         if batch.arrival == "whole" or recorded.renamed:
             self.cache.derived = Derived()
         return recorded

@@ -143,6 +143,9 @@ class Recaller:
         found = dict(recall.first.recalled.explanations)
         for section in recall.additions.values():
             found |= {id: each for id, each in section.recalled.explanations.items() if each.shown}
+        for fact in self.standing.overflow:
+            if fact.id not in found or not found[fact.id].shown:
+                found[fact.id] = Explanation(shown=False, rank=None, score=0.0, why={}, reason=Reason.RULES_FULL.value)
         for fact in (*self.standing.facts, *recall.first.standing):
             found[fact.id] = Explanation(shown=True, rank=None, score=0.0, why={}, reason=Reason.STANDING.value)
         if recall.request and (missed := set(ids) - found.keys()):

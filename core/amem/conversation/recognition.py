@@ -94,6 +94,7 @@ class Recognizer:
         self._prefix = prefix
         self._holds_many_chats = transcripts.holds_many_chats(parent)
         self._has_branches = arrival != "imported" and thread == parent
+        self._later: dict[int, list[MessageRow]] = {}
 
     def recognize(self, messages: Sequence[Message]) -> list[Arriving]:
         arriving = [Arriving(message, fingerprint(message)) for message in messages]
@@ -116,7 +117,10 @@ class Recognizer:
         if not self._has_branches or new is None or any(each.entry for each in said[new:]):
             return []
         message, fork = said[new].message, self._fork(said[:new])
-        later = [] if message.delegated else self._rows_after(fork)
+        if message.delegated:
+            return []
+        rows = self._rows_after(fork) if fork else self._just_cleared()
+        later = [row for row in rows if row.state in (*transcripts.LIVE, "cleared")]
         if message.role == "user":
             return self._restarted(said) + self._edited_turns(message, fork, later)
         return self._regenerated(message, fork, later) if fork else []
@@ -182,7 +186,7 @@ class Recognizer:
             return
         arriving, fork = said[new], self._fork(said[:new])
         if fork:
-            row = self._data.messages.first("seq", thread=self._key, role="user", seq__above=fork.seq)
+            row = next((each for each in self._rows_after(fork) if each.role == "user"), None)
         else:
             row = self._data.messages.first("-seq", thread=self._key, role__not="system")
         if row is None or row.state in ("cleared", "discarded") or arriving.fingerprint not in row.versions:
@@ -210,17 +214,20 @@ class Recognizer:
         entries = [self._prefix and self._prefix.last, *(each.entry for each in known)]
         return max((entry for entry in entries if entry and entry.seq), key=lambda entry: entry.seq, default=None)
 
-    def _rows_after(self, fork: Entry | None) -> list[MessageRow]:
-        """The conversation after the fork. With no history to go by, that is what a reset has just set aside."""
-        messages, where = self._data.messages, {"thread": self._key}
-        if fork is None:
-            last = next(iter(transcripts.latest_entries(self._data, self._key, 1)), None)
-            if last is None or last.state != "cleared":
-                return []
-            live = messages.first("-seq", state__in=transcripts.LIVE, role__not="system", **where)
-            return messages.find("seq", _LEAST_COMPARED, state="cleared", seq__above=live.seq if live else 0, **where)
-        rows = messages.find("seq", _LEAST_COMPARED, seq__above=fork.seq, role__not="system", **where)
-        return [row for row in rows if row.state in (*transcripts.LIVE, "cleared")]
+    def _rows_after(self, fork: Entry) -> list[MessageRow]:
+        if fork.seq not in self._later:
+            rows = self._data.messages.find("seq", _LEAST_COMPARED, thread=self._key, seq__above=fork.seq)
+            self._later[fork.seq] = [row for row in rows if row.role != "system" and row.state != "discarded"]
+        return self._later[fork.seq]
+
+    def _just_cleared(self) -> list[MessageRow]:
+        """The end of the conversation, if a reset has set it aside and nothing has been said since."""
+        messages, key = self._data.messages, self._key
+        last = next(iter(transcripts.latest_entries(self._data, key, 1)), None)
+        if last is None or last.state != "cleared":
+            return []
+        live = messages.first("-seq", thread=key, state__in=transcripts.LIVE, role__not="system")
+        return messages.find("seq", _LEAST_COMPARED, thread=key, state="cleared", seq__above=live.seq if live else 0)
 
     def _regenerated(self, reply: Message, fork: Entry, later: Sequence[MessageRow]) -> list[MessageRow]:
         """The rest of the fork's turn, if the same speaker had finished it."""
