@@ -75,14 +75,11 @@ def test_a_message_that_is_edited_and_resent_replaces_its_turn_and_what_came_of_
     assert notes(send.scope) == said(history) and "80,000" not in send.scope.recall("What is my budget?").text
 
 
-def test_an_edited_first_message_is_replaced_once_the_chat_goes_on(open_memory):
-    ada = open_memory().scope("ada")
-    chat = ada.thread("t")
-    chat.record([user("My budget is 80,000"), assistant("A castle, then")])
-    history = [user("My budget is 8,000"), assistant("The town hall, then")]
-    chat.record(history)
-    chat.record([*history, user("Book it")])
-    assert notes(ada) == [*said(history), "Book it"]
+def test_an_edited_first_message_is_replaced_once_the_chat_goes_on(send):
+    send([user("My budget is 80,000")], "A castle, then")
+    history = send([user("My budget is 8,000")], "The town hall, then")
+    history = send([*history, user("Book it")], "Booked")
+    assert notes(send.scope) == said(history)
 
 
 def test_a_retried_message_is_stored_once_and_not_recalled_beside_itself(send):

@@ -196,7 +196,7 @@ class Thread(Generic[ScopeT]):
     def _listed(self, messages: Messages) -> list[Message]:
         """Every message comes in through here, so a temporary one cannot reach the store."""
         one_or_many = [messages] if isinstance(messages, Message | Mapping | str) else messages
-        given = one_or_many if isinstance(one_or_many, list) else validation.batch(one_or_many, "messages")
+        given: list[Any] = one_or_many if isinstance(one_or_many, list) else validation.batch(one_or_many, "messages")
         checked = self._conversation.cache.derived.history.identical(given)
         new = list(map(as_message, validation.batch(given[checked:], "messages")))
         if any(message.temporary for message in new):

@@ -191,7 +191,8 @@ class Toolbox:
         text, project = self._storable(text), self._project()
         # The key makes a replayed call harmless.
         key = f"inserted:{digest(text) if project is None else digest(project, text)}"
-        note = writing.draft(text, thread=self._conversation and self._conversation.parent, project=project, key=key)
+        thread = self._conversation.parent if self._conversation else None
+        note = writing.draft(text, thread=thread, project=project, key=key)
         with self._engine.db.read(self._scope_id) as data:
             note.turn = self._turn(data)
         return f"Saved as note {self._engine.writer.add(self._scope_id, [note])[0].id}."

@@ -125,7 +125,7 @@ class Conversation:
         instead = instead or {}
         derived = self.cache.derived
         known = derived.history
-        start = 0 if arrival == "whole" else known.shared_start(messages, ids_may_change=arrival == "resent")
+        start = known.shared_start(messages, ids_may_change=arrival != "new")
         withheld = [at for at in provisional if at < start and _is_withheld(known.items[at])]
         start = min([start, *withheld, *(position for position, message in instead.items() if message)])
         prefix = known.prefix(messages, start)
@@ -146,12 +146,16 @@ class Conversation:
             if not is_outdated:
                 recorded = self._write(data, batch)
                 history = known.continued(messages, start, self._items(data, rest, recorded.entries))
+                if arrival == "whole":
+                    self._keep_only(data, [item.entry for item in history.items if item.entry])
                 derived = self._derived(data)
         if is_outdated:
             return self.record(messages, arrival, strict=strict, provisional=provisional, instead=instead)
         if data.changed or not writes:  # a write that changes nothing is rolled back
             derived.mark = data.mark
-        if start or any(message.role == "user" for message in messages):  # a lone reply is no history
+        # One appended turn, or a lone reply, is no history.
+        fewest_turns = {"new": 2, "resent": 1}.get(arrival, 0)
+        if start or self.delegation or len(history.requests) >= fewest_turns:
             derived.history = history.until(start + min(recorded.waiting, default=len(rest)))
         if any(whole[position] is not batch.messages[position] for position in recorded.added):
             logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
@@ -253,20 +257,17 @@ class Conversation:
             credentials=self._derived(data).credentials,
         )
         recorded = Recorder(self.engine.writer, data, target).record(batch)
-        if batch.arrival == "whole":
-            self._keep_only(data, recorded.entries)
-            self.asked, self.cache.held = None, {}
-        if batch.arrival == "whole" or recorded.renamed:
-            self.cache.derived = Derived()
+        if recorded.renamed:
+            self.cache.derived.window = {}
         return recorded
 
-    def _keep_only(self, data: ScopeData, entries: Sequence[Entry | None]) -> None:
+    def _keep_only(self, data: ScopeData, entries: Sequence[Entry]) -> None:
         """Make these messages the whole conversation."""
-        kept = {entry.seq: entry for entry in entries if entry}
-        states = transcripts.states(data, self.key).items()
-        dropped = {seq: state for seq, state in states if seq not in kept and state not in transcripts.HIDDEN}
+        self.asked, self.cache.held = None, {}
+        kept, states = {entry.seq for entry in entries}, transcripts.states(data, self.key)
+        dropped = {seq: state for seq, state in states.items() if seq not in kept and state not in transcripts.HIDDEN}
         transcripts.clear(data, dropped)
-        restored = [entry for entry in kept.values() if entry.state in ("cleared", "replaced")]
+        restored = [entry for entry in entries if states.get(entry.seq) in ("cleared", "replaced")]
         transcripts.restore(data, [entry.seq for entry in restored])
         for entry in restored:
             entry.state = "window"

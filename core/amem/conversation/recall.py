@@ -263,6 +263,7 @@ class Recaller:
         if not text.strip():
             return None
         shown = [each.recalled.recall for each in recall.sections]
+        ids = {note.id for part in shown for note in part.notes} | {fact.id for part in shown for fact in part.facts}
         # What this turn has stored since is in the prompt, or as a sub-agent's work, in a tool's result.
         asked = items[self._asked(items) or 0].seq
         earlier = Filters(except_messages=recall.request.filters.except_messages, before_seq=asked)
@@ -272,9 +273,7 @@ class Recaller:
             project=self.snapshot.project,
             rules=False,
             is_result=True,
-            except_ids=recall.request.except_ids.union(
-                each.id for part in shown for each in (*part.notes, *part.facts)
-            ),
+            except_ids=recall.request.except_ids | ids,
         )
         recalled = self.retriever.recall(self.scope, request, room, self.options.also)
         text = sections.recalled(recalled.timeline)

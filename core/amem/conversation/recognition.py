@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from amem._support.messages import Message, block_text
 from amem.storage import transcripts
-from amem.storage.rows import MessageRow, digest
+from amem.storage.rows import MessageRow, State, digest
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import TOMBSTONED, Entry
 
@@ -114,15 +114,17 @@ class Recognizer:
         """The stored messages that the new ones replace: a regenerated reply, or a turn that was edited and resent."""
         said = [each for each in arriving if each.message.role != "system" and each.retries is None]
         new = next((position for position, each in enumerate(said) if each.entry is None), None)
-        if not self._has_branches or new is None or any(each.entry for each in said[new:]):
+        if not self._has_branches or (new is not None and any(each.entry for each in said[new:])):
             return []
+        if new is None:  # a reset to the first turn comes just before the second
+            return self._restarted(said, 1, ("cleared",)) if self._arrival == "whole" else []
         message, fork = said[new].message, self._fork(said[:new])
         if message.delegated:
             return []
         rows = self._rows_after(fork) if fork else self._just_cleared()
         later = [row for row in rows if row.state in (*transcripts.LIVE, "cleared")]
         if message.role == "user":
-            return self._restarted(said) + self._edited_turns(message, fork, later)
+            return self._restarted(said, 2, transcripts.LIVE) + self._edited_turns(message, fork, later)
         return self._regenerated(message, fork, later) if fork else []
 
     def _by_id(self, arriving: Sequence[Arriving]) -> None:
@@ -253,28 +255,28 @@ class Recognizer:
             return turn if self._holds_many_chats else from_there
         return turn if is_only_turn and old.state != "cleared" and not self._holds_many_chats else []
 
-    def _restarted(self, said: Sequence[Arriving]) -> list[MessageRow]:
-        """Earlier attempts at a history's first turn.
+    def _restarted(self, said: Sequence[Arriving], turns: int, states: tuple[State, ...]) -> list[MessageRow]:
+        """Earlier attempts, in these states, at the first turn of a history of this many turns.
 
         Sent alone, an attempt looks like the next message of a client that sends only the newest. Once a history goes
         on from one attempt, the others are known to be abandoned.
         """
         prefix = self._prefix
-        head = prefix.first if prefix else said[0].entry
-        turns = (prefix.user_messages if prefix else 0) + sum(each.message.role == "user" for each in said)
-        if head is None or turns != 2:
+        head = prefix.first if prefix else next((each.entry for each in said), None)
+        asked = (prefix.user_messages if prefix else 0) + sum(each.message.role == "user" for each in said)
+        if head is None or asked != turns:
             return []
         messages, attempts = self._data.messages, []
         rows = messages.find("-seq", _MOST_RESTARTS, thread=self._key, role="user", seq__below=head.seq + 1)
         for row in rows if rows and rows[0].seq == head.seq else []:
             is_edit = not self._holds_many_chats and _resembles(row.as_message().text, rows[0].as_message().text)
             is_alike = row.versions[:1] == head.versions[:1] or is_edit
-            if not (row.opens_history and row.state in transcripts.LIVE and is_alike):
+            if not (row.opens_history and is_alike and (row.state in states or row.seq == head.seq)):
                 break
             attempts.append(row.seq)
         answered = [seq for seq in attempts[1:] if transcripts.is_answered(self._data, self._key, seq)]
         found = messages.find("seq", thread=self._key, turn__in=answered)
-        return [row for row in found if row.state in transcripts.LIVE]
+        return [row for row in found if row.state in states]
 
 
 def _final_replies(rows: Sequence[MessageRow]) -> list[Message]:

@@ -143,10 +143,10 @@ class Recorder:
         self._result.abandoned = [row.seq for row in abandoned]
         self._result.entries = [None] * len(batch.messages)
         self._take(batch, arriving)
-        if any(row.role != "system" and row.state == "window" for row in self._rows):
+        if self._result.added or batch.arrival == "whole":
             self._discard(abandoned)
         self._write()
-        if positions and arriving[positions[0]].message.role == "system":
+        if positions and batch.prefix is None and arriving[positions[0]].message.role == "system":
             self._replace_instructions()
         return self._result
 
