@@ -481,3 +481,11 @@ def test_web_search_results_count_and_cited_blocks_run_on(open_memory):
         chat.append([user(f"When does ferry {number} leave?"), assistant(reply)])
     assert len(prompt_text(chat.context())) < 12_000
     assert chat.messages()[1].text == "Let me look.\nThe ferry leaves at nine."
+
+
+def test_a_new_users_first_turn_keeps_its_signed_thinking(open_memory):
+    chat = open_memory().scope("new").thread("t")
+    thought = {"type": "thinking", "thinking": "Look it up", "signature": "abc"}
+    history = [user("Where is my order?", id="1"), assistant([thought], tool_calls=[call("c")], id="2"), result("c")]
+    chat.context(history[:1], provisional=[0])
+    assert chat.context(history).window[1].has_signed_thinking

@@ -1,9 +1,9 @@
 """`Context`, the prompt that a thread returns, and the options and the snapshot that it is made from."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any
+from typing import Any, TypeAlias
 
 from amem._support import validation
 from amem._support.messages import Message
@@ -16,6 +16,9 @@ from amem.extraction.summarizing import Strategy
 from amem.storage.facts import FactRow
 from amem.storage.rows import ThreadRow
 from amem.types import Fact, Hit, Note
+
+#: The key and the epoch of each scope that a prompt was made from.
+Epochs: TypeAlias = tuple[tuple[int, int], ...]
 
 DEFAULT_BUDGET = 4000
 DEFAULT_RECALL_BUDGET = 1200
@@ -155,9 +158,13 @@ class Snapshot:
     unsent: Sequence[Message] = ()
     #: The `seq` of stored messages that this turn replaces, which must not be recalled.
     replaced: Sequence[int] = ()
-    #: Changes when the scope, or one in `also`, forgets or edits something.
-    epochs: Hashable = None
+    epochs: Epochs = ()
     #: The caller's own query, in place of the conversation.
     query: str | None = None
     #: Whether what the window shows may be recalled too.
     repeat: bool = False
+
+    def follows(self, earlier: Epochs) -> bool:
+        """Whether no scope has forgotten or edited anything since `earlier`. One that did not exist yet had key 0."""
+        pairs = zip(earlier, self.epochs, strict=False)
+        return len(earlier) == len(self.epochs) and all(old in (new, (0, new[1])) for old, new in pairs)

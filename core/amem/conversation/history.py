@@ -200,7 +200,7 @@ class Conversation:
                 credentials=self.credentials(data),
                 unsent=self._unsent(data, items, resent.abandoned) if resent else (),
                 replaced=[*resent.abandoned, *self._regenerating(data, items)] if resent else (),
-                epochs=(data.scope.pk, data.scope.epoch),
+                epochs=((data.scope.pk, data.scope.epoch),),
             )
         if self.temporary:
             self._add_scope(snapshot, self.scope)
@@ -367,7 +367,7 @@ class Conversation:
                 snapshot.standing += standing.load(data)
             shown = blocks.shown_in(data, snapshot.project)
             snapshot.blocks[:0] = blocks.tagged(shown, None if scope == self.scope else scope)
-            snapshot.epochs = (snapshot.epochs, data.scope.pk, data.scope.epoch)
+            snapshot.epochs += ((data.scope.pk, data.scope.epoch),)
 
 
 def _keepable(message: Message | None) -> Message | None:

@@ -31,7 +31,7 @@ def context(conversation: Conversation, snapshot: Snapshot, *, cut: bool, is_cap
     agent = (options.system, options.budget, options.recall_budget)
     held, is_thinking = cache.held.get(agent), thinking.is_in_progress(turn)
     extended = None
-    if is_thinking and held and (steps := held.steps_since(turn, earlier, snapshot.epochs)) is not None:
+    if is_thinking and held and (steps := held.steps_since(turn, earlier, snapshot)) is not None:
         extended = thinking.extended(held.context, steps, options.meter, options.budget if is_capped else None)
     began_elsewhere = is_thinking and held is None  # in another process
     prompt = Prompt(conversation, thinking.stripped(snapshot, except_turn=began_elsewhere))
@@ -186,7 +186,7 @@ class Prompt:
 
     def explain(self, id: str) -> Explanation:
         recall, items = self.recaller.previous, self._snapshot.items
-        if recall is None or recall.request is None or recall.epochs != self._snapshot.epochs:
+        if recall is None or recall.request is None or not self._snapshot.follows(recall.epochs):
             asked = items[: (turn_start(messages_of(items)) or 0) + 1]
             free = self._room - window.size(asked) - self._cost(self._earlier(self._summary_share)[1])
             budget = min(max(free, self._recall_share), self._recall_cap)

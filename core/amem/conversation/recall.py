@@ -13,7 +13,7 @@ from amem._support.filters import Filters
 from amem._support.messages import Message
 from amem.conversation import sections
 from amem.conversation.calls import is_memory_result
-from amem.conversation.context import Options, Snapshot
+from amem.conversation.context import Epochs, Options, Snapshot
 from amem.conversation.meter import MESSAGE_OVERHEAD
 from amem.conversation.temporary import TemporaryChat
 from amem.conversation.window import Item, messages_of, turn_start
@@ -60,7 +60,7 @@ class Section:
 class TurnRecall:
     #: Equal for as long as the turn is the same.
     turn: Hashable = None
-    epochs: Hashable = None
+    epochs: Epochs = ()
     request: Request | None = None
     budget: int = 0
     first: Section = Section()
@@ -127,7 +127,7 @@ class Recaller:
         turn = question and question.text, self.snapshot.query, self.snapshot.project, tuple(self.options.also)
         in_loop = asked is not None and items[-1].message.role == "tool"
         found = self.previous
-        is_held = found and (found.turn, found.epochs) == (turn, self.snapshot.epochs) and found.tokens <= budget
+        is_held = found and found.turn == turn and self.snapshot.follows(found.epochs) and found.tokens <= budget
         if not (found and in_loop and is_held and self._shows_recent(found, items)):
             found = replace(self._first(items, asked, budget), turn=turn)
         return self._with_additions(found, items, budget) if in_loop else found
@@ -252,7 +252,7 @@ class Recaller:
             if key not in recall.tried and not is_memory_result(result, calls.get(result.tool_call_id)):
                 section = self._addition(recall, items, result, budget - recall.tokens)
                 recall = replace(recall, additions=recall.additions | {key: section}) if section else recall
-        return replace(recall, tried=set(results))
+        return replace(recall, tried=set(results), epochs=self.snapshot.epochs)
 
     def _addition(self, recall: TurnRecall, items: Sequence[Item], result: Message, left: int) -> Section | None:
         room = min(left - self._cost(sections.recalled(" ")), _ADDITION_TOKENS)

@@ -4,11 +4,11 @@ amem's prompt changes from turn to turn, so earlier turns' blocks are left out, 
 turn in progress must go back, so while a turn has any, its prompt is held: it only grows at the end.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from amem._support.messages import Message
-from amem.conversation.context import Context, Snapshot
+from amem.conversation.context import Context, Epochs, Snapshot
 from amem.conversation.meter import Meter
 from amem.conversation.recognition import fingerprint
 from amem.conversation.window import Item, messages_of, turn_start
@@ -46,17 +46,16 @@ class Held:
     turn: Sequence[Message]
     #: How many messages the caller's history had before the turn.
     earlier: int
-    #: Changes when the scope forgets something.
-    epoch: Hashable
+    epochs: Epochs
 
-    def steps_since(self, turn: Sequence[Message], earlier: int, epoch: Hashable) -> list[Message] | None:
+    def steps_since(self, turn: Sequence[Message], earlier: int, snapshot: Snapshot) -> list[Message] | None:
         """What the turn has gained since this prompt. None if the prompt must not be used again."""
         seen, steps = turn[: len(self.turn)], list(turn[len(self.turn) :])
         if earlier != self.earlier or len(seen) != len(self.turn) or not all(map(_says_the_same, seen, self.turn)):
             return None
         # A model that has just asked to forget something has it before it anyway, until its turn ends.
         asked_to_forget = any(call["name"] == "memory_forget" for step in steps for call in step.tool_calls)
-        if epoch != self.epoch and not asked_to_forget:
+        if not snapshot.follows(self.epochs) and not asked_to_forget:
             return None
         return steps
 
