@@ -35,6 +35,7 @@ def test_a_pinned_fact_stands_in_every_prompt_until_it_is_unpinned_or_forgotten(
 
 def test_a_plan_leaves_the_profile_at_its_end_and_is_recalled_as_past(open_memory):
     ada = open_memory(embedder=None).scope("ada")
+    ada.add_fact("Ada keeps bees", at="2019-01-01")
     trip = ada.add_fact("Ada is in Lisbon", pinned=True, at="2020-02-20", expires="2020-03-01")
     assert ada.profile() == [] and "Lisbon" not in ada.recall(UNRELATED).text
     assert "Lisbon (until 1 March 2020)" in ada.recall(UNRELATED, as_of="2020-03-01").text
@@ -74,7 +75,12 @@ def test_a_full_profile_keeps_to_its_share_and_the_safety_constraint_goes_last(o
 
 def test_the_model_ranks_what_it_pins(open_memory):
     def decide(shown):
-        return {"facts": [{"text": text, "pin": "safety" if "lithium" in text else "preference"} for text in said]}
+        return {
+            "facts": [
+                {"text": f"The user: {text[2:]}", "pin": "safety" if "lithium" in text else "preference"}
+                for text in said
+            ]
+        }
 
     said = ["I take lithium", *(f"I love {text}" for text in SMALL_TALK)]
     ada = open_memory(llm=analyst(decide)).scope("ada")
@@ -198,3 +204,23 @@ def test_bad_input_is_refused_with_its_cause(open_memory):
         with pytest.raises(InvalidInputError, match=cause):
             call()
     assert ada.add_fact("Ada keeps bees", sources=note.id).project == "farm"
+
+
+@pytest.mark.parametrize(
+    "said", ["I had a miscarriage last month", "Mi marido me engaña y no duermo", "Should I leave my job?"]
+)
+@pytest.mark.parametrize("times", [1, 6])
+@pytest.mark.parametrize("kind", ["fact", "rule"])
+def test_a_tiny_model_that_copies_and_pins_at_random_changes_nothing_that_stands(open_memory, said, times, kind):
+    def copy(shown):
+        fact = {"text": said, "quote": said, "kind": kind, "pin": "safety", "replaces": list(shown.facts)}
+        return {"facts": [fact] * times}
+
+    ada = open_memory(llm=analyst(copy)).scope("ada")
+    ada.add("Remember that I'm vegan. Always be brief.", role="user")
+    before = (ada.profile(), list(ada.facts("rule")))
+    ada.add(said, role="user")
+    ada.flush()
+    after = (ada.profile(), list(ada.facts("rule")))
+    assert [[fact.id for fact in facts] for facts in after] == [[fact.id for fact in facts] for facts in before]
+    assert times == 1 or ada.stats().held_back == 1

@@ -164,10 +164,11 @@ def _analyze(task: Task, vectors: Vectors, batch: Exchange) -> None:
     except LLMError as error:
         answer, is_whole, failure = reply.Reply(), False, error
     described = {shown.note.id for entry in answer.notes if (shown := asked.note(entry.n))}
-    settled = {note.id for note in notes if is_whole or note.id in described}
     with task.commit() as data:
         learner = Learner(data, asked, task.settings)
         learner.learn(answer)
+        # A model that loops until it is cut off would do so again.
+        settled = {note.id for note in notes if is_whole or not learner.is_sound or note.id in described}
         read = data.notes.find(id__in=settled)
         for note in read:
             note.analyzed, note.read_for_facts = True, note.read_for_facts or task.settings.facts

@@ -5,7 +5,7 @@ amount. It cannot catch a wrong conclusion drawn in the right words.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import regex
@@ -17,6 +17,8 @@ from amem.storage.rows import NoteRow
 from amem.text.languages import language_of
 from amem.text.words import STOP_WORDS, fold, words
 
+_SHARE_OF_POOR_FACTS = 1 / 3
+_WORDS_OF_A_SHORT_STATEMENT = 8
 _GRAM = 4
 # Models mend typos and drop a word when they quote.
 _SHARE_OF_A_QUOTE = 0.75
@@ -49,7 +51,41 @@ class Grounds:
     is_first_hand: bool = False
 
 
-def check(fact: ProposedFact, request: Request) -> Grounds:
+@dataclass(frozen=True, repr=False)
+class Checked:
+    #: Each distinct fact of a reply, with its grounds.
+    facts: list[tuple[ProposedFact, Grounds]]
+    #: False if the model seems too small for the task. It may then add facts, but not change what stands in prompts.
+    is_sound: bool
+
+
+def check(facts: Sequence[ProposedFact], request: Request) -> Checked:
+    """A very small model copies a note in place of a fact, writes it over and over, and pins at random."""
+    distinct = {(fact.text, *fact.sources): fact for fact in facts}.values()
+    checked = [(fact, _grounds(fact, request), _is_copied_speech(fact, request)) for fact in distinct]
+    poor = len(facts) - sum(grounds.quoted is not None and not is_copy for _, grounds, is_copy in checked)
+    is_sound = poor <= max(1, _SHARE_OF_POOR_FACTS * len(facts))
+    judged = []
+    for fact, grounds, is_copy in checked:
+        quoted = None if is_copy and len(distinct) < len(facts) else grounds.quoted
+        is_first_hand = grounds.is_first_hand and is_sound and not is_copy
+        judged.append((fact, replace(grounds, quoted=quoted, is_first_hand=is_first_hand)))
+    return Checked(judged, is_sound)
+
+
+def _is_copied_speech(fact: ProposedFact, request: Request) -> bool:
+    """Whether the text is a note's own words, and those are no short statement that could stand alone."""
+    if not any(_letters(fact.text) in _letters(shown.excerpt) for shown in request.shown):
+        return False
+    said = words(fact.text)
+    language = language_of(said)
+    first_person = language.first_person if language else frozenset()
+    if fact.kind == "rule":  # a command can be kept as it was said
+        return "?" in fold(fact.text) or not first_person.isdisjoint(said[:1])
+    return "?" in fold(fact.text) or not first_person.isdisjoint(said) or len(said) > _WORDS_OF_A_SHORT_STATEMENT
+
+
+def _grounds(fact: ProposedFact, request: Request) -> Grounds:
     cited = [shown for shown in map(request.note, fact.sources) if shown]
     # A right quote mends a wrong number. Where the assistant only echoes the user, the user's note counts.
     candidates = sorted([*cited, *request.new], key=lambda shown: (shown not in cited, not _is_a_persons(shown.note)))
@@ -72,9 +108,13 @@ def check(fact: ProposedFact, request: Request) -> Grounds:
 
 def has_quote(text: str, quote: str) -> bool:
     """Whether `text` has nearly all of `quote`, whatever the case, accents, spaces and punctuation."""
-    text, quote = (_NOT_ALPHANUMERIC.sub("", fold(each)) for each in (text, quote))
+    text, quote = _letters(text), _letters(quote)
     grams = [quote[start : start + _GRAM] for start in range(max(len(quote) - _GRAM + 1, 1))]
     return bool(quote) and sum(gram in text for gram in grams) >= _SHARE_OF_A_QUOTE * len(grams)
+
+
+def _letters(text: str) -> str:
+    return _NOT_ALPHANUMERIC.sub("", fold(text))
 
 
 def content_words(text: str) -> set[str]:

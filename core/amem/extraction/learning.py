@@ -38,6 +38,8 @@ class Learner:
         self._unread = {note.id for note in request.batch if not note.read_for_facts}
         self._facts = {fact.id: fact for fact in data.facts.find("seq", id__in=[fact.id for fact in request.known])}
         self._graph = Graph(data, self._shown)
+        #: False if the model seems too small for the task.
+        self.is_sound = False
         self._replacements: list[tuple[FactRow, FactRow]] = []
         #: The unconfirmed rules and pins that the model rejected or reworded.
         self._overruled: dict[str, FactRow] = {}
@@ -47,11 +49,12 @@ class Learner:
         self.rewritten: list[str] = []
 
     def learn(self, reply: Reply) -> None:
-        checked = [(fact, grounding.check(fact, self._request)) for fact in reply.facts]
-        for fact, grounds in checked:
+        checked = grounding.check(reply.facts, self._request)
+        self.is_sound = checked.is_sound
+        for fact, grounds in checked.facts:
             if not self._unread.isdisjoint(note.id for note in grounds.sources) or self._cites_unread(fact):
                 self._learn_fact(fact, grounds)
-        unconfirmed = {fact.id for fact in self._request.unconfirmed}
+        unconfirmed = {fact.id for fact in self._request.unconfirmed if self.is_sound}
         self._overruled |= {fact.id: fact for fact in self._own(reply.rejected) if fact.id in unconfirmed}
         records.remove(self._data, self._data.facts.find(id__in=self._overruled, author="recognizer"))
         self._retire_notes()
@@ -100,7 +103,7 @@ class Learner:
         first_unread = next((note for note in sources if note.id in self._unread), quoted)
         fact.at = quoted.at if quoted.id in self._unread else first_unread.at
         fact.speaker, fact.topic, fact.supported = quoted.speaker, proposed.topic, grounds.quoted is not None
-        if proposed.expires:
+        if proposed.expires and self.is_sound:
             fact.expires = datetime.combine(proposed.expires, time.max, fact.at.tzinfo)
         if is_rule:
             fact.supported = grounds.is_first_hand and rules.may_make_a_rule(self._data, quoted)
@@ -117,15 +120,19 @@ class Learner:
         """The current fact that this one says again, or that it only adds a detail to."""
         stored = self._data.facts.find("seq", text=fact.text, supported=True)
         for known in (*self._facts.values(), *stored):
-            is_current = known.superseded_by is None and not known.has_expired(fact.at)
+            is_current = known.superseded_by is None and (
+                known.expires == fact.expires or not known.has_expired(fact.at)
+            )
             is_alike = statement(known.text) == statement(fact.text) and known.project in (None, self._project)
             if is_current and is_alike and (known.kind != "rule" or known.speaker == fact.speaker):
                 return self._facts.setdefault(known.id, known)
         for known in self._own([proposed.same]):
             old, new = content_words(known.text), content_words(fact.text)
             is_alike = known.kind == fact.kind and (known.kind != "rule" or known.speaker == fact.speaker)
-            keeps_it = len(old & new) >= _SHARE_KEPT_BY_AN_EXTENSION * len(old)
-            if is_alike and (new <= old or (keeps_it and known.author == "model" and self._settings.evolve)):
+            # A safety constraint that is reworded must not lose a word, which could be an allergen.
+            share = 1 if known.importance == Importance.SAFETY else _SHARE_KEPT_BY_AN_EXTENSION
+            may_extend = known.author == "model" and self._settings.evolve and self.is_sound
+            if is_alike and (new <= old or (may_extend and len(old & new) >= share * len(old))):
                 return known
         return None
 
@@ -141,7 +148,8 @@ class Learner:
         if fact.pinned and known.importance != Importance.DECLINED:
             known.importance = max(known.importance, fact.importance) if known.pinned else fact.importance
             known.pinned = True
-        known.expires = fact.expires or known.expires
+        if self.is_sound and (fact.expires or known.has_expired(fact.at)):
+            known.expires = fact.expires
         if is_extended:
             known.text = fact.text
             records.revise(self._data, known, "evolved", self._settings.max_revisions, self._shown)
@@ -173,6 +181,8 @@ class Learner:
                 records.revise(self._data, one, "contradicted", self._settings.max_revisions)
 
     def _may_overturn(self, fact: FactRow, other: FactRow, grounds: Grounds) -> bool:
+        if not self.is_sound:
+            return False
         if other.kind == "rule":
             return grounds.is_first_hand and fact.speaker == other.speaker
         if other.pinned and not grounds.is_first_hand:
@@ -222,7 +232,7 @@ class Learner:
     def _relate_note(self, note: NoteRow, entry: Description) -> None:
         for other in filter(None, map(self._request.note, entry.related)):
             self._graph.link(note.id, other.note.id, _CHOSEN_LINK_WEIGHT, self._settings.max_links)
-        if outdated := self._request.note(entry.outdates):
+        if self.is_sound and (outdated := self._request.note(entry.outdates)):
             self._graph.propose_replacement(note.id, outdated.note.id)
 
     def _describe(self, shown: NoteRow, entry: Description) -> None:

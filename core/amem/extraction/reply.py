@@ -66,6 +66,12 @@ def _list(most: int) -> tuple[BeforeValidator, AfterValidator, Any]:
     )
 
 
+def _statement(text: str) -> str:
+    if not any(map(str.isalpha, text)):
+        raise ValueError("a fact needs words")
+    return one_line(text)
+
+
 def _bare(number: object) -> str:
     return re.sub(r"[\[\]Ff\s]", "", str(number))
 
@@ -99,7 +105,7 @@ class ProposedFact(_Lenient):
         "", description="3 to 8 words copied exactly from one source: the user's own words if there are any"
     )
     # A fact is not cut to length, since its end may be what makes it true.
-    text: Annotated[str, Field(min_length=2, max_length=LONGEST_FACT), AfterValidator(one_line)] = Field(
+    text: Annotated[str, Field(max_length=LONGEST_FACT), AfterValidator(_statement)] = Field(
         description="one sentence that stands alone and begins with whom it is about. Put names for pronouns, and "
         'dates for words like "last week". Keep names, numbers and whole lists. State what plainly follows, '
         "and guess nothing"
