@@ -324,6 +324,8 @@ def test_later_replies_and_tool_calls_that_repeat_it_go_too(open_memory, locatio
     [
         ("I take sertraline", "Sertraline and wine do not mix.", "Take the bus, it takes an hour."),
         ("I am pregnant", "Since you are pregnant, skip the brie.", "I am glad to help."),
+        ("I take lithium for my bipolar disorder", "Since you take lithium, drink.", "Lithium cells last longer."),
+        ("I'm gay and my parents don't know", "As you're gay, try this bar.", "You can know the way by its signs."),
         ("Hello! My husband lost his job last week. Thanks!", "Your husband lost his job, so save.", "Hello! Thanks."),
         ("Ich nehme seit Mai Sertralin", "Mit Sertralin bitte keinen Wein.", "Nehmen Sie seit Mai den Bus?"),
         ("Tomo sertralina cada mañana", "Como tomas sertralina, evita el vino.", "Cada mañana sale un tren."),

@@ -1,11 +1,12 @@
 """The text of stored rows, and the words by which removed text is recognized in other text."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
@@ -14,7 +15,7 @@ from amem.forgetting.phrases import INVISIBLE, SPACED, readings
 from amem.storage.facts import FactRow
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.chunks import sentences
-from amem.text.languages import language_of
+from amem.text.languages import Language, language_of
 from amem.text.tokens import count_tokens
 from amem.text.words import UNSPACED, fold, stem, words
 
@@ -196,44 +197,60 @@ class Traces:
             mailboxes = [part for word in found if "@" in word for part in words(word.partition("@")[0])]
             ungrouped = [regex.sub(r"\D", "", number) for number in _GROUPED_DIGITS.findall(sentence)]
             start = sentence[:500]
-            for word in (*_without_stop_words(found), *mailboxes, *ungrouped):
+            for word in (*_without_stop_words(found, language_of(found)), *mailboxes, *ungrouped):
                 origins.setdefault(stem(word), (word, start))
         return origins
+
+
+class _Statement(NamedTuple):
+    stems_by_root: dict[str, str]
+    #: It is a part of a sentence about the speaker, which counts only where it is said back to them.
+    is_about_oneself: bool
 
 
 class Statements:
     """Finds sentences that say again, perhaps in another order or person, what removed sentences said."""
 
     def __init__(self, texts: Iterable[str], *, however_short: bool) -> None:
-        """With `however_short`, a text that is one short sentence, such as "I am pregnant", counts too."""
-        #: Each statement is listed under its longest words only, which keeps the lists short.
-        self._by_root: dict[str, list[dict[str, str]]] = defaultdict(list)
+        """With `however_short`, "I am pregnant" counts too, as a text of its own or as a part of a sentence."""
+        self._by_root: dict[str, list[_Statement]] = defaultdict(list)
         for text in texts:
-            parts = sentences(text)
-            for sentence in parts:
-                stems = _stems_by_root(sentence)
-                is_whole = however_short and len(parts) == 1 and len(words_in(sentence)) >= _FEWEST_WORDS_RESTATED
+            parts = list(map(words_in, sentences(text)))
+            for found in parts:
+                language = language_of(found)
+                stems = _stems_by_root(found, language)
+                is_whole = however_short and len(parts) == 1 and len(found) >= _FEWEST_WORDS_RESTATED
                 if len(stems) >= _FEWEST_WORDS_RESTATED or is_whole:
-                    for root, _ in Counter({root: len(each) for root, each in stems.items()}).most_common(3):
-                        self._by_root[root].append(stems)
+                    self._add(_Statement(stems, False))
+                if however_short and language:
+                    starts = [position for position, word in enumerate(found) if word in language.first_person]
+                    for start, end in pairwise([*starts, len(found)]):
+                        self._add(_Statement(_stems_by_root(found[start:end], language), True))
+
+    def _add(self, statement: _Statement) -> None:
+        """A statement is listed under its longest words only, which keeps the lists short."""
+        for root, _ in sorted(statement.stems_by_root.items(), key=lambda item: -len(item[1]))[:3]:
+            self._by_root[root].append(statement)
 
     def restated_in(self, text: str) -> set[str]:
         """The stems of removed statements that `text` repeats: half of a statement's at least, in one sentence."""
         restated: set[str] = set()
-        for sentence in sentences(text) if self._by_root else ():
-            roots = _stems_by_root(sentence).keys()
-            for statement in (statement for root in roots & self._by_root.keys() for statement in self._by_root[root]):
-                shared = roots & statement.keys()
-                if len(shared) >= min(len(statement), max(_FEWEST_WORDS_RESTATED, len(statement) / 2)):
-                    restated.update(statement[root] for root in shared)
+        for found in map(words_in, sentences(text) if self._by_root else ()):
+            language = language_of(found)
+            roots = _stems_by_root(found, language).keys()
+            is_said_back = language is not None and not language.second_person.isdisjoint(found)
+            for stems, is_about_oneself in (each for root in roots for each in self._by_root.get(root, ())):
+                shared = roots & stems.keys()
+                is_enough = len(shared) >= min(len(stems), max(_FEWEST_WORDS_RESTATED, len(stems) / 2))
+                if is_enough and (is_said_back or not is_about_oneself):
+                    restated.update(stems[root] for root in shared)
         return restated
 
 
-def _stems_by_root(sentence: str) -> dict[str, str]:
-    stems = map(stem, _without_stop_words(words_in(sentence)))
+def _stems_by_root(found: list[str], language: Language | None) -> dict[str, str]:
+    stems = map(stem, _without_stop_words(found, language))
     return {each[:_ROOT_LETTERS] if each.isalpha() else each: each for each in stems}
 
 
-def _without_stop_words(found: list[str]) -> list[str]:
-    language = language_of(found)
+def _without_stop_words(found: list[str], language: Language | None) -> list[str]:
     return [word for word in found if not (language and language.is_stop_word(word))]
