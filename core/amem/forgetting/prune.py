@@ -26,38 +26,45 @@ def prune(
     *,
     dry_run: bool = False,
     progress: Callable[[int, int], object] | None = None,
-    stop: Callable[[], bool] = lambda: False,
+    stop: Callable[[], bool] | None = None,
 ) -> Pruned:
-    """Each scope is one transaction, so other writers get in between, and a run that is cut short can be repeated."""
-    db = vectors.db
-    _check(db, before)
-    names = retention.scopes_with_old_text(db, before)
-    scopes = notes = messages = facts = 0
+    """Each scope is one transaction, so other writers get in between, and a run that is cut short can be repeated.
+
+    The worker passes `stop`. It calls this often, so it rewrites a large file only after it has removed something.
+    """
+    _check(vectors.db, before)
+    names = retention.scopes_with_old_text(vectors.db, before)
+    totals = Counter(scopes=0, notes=0, messages=0, facts=0)
     for done, name in enumerate(paced(names), 1):
-        if stop():
-            break
-        with db.write(name) as data:
-            removal = _old_text(data, before)
-            if not (removal.notes or removal.messages):
-                reset = []
-            else:
-                facts += data.facts.count(supported=True)
-                _keep_lasting_facts(data, {note.id for note in removal.notes})
-                reset = remove_by_provenance(data, removal, count, is_old=True)
-                for thread in {row.thread for row in removal.messages}:
-                    if data.messages.first(thread=thread, state__not="forgotten") is None:
-                        transcripts.drop_thread(data, thread)
-                purge.record_pending(data, db, vectors.indexes)
-                facts -= data.facts.count(supported=True)
-                scopes, notes, messages = scopes + 1, notes + len(removal.notes), messages + len(removal.messages)
-            data.changed = data.changed and not dry_run
-        if data.changed:
-            vectors.indexes.note_change(name)
-            vectors.embed_or_queue(name, reset)
+        if stop and stop():
+            return Pruned(**totals, pending=purge.finish(vectors.db, rewrite=False), dry_run=dry_run)
+        totals.update(_prune_scope(vectors, count, name, before, dry_run))
         if progress:
             progress(done, len(names))
-    pending = purge.finish(db, rewrite=not (dry_run or stop()), whatever_the_size=True)
-    return Pruned(scopes=scopes, notes=notes, messages=messages, facts=facts, pending=pending, dry_run=dry_run)
+    pending = purge.finish(vectors.db, rewrite=not dry_run, whatever_the_size=stop is None or totals["scopes"] > 0)
+    return Pruned(**totals, pending=pending, dry_run=dry_run)
+
+
+def _prune_scope(vectors: Vectors, count: TokenCounter, scope: str, before: datetime, dry_run: bool) -> dict[str, int]:
+    with vectors.db.read(scope) as data:
+        if not (retention.old_notes(data, before) or _old_text(data, before).messages):
+            return {}  # without taking the write lock
+    with vectors.db.write(scope) as data:
+        removal, facts = _old_text(data, before), data.facts.count(supported=True)
+        if not (removal.notes or removal.messages):
+            return {}  # another process came first
+        _keep_lasting_facts(data, {note.id for note in removal.notes})
+        reset = remove_by_provenance(data, removal, count, is_old=True)
+        for thread in {row.thread for row in removal.messages}:
+            if data.messages.first(thread=thread, state__not="forgotten") is None:
+                transcripts.drop_thread(data, thread)
+        purge.record_pending(data, vectors.db, vectors.indexes)
+        facts -= data.facts.count(supported=True)
+        data.changed = not dry_run
+    if not dry_run:
+        vectors.indexes.note_change(scope)
+        vectors.embed_or_queue(scope, reset)
+    return {"scopes": 1, "notes": len(removal.notes), "messages": len(removal.messages), "facts": facts}
 
 
 def _check(db: Database, before: datetime) -> None:
