@@ -135,6 +135,15 @@ def test_two_chats_that_number_their_messages_alike_do_not_forget_for_each_other
     assert "sesame" in exported(ada) and len(ada.thread(renamed).messages()) == 3
 
 
+def test_the_default_threads_chats_forget_only_for_themselves(open_memory):
+    memory = open_memory()
+    for name in ("guest", "ada"):
+        memory.scope(name).thread("default").context([user("Yes", id="0"), assistant(name, id="1"), user("Go", id="2")])
+    memory.scope("guest").forget(phrase="yes")
+    memory.merge("guest", into="ada")
+    assert [note.content for note in memory.scope("ada").notes()] == ["Yes", "ada", "Go", "Go"]
+
+
 def test_a_guest_whose_export_the_account_has_imported_is_merged_whole(open_memory, location, tmp_path):
     memory = open_memory(location, llm=leaky)
     guest, ada = memory.scope("guest"), memory.scope("ada")

@@ -18,7 +18,7 @@ from amem.forgetting.forget import forget_rows, rename_thread
 from amem.forgetting.selection import Selection, with_their_turns
 from amem.forgetting.traces import COUNTER
 from amem.indexes.vectors import Vectors
-from amem.storage import merging, paths
+from amem.storage import merging, paths, transcripts
 from amem.storage.aliases import Alias
 from amem.storage.rows import BlockRow, digest
 from amem.storage.scoped import ScopeData
@@ -36,6 +36,8 @@ class _Identified(NamedTuple):
     thread: str
     id: str
     fingerprint: str
+    #: The id only counts a chat's messages, so another chat may have it too.
+    is_counted: bool
 
 
 def merge(vectors: Vectors, count: TokenCounter, guest_id: str, account_id: str) -> Merged:
@@ -84,14 +86,14 @@ def _identified(data: ScopeData, threads: Collection[str] | None = None) -> list
             ids = [row.body["id"], *(f"{row.body['id']}:{version}" for version in row.versions)]
             for name, id in ((name, id) for name in itertools.chain(likely, names.values()) for id in ids):
                 if data.message_digest(name, id) == row.id_digest:
-                    found.append(_Identified(row.seq, name, id, row.versions[0]))
+                    found.append(_Identified(row.seq, name, id, row.versions[0], bool(COUNTER.fullmatch(ids[0]))))
                     break
     return found
 
 
 def _compare_threads(guest: ScopeData, account: ScopeData) -> tuple[set[str], set[str]]:
     """Of the names that both use: those that are known to be one conversation, and those known to be two."""
-    shared = _thread_names(guest) & _thread_names(account)
+    shared = {name for name in _thread_names(guest) & _thread_names(account) if not transcripts.holds_many_chats(name)}
     known = {(each.thread, each.id): each.fingerprint for each in _identified(account, shared)}
     agreements = defaultdict(set)
     for each in _identified(guest, shared):
@@ -108,7 +110,7 @@ def _forget_what_was_forgotten(
     candidates = {
         other.message_digest(each.thread, each.id): each
         for each in _identified(data)
-        if each.thread in same_threads or not (each.thread in other_threads or COUNTER.fullmatch(each.id))
+        if each.thread in same_threads or not (each.thread in other_threads or each.is_counted)
     }
     seqs = [candidates[each].seq for each in other.tombstoned(candidates)]
     if seqs:

@@ -17,7 +17,7 @@ from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
 from amem.text.chunks import sentences
 from amem.text.languages import Language, language_of
 from amem.text.tokens import count_tokens
-from amem.text.words import UNSPACED, fold, stem, words
+from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
 
 #: An id such as "msg-12" only counts messages. It identifies nothing, and would match a short number by chance.
 COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")
@@ -253,4 +253,4 @@ def _stems_by_root(found: list[str], language: Language | None) -> dict[str, str
 
 
 def _without_stop_words(found: list[str], language: Language | None) -> list[str]:
-    return [word for word in found if not (language and language.is_stop_word(word))]
+    return [word for word in found if word not in STOP_WORDS and not (language and language.is_stop_word(word))]
