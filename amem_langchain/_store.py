@@ -148,6 +148,7 @@ class AMemStore(BaseStore):
         paths = self._newest(op)
         if op.query and op.query.strip():
             paths = self._ranked(op.query, list(paths), scores)
+        found: Iterator[Value]
         if op.filter:
             passing = (value for value in self._values(paths) if _passes(value.value, op.filter))
             found = islice(passing, op.offset, op.offset + op.limit)
@@ -157,7 +158,7 @@ class AMemStore(BaseStore):
 
     def _newest(self, op: SearchOp) -> Iterator[Path]:
         """The items under the prefix that may pass the filter, newest first."""
-        wanted = {
+        wanted: dict[str, Any] = {
             name: each.get("$eq") if isinstance(each, Mapping) else each for name, each in (op.filter or {}).items()
         }
         # In Python, 0 and 1 also equal the booleans, which JSON spells differently.

@@ -157,7 +157,8 @@ class _Invalidator:
     def reset_facts(self) -> None:
         """A fact that the model added to falls back on an earlier revision. Any other goes, with its history."""
         data, gone = self._data, self._ids
-        changed, removed = [], []
+        changed: list[FactRow] = []
+        removed: list[FactRow] = []
         #: Notes that stay, and lose a fact that the model drew from them.
         to_read_again: set[str] = set()
         facts = data.facts.find("seq", version__above=self._since_version - 1)

@@ -195,7 +195,7 @@ def _rename_documents(guest: ScopeData, account: ScopeData) -> dict[str, str]:
 def _join_blocks(guest: ScopeData, account: ScopeData) -> dict[str, str]:
     """The account's block gains the lines that it lacks. If they do not fit, the guest's stays under a new name."""
     own, others = ({block.name: block for block in data.blocks.find(current=True)} for data in (guest, account))
-    renamed = {}
+    renamed: dict[str, str] = {}
     for name in sorted(own.keys() & others):
         versions, latest = guest.blocks.find("number", name=name), others[name]
         # Each version becomes one of the account's block, so that its sentences keep their writer and their turn.
