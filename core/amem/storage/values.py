@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, or_, select, type_coerce
+from sqlalchemy import ColumnElement, func, or_, select, type_coerce
 
 from amem.storage import schema
 from amem.storage.paths import LONGEST_SORTABLE, sortable
@@ -27,7 +27,7 @@ def newest(
     fields: Mapping[str, Any],
     before: tuple[datetime, str] | None,
     limit: int | None,
-) -> Sequence[Row[tuple[datetime, str, str]]]:
+) -> Sequence[Any]:
     """The time, id and key of the values under a prefix, newest first, from the time and id `before`.
 
     A prefix that is cut short, or one of the `fields` deeper within a value, lets through some that do not match.
