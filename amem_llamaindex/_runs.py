@@ -11,12 +11,12 @@ from typing import Any
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, FunctionAgent
 from llama_index.core.agent.workflow.base_agent import DEFAULT_AGENT_NAME
 from llama_index.core.chat_engine.types import BaseChatEngine
-from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import BaseTool
 from llama_index.core.workflow import Context as WorkflowContext
+from llama_index_instrumentation import get_dispatcher
 from workflows.errors import WorkflowRuntimeError
 
 from amem import Context, InvalidInputError, Message

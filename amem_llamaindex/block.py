@@ -159,7 +159,8 @@ class AMemBlock(BaseMemoryBlock[str]):
         if any(message.temporary for message in messages):
             self.temporary_sessions.add(session_id)
         store = self.store and not run.is_temporary and session_id not in self.temporary_sessions
-        options = self.thread_options | {"project": self.thread_options["project"] or run.project, "store": store}
+        options: dict[str, Any] = self.thread_options | {"store": store}
+        options["project"] = options["project"] or run.project
         return self._scope_of(session_id).thread(session_id or _NO_SESSION, self.budget, shares=_SHARES, **options)
 
     async def _content(self, thread: Thread[Scope], history: list[Message], budget: int) -> _Content:

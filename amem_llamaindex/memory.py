@@ -205,7 +205,7 @@ class AMemMemory(Memory):
             await run.follow(context)
 
         history = [*leading, *_history(context, turn.asked if turn.is_incomplete else None)]
-        lasting = [text_block(context.preamble)] if context.preamble else []
+        lasting: list[ContentBlock] = [text_block(context.preamble)] if context.preamble else []
         recalled = [text_block(context.recalled)] if context.recalled else []
         # A context engine reads its memory before it puts the question, and always has a system message.
         is_context_engine = isinstance(run.host, BaseChatEngine) and run.is_host and question is not None
@@ -323,7 +323,7 @@ class AMemMemory(Memory):
             )
         budget = self.token_limit - (taken if self.is_budget_chosen else min(taken, self.token_limit // 2))
         run, policy = _runs.current(), self.policy.get() if self.policy else None
-        options = self.thread_options | {"store": self._stores}
+        options: dict[str, Any] = self.thread_options | {"store": self._stores}
         options["project"] = options.get("project") or run.project
         if options["tool_notes"] is True:
             options["tool_notes"] = _all_but_handoffs(storing)

@@ -85,7 +85,7 @@ class AMemRetriever(BaseRetriever):
 
     def _search(self, query: str, project: str | None) -> list[NodeWithScore]:
         scopes = [self._scope, *self._also] if query.strip() else []
-        options = self._filter | {"distinct": True, "projects": [None, project]}
+        options: dict[str, Any] = self._filter | {"distinct": True, "projects": [None, project]}
         hits = [hit for scope in scopes for hit in scope.search(query, self.k, **options)]
         if self._also:
             hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[: self.k]

@@ -52,12 +52,12 @@ def test_importing_beside_existing_notes_leaves_no_link_dangling(open_memory, ar
         (lambda lines: lines[:-1], "cut off"),
         (lambda lines: lines[:5] + lines[6:], "line"),
         (lambda lines: [*lines[:-3], lines[-3][:30], *lines[-2:]], "line"),
-        (lambda lines: [lines[0].replace("3", "4"), *lines[1:]], "newer version"),
+        (lambda lines: [lines[0].replace("2", "99"), *lines[1:]], "newer version"),
     ],
 )
-def test_a_damaged_export_imports_nothing(open_memory, archive, damage, cause):
-    file = archive[1]
-    file.write_text("\n".join(damage(file.read_text(encoding="utf-8").splitlines())), encoding="utf-8")
+def test_a_damaged_export_imports_nothing(open_memory, tmp_path, damage, cause):
+    lines = (FORMATS[1] / "export.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
+    (file := tmp_path / "damaged.jsonl").write_text("\n".join(damage(lines)), encoding="utf-8")
     memory = open_memory()
     with pytest.raises(InvalidInputError, match=cause):
         memory.scope("ada").import_file(file)

@@ -70,6 +70,15 @@ def test_only_the_branch_that_went_on_is_remembered(first, second, abandoned, ea
     assert contents(store.scope("ada")) == [*(message.content for message in went_on), "Say that again", "OK."]
 
 
+def test_a_block_never_learns_a_reply_that_was_regenerated(store, llm):
+    engine = SimpleChatEngine.from_defaults(llm=llm, memory=block(store))
+    llm.replies = ["9 May", "20 June"]
+    for _ in range(2):
+        engine.chat("When is the launch?", chat_history=[user("Hello"), assistant("Hi")])
+    engine.chat("Goodbye.")
+    assert contents(store.scope("ada")) == ["Hello", "Hi", "When is the launch?", "20 June"]
+
+
 @pytest.mark.parametrize("way", HOSTS)
 async def test_a_message_that_is_longer_than_the_default_budget_reaches_the_model_whole(way, store, llm):
     contract = " ".join(f"Clause {n} binds the tenant to duty {n}." for n in range(600))

@@ -196,8 +196,10 @@ class AccountExport:
 
     def _stage(self, scope: str, part: Part) -> None:
         self.notes[scope] += len(part.messages) + len(part.notes)
-        for note_or_fact in (*part.notes, *part.facts):
-            note_or_fact.project = self._choices.project
+        for note in part.notes:
+            note.project = self._choices.project
+        for fact in part.facts:
+            fact.project = self._choices.project
         began = part.messages[0].at if part.messages else part.facts[0].at
         offset = self._staging.tell()
         try:
