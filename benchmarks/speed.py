@@ -247,9 +247,33 @@ def limits(load: Workload, scratch: Path) -> Results:
         yield f"{label.format(10 * size)}, against a tenth", growth
 
 
-_USUAL = (recall, turns.turn, bulk, cost, conversation, forget, cold, scopes, limits, peers.peers, large, chroma)
+_USUAL = (
+    recall,
+    turns.turn,
+    turns.tool_loop,
+    turns.resent,
+    turns.searches,
+    bulk,
+    cost,
+    conversation,
+    forget,
+    cold,
+    scopes,
+    limits,
+    peers.peers,
+    large,
+    chroma,
+)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_USUAL, million.million)}
-_STORE_OF = {"cold": 1000, "recall": 10_000, "turn": 10_000, "large": 100_000, "chroma": 100_000}
+_STORE_OF = {
+    "cold": 1000,
+    "recall": 10_000,
+    "turn": 10_000,
+    "tool_loop": 1000,
+    "resent": 1000,
+    "large": 100_000,
+    "chroma": 100_000,
+}
 
 
 def main() -> None:

@@ -45,6 +45,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "not": operator.ne,
 }
 _UPDATE_SCOPE = update(schema.scopes).where(schema.scopes.c.pk == bindparam("where_pk"))
+_TOMBSTONES = select(schema.tombstones).where(schema.tombstones.c.digest.in_(bindparam("digests", expanding=True)))
 _STAMP_AT = select(schema.commits.c.stamp).filter_by(scope=bindparam("pk"), version=bindparam("version"))
 
 
@@ -305,8 +306,7 @@ class ScopeData:
             for digest, parts in hashed:
                 if own := guest.parts_of(parts):
                     wanted[rows.digest(self._salt, guest.name, *own)] = digest
-        column = schema.tombstones.c.digest
-        found = (self.connection.scalars(select(column).where(column.in_(page))) for page in in_pages(wanted))
+        found = (self.connection.scalars(_TOMBSTONES, {"digests": page}) for page in in_pages(wanted))
         return {wanted[digest] for page in found for digest in page}
 
     def page_text(self, document: str, number: int) -> str:
