@@ -219,11 +219,7 @@ def _threads(seen: Snapshot) -> list[dict[str, Any]]:
         for id, thread in threads.items()
         if messages[id] or added[id]
     ]
-    return sorted(described, key=_last_moment, reverse=True)
-
-
-def _last_moment(thread: dict[str, Any]) -> datetime:
-    return datetime.fromisoformat(thread["entries"][-1]["at"])
+    return sorted(described, key=lambda thread: datetime.fromisoformat(thread["entries"][-1]["at"]), reverse=True)
 
 
 def _entries(

@@ -2,10 +2,11 @@
 
 import logging
 import math
+import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import networkx as nx
 import numpy as np
@@ -24,9 +25,8 @@ from amem.storage.scoped import in_pages
 from amem.viewer.administration import Administration
 from amem.viewer.snapshot import Snapshot
 
+T = TypeVar("T")
 Points: TypeAlias = NDArray[np.float64]
-#: "tag" or "keyword", and its text.
-Label: TypeAlias = tuple[str, str]
 
 # As many as the page's palette has.
 _COLORS = 9
@@ -39,8 +39,6 @@ _FEWEST_FOR_TSNE = 8
 # t-SNE is slow, so it lays out a sample of this size, and each other note is put among its nearest in the sample.
 _MOST_FOR_TSNE = 600
 _NEAREST = 3
-# Both are what scikit-learn's manual advises.
-_TSNE_DIMENSIONS = 50
 _PERPLEXITY = 30
 # How far notes with one vector are scattered so that each can be chosen, as a share of the map's width.
 _SCATTER = 0.008
@@ -59,37 +57,30 @@ logger = logging.getLogger("amem")
 def describe(seen: Snapshot, admin: Administration) -> dict[str, Any]:
     ids = [note.id for note in seen.notes]
     has_fields = any(note.has_written_fields() for note in seen.notes)
-    searched = dict(seen.vectors)
+    searched = {id: seen.vectors[id] for id in ids if id in seen.vectors}
     alone: dict[str, Floats] = {}
     failure = None
     try:
         waiting = [note for note in seen.notes if note.id not in seen.vectors or note.id in seen.outdated]
-        searched |= _embed(admin, _sample(waiting))
+        searched |= _embed(admin, _sample(waiting, _MOST_EMBEDDED))
         if has_fields:
-            stripped = [replace(note, keywords=[], tags=[], context="") for note in _sample(seen.notes)]
+            stripped = [replace(note, keywords=[], tags=[], context="") for note in _sample(seen.notes, _MOST_EMBEDDED)]
             alone = _embed(admin, stripped)
     except EmbedderError as error:
         logger.warning("the page's maps have only the stored vectors: %s", error)
         failure = str(error)
 
-    with_fields = _map(ids, searched)
-    content = with_fields
-    if has_fields:
-        content = _turned_toward(_map(ids, alone), with_fields)
+    with_fields = _map(searched)
     return {
         "hasFields": has_fields,
         "embedderFailure": failure,
-        "colored": [{"kind": kind, "name": name} for kind, name in _colored(seen.notes)],
+        "colored": _colored(seen.notes),
         "points": {
             "graph": _columns(ids, dict(zip(ids, _graph(seen.notes), strict=True))),
-            "content": _columns(ids, content),
+            "content": _columns(ids, _map(alone) if has_fields else with_fields),
             "fields": _columns(ids, with_fields),
         },
     }
-
-
-def _sample(notes: Sequence[NoteRow]) -> list[NoteRow]:
-    return [notes[position] for position in _sample_positions(len(notes), _MOST_EMBEDDED)]
 
 
 def _embed(admin: Administration, notes: Sequence[NoteRow]) -> dict[str, Floats]:
@@ -102,56 +93,31 @@ def _embed(admin: Administration, notes: Sequence[NoteRow]) -> dict[str, Floats]
     }
 
 
-def _map(ids: Sequence[str], vectors: Mapping[str, Floats]) -> dict[str, Points]:
-    embedded = [id for id in ids if id in vectors]
-    return dict(zip(embedded, _embedding_map([vectors[id] for id in embedded]), strict=True))
-
-
-def _turned_toward(points: dict[str, Points], other: dict[str, Points]) -> dict[str, Points]:
-    """Rotated or mirrored to lie most like `other`, since t-SNE's orientation is arbitrary."""
-    shared = [id for id in points if id in other]
-    if not shared:
-        return points
-    left, _, right = np.linalg.svd(np.array([points[id] for id in shared]).T @ np.array([other[id] for id in shared]))
-    return {id: point @ left @ right for id, point in points.items()}
-
-
-def _graph(notes: Sequence[NoteRow]) -> Points:
-    positions = {note.id: position for position, note in enumerate(notes)}
-    edges = [
-        (positions[note.id], positions[other])
-        for note in notes
-        for other in (*note.links, note.superseded_by)
-        if other in positions
-    ]
-    return _graph_layout(len(notes), edges)
-
-
 def _columns(ids: Sequence[str], points: Mapping[str, Points]) -> list[list[float | None]]:
     """Every note's x, and every note's y. A note with no point has None."""
     return [[round(float(points[id][axis]), _DECIMALS) if id in points else None for id in ids] for axis in (0, 1)]
 
 
-def _colored(notes: Sequence[NoteRow]) -> list[Label]:
+def _colored(notes: Sequence[NoteRow]) -> list[dict[str, str]]:
     """The commonest tags get the colors, and those left over go to keywords that notes without tags share."""
     tags = Counter(tag for note in notes for tag in note.tags)
     keywords = Counter(word for note in notes if not note.tags for word in note.keywords)
-    labels = [("tag", tag) for tag, _ in tags.most_common()]
-    labels += [("keyword", word) for word, count in keywords.most_common() if count > 1]
+    labels = [{"kind": "tag", "name": tag} for tag, _ in tags.most_common()]
+    labels += [{"kind": "keyword", "name": word} for word, count in keywords.most_common() if count > 1]
     return labels[:_COLORS]
 
 
-def _sample_positions(size: int, most: int) -> list[int]:
-    """At most `most` of the positions below `size`, in order."""
-    return sorted(np.random.default_rng(_SEED).permutation(size)[:most].tolist())
+def _sample(items: Sequence[T], most: int) -> list[T]:
+    return random.Random(_SEED).sample(items, min(most, len(items)))
 
 
-def _embedding_map(vectors: Sequence[Floats]) -> Points:
-    """t-SNE, or multidimensional scaling where there are too few notes for it."""
+def _map(vectors: Mapping[str, Floats]) -> dict[str, Points]:
+    """By t-SNE, or by multidimensional scaling where there are too few notes for it."""
     if not vectors:
-        return np.zeros((0, 2))
+        return {}
+    units = normalize(np.array(list(vectors.values()), np.float64))
     # Notes that repeat each other would crowd out everyone's true neighbors.
-    distinct, of_note = np.unique(normalize(np.array(vectors, np.float64)).round(5), axis=0, return_inverse=True)
+    distinct, of_note = np.unique(units.round(5), axis=0, return_inverse=True)
     of_note = of_note.ravel()
     if len(distinct) == 1:
         points = np.zeros((1, 2))
@@ -165,38 +131,39 @@ def _embedding_map(vectors: Sequence[Floats]) -> Points:
     placed: Points = (points - points.mean(axis=0))[of_note] / width
     repeated = np.bincount(of_note)[of_note] > 1
     placed[repeated] += np.random.default_rng(_SEED).normal(0, _SCATTER, (repeated.sum(), 2))
-    return placed
+    return dict(zip(vectors, placed, strict=True))
 
 
 def _tsne(vectors: Points) -> Points:
-    left, strengths, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
-    components = (left * strengths)[:, :_TSNE_DIMENSIONS]
     perplexity = min(_PERPLEXITY, max(len(vectors) / 5, 3))
     # scikit-learn's own rate is never below 50, which throws the notes of a small memory out of their clusters.
     tsne = TSNE(perplexity=perplexity, learning_rate=len(vectors) / 12, max_iter=500, random_state=_SEED)
     # On so few notes its threads mostly wait for each other, and for very long when the cores are busy.
     with threadpool_limits(1):
-        points: Points = tsne.fit_transform(components)
+        points: Points = tsne.fit_transform(vectors)
     return points
 
 
 def _around_a_sample(vectors: Points) -> Points:
-    chosen = vectors[_sample_positions(len(vectors), _MOST_FOR_TSNE)]
+    chosen = vectors[_sample(range(len(vectors)), _MOST_FOR_TSNE)]
     # Steep weights keep a note by its nearest, and out of the empty space between two clusters.
     nearest = KNeighborsRegressor(_NEAREST, weights=lambda distances: (distances + 1e-6) ** -16)
     points: Points = nearest.fit(chosen, _tsne(chosen)).predict(vectors)
     return points
 
 
-def _graph_layout(size: int, edges: Iterable[tuple[int, int]]) -> Points:
+def _graph(notes: Sequence[NoteRow]) -> Points:
     """Each cluster is laid out by itself, and the clusters are set in rows, largest first."""
-    whole = nx.empty_graph(size)
-    whole.add_edges_from(edges)
+    positions = {note.id: position for position, note in enumerate(notes)}
+    whole = nx.empty_graph(len(notes))
+    for note in notes:
+        related = (*note.links, note.superseded_by)
+        whole.add_edges_from((positions[note.id], positions[id]) for id in related if id in positions)
     clusters = sorted(_clusters(whole), key=lambda cluster: (-len(cluster), cluster[0]))
     shapes = [_shape(whole.subgraph(cluster).copy(), cluster) for cluster in clusters]
     boxes = [np.ptp(shape, axis=0) + _CLUSTER_GAP for shape in shapes]
     row_width = math.sqrt(_GRAPH_ASPECT * sum(box.prod() for box in boxes))
-    points = np.zeros((size, 2))
+    points = np.zeros((len(notes), 2))
     left = top = row_height = 0.0
     for cluster, shape, (width, height) in zip(clusters, shapes, boxes, strict=True):
         if left and left + width / 2 > row_width:
