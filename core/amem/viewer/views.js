@@ -283,7 +283,7 @@ function entryElement(entry) {
   if (PLACEHOLDERS[entry.state]) return element("li", { class: "entry forgotten" }, muted(PLACEHOLDERS[entry.state]));
   const note = items.get(entry.note);
   const citing = note?.citedBy.length && counted(note.citedBy.length, "fact");
-  const link = note && itemLink(note, "open", joined(["note", citing, note.fate && (note.fate.shown ? "shown" : "left out")]));
+  const link = note && itemLink(note, "open", joined(["note", citing, note.fate && (note.fate.shown ? "shown" : "left out"), note.fate?.excerpted && "excerpted"]));
   const state = STATES[entry.state];
   const heading = [element("strong", {}, entryAuthor(entry)), muted(marked(entry.at.slice(11, 16))), state && badge(state), note?.successor && badge("replaced"), link];
   const classes = ["entry", note?.id === route.at && "sought", (note?.successor || entry.state === "discarded") && "replaced"];
