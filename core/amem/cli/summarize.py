@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from amem._support.ports import Reply
 from amem.cli.options import EmbedderOption, JsonOption, LLMOption, input_text
 from amem.cli.output import counted, progress, report, say, say_json
 from amem.errors import InvalidInputError
@@ -22,7 +23,7 @@ class _CountedLLM(OpenAILLM):
         super().__init__(model)
         self._on_reply = on_reply
 
-    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str:
+    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> Reply:
         reply = super().guided(prompt, schema=schema, max_tokens=max_tokens)
         self._on_reply()
         return reply
