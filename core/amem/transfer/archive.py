@@ -132,11 +132,11 @@ class Archive:
 
 def _version(header: dict[str, Any]) -> int:
     version = header.get("version")
-    if type(version) is not int or version < 1:
-        raise InvalidInputError("this export has no valid version")
-    if version > VERSION:
+    if isinstance(version, int) and version > VERSION:
         raise InvalidInputError("this export was written by a newer version of amem; upgrade amem")
-    return version
+    if version not in range(1, VERSION + 1):
+        raise InvalidInputError("this export has no valid version")
+    return int(header["version"])
 
 
 @cache
