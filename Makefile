@@ -18,10 +18,11 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 
 # DATA names a LoCoMo file to take the text from. PEERS=1 also installs and measures mem0.
-# ARGS go to benchmarks.speed, which then runs without benchmarks.load.
+# ARGS go to benchmarks.speed, which then runs alone.
 bench: .venv/.dev $(if $(PEERS),.venv/.peers)
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.load $(if $(DATA),--data "$(DATA)"))
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.retention)
 
 # DATA names a folder of benchmark files. It rewrites the ranking model, and prints its cross-validated recall.
 fit: .venv/.dev

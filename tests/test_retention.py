@@ -17,6 +17,14 @@ def dated(messages, at):
     return [message.model_copy(update={"at": datetime.fromisoformat(at).replace(tzinfo=UTC)}) for message in messages]
 
 
+def test_knowledge_that_nobody_said_stays(open_memory):
+    memory = open_memory()
+    company = memory.scope("company")
+    company.add_many([{"text": "Returns are free", "at": OLD}, {"text": "I agree", "speaker": "Bo", "at": OLD}])
+    memory.prune(before=CUTOFF)
+    assert [note.content for note in company.notes()] == ["Returns are free"]
+
+
 def test_old_conversations_go_with_all_that_came_of_them_and_the_applications_own_stays(open_memory, location):
     memory = open_memory(location, llm=leaky)
     ada, bo = memory.scope("ada"), memory.scope("bo")

@@ -16,8 +16,10 @@ from amem.storage.scoped import ScopeData, column_names
 
 _LARGEST_OFFSET = timedelta(days=1)
 _notes, _messages, _scopes = schema.notes.c, schema.messages.c, schema.scopes.c
-# Passages of documents and saved values are notes too, and are kept however old they are.
-_WAS_SAID = _notes.document.is_(None) & _notes.namespace.is_(None)
+# Passages of documents and saved values are notes too, and so is knowledge that the application added with no sign of
+# who said it or where. Those are kept however old they are.
+_IS_SPEECH = or_(_notes.role.is_not(None), _notes.speaker.is_not(None), _notes.thread.is_not(None))
+_WAS_SAID = _IS_SPEECH & _notes.document.is_(None) & _notes.namespace.is_(None)
 
 
 def _may_be_before(column: ColumnElement[Any], moment: datetime) -> ColumnElement[bool]:
