@@ -91,10 +91,11 @@ def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -
     # An input without an id leaves no sign of its run, so of several in a row only the last counts as this run's.
     unsure = [n for n in history.asked[:-1] if n >= start and (originals[n].id or "").startswith(GIVEN_ID)]
     end = next((n for n in history.asked if n >= start and n not in unsure and not is_restored(originals[n])), start)
-    spoken = (n for n in range(end) if messages[n].role != "system" and not messages[n].transient)
-    ids = {n: messages[n].id or "" for n in spoken if n in unsure or is_restored(originals[n])}
-    if not ids or thread.knows([ids[max(ids)]]):
+    spoken = (n for n in reversed(range(end)) if messages[n].role != "system" and not messages[n].transient)
+    last = next(spoken, None)
+    if last is None or not (last in unsure or is_restored(originals[last])) or thread.knows([str(messages[last].id)]):
         return
+    ids = {n: str(messages[n].id) for n in sorted([last, *spoken]) if n in unsure or is_restored(originals[n])}
     known = thread.knows(list(ids.values()))
     last_known = max((n for n, id in ids.items() if id in known), default=-1)
     missed: list[int] = []

@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 from collections.abc import Hashable, Sequence
+from copy import copy
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
@@ -38,7 +39,7 @@ class _Positioned(Message):
 
 
 #: Each recent conversation's converted messages, with what each was made from, so a step converts only what is new.
-_converted: LRUCache[Hashable, list[tuple[object, Message]]] = LRUCache(128)
+_converted: LRUCache[Hashable, list[tuple[dict[str, Any], Message]]] = LRUCache(128)
 _converted_lock = threading.Lock()
 
 
@@ -58,12 +59,14 @@ class History:
         self.originals = _normalized(messages)
         with _converted_lock:
             known = _converted.get(conversation, [])
-        converted: list[tuple[object, Message]] = []
+        converted: list[tuple[dict[str, Any], Message]] = []
         for position, original in enumerate(self.originals):
-            source = _source(original)
-            is_known = position < len(known) and known[position][0] == source
-            message = known[position][1] if is_known else _positioned(original, position, strict=strict)
-            if is_known and message.id != original.id:  # LangGraph gives a history that a client resends new ids
+            source, message = known[position] if position < len(known) else ({}, None)
+            if source.get("id") != original.id:  # LangGraph gives a history that a client resends new ids
+                source = source | {"id": original.id}
+            if message is None or source != vars(original):
+                source, message = _source(original), _positioned(original, position, strict=strict)
+            elif message.id != original.id:
                 message = message.model_copy(update={"id": original.id})
             converted.append((source, message))
         if conversation is not None:
@@ -96,13 +99,18 @@ class History:
         """By position, the system messages and the window as the framework's own objects, or copies where changed."""
         additions = dict(context.additions)
         shown = {n: self.originals[n] for n, message in enumerate(self.messages) if message.role == "system"}
+        positions = {id(message): n for n, message in enumerate(self.messages)}
         for index, message in enumerate(context.window):
-            if isinstance(message, _Positioned):
+            position = positions.get(id(message))
+            if position is not None:
+                shown[position] = self.originals[position]
+            elif isinstance(message, _Positioned):
                 position = message._position
-                original, given = self.originals[position], self.messages[position]
-                if (message.content, message.tool_calls) != (given.content, given.tool_calls):
-                    original = _shortened(original, message)
-                shown[position] = extended(original, after=additions.get(index, ""))
+                given, original = self.messages[position], self.originals[position]
+                is_whole = (message.content, message.tool_calls) == (given.content, given.tool_calls)
+                shown[position] = original if is_whole else _shortened(original, message)
+            if position is not None and index in additions:
+                shown[position] = extended(shown[position], after=additions[index])
         return dict(sorted(shown.items()))
 
 
@@ -168,10 +176,9 @@ def _normalized(messages: Any) -> list[BaseMessage]:
         ) from None
 
 
-def _source(message: BaseMessage) -> object:
-    """All but the id of what a converted message is made from. Middleware may change a message in place."""
-    content = message.content if isinstance(message.content, str) else list(message.content)
-    return {**vars(message), "id": None, "content": content, "additional_kwargs": dict(message.additional_kwargs)}
+def _source(message: BaseMessage) -> dict[str, Any]:
+    """The message's fields as they are now. Middleware may change them in place."""
+    return {name: copy(value) for name, value in vars(message).items()}
 
 
 def _positioned(message: BaseMessage, position: int, *, strict: bool) -> _Positioned:

@@ -145,7 +145,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         else:  # a guard jumped here, or the run was resumed after the model's last call
             _guards.withhold_missed(thread, history, stores_replies=True)
             is_said = bool(replies) and _guards.is_from_model(replies[-1])
-            is_said = is_said and bool(thread.knows([history.messages[start].id or ""]))
+            is_said = is_said and bool(thread.knows([str(history.messages[start].id)]))
         if is_said:
             thread.record(history.messages)
             if answer := _structured_answer(state):

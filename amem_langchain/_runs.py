@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -95,7 +96,7 @@ class Run:
                 _shared.setdefault((control, self.graph), _Shared()) if control and self.call_id else self._root
             )
         self._messages = messages if isinstance(messages, Sequence) else ()
-        self.shared.has_mark |= any(TEMPORARY in (extras_of(message) or ()) for message in self._messages)
+        self.shared.has_mark |= TEMPORARY in chain.from_iterable(filter(None, map(extras_of, self._messages)))
 
     @property
     def is_temporary(self) -> bool:

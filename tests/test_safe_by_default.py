@@ -128,7 +128,8 @@ class Resent(Checkpointed):
 
     def __init__(self, memory, script, rng):
         super().__init__(memory, script, rng)
-        self.saver, self.histories = None, defaultdict(list)
+        # A first message that is sent again reads as a new one, until the history goes on from it.
+        self.saver, self.histories = None, defaultdict(lambda: [("user", "Hello"), ("ai", "Hello.")])
 
     def say(self, user, thread, text, store=True):
         history = self.histories[user, thread]
@@ -190,14 +191,14 @@ def test_no_planted_word_is_in_a_prompt_where_it_does_not_belong(open_memory, fo
 
     def check_prompts(user, thread):
         for prompt in script.prompts:
-            assert {owner for word, owner in remembered.items() if word in prompt} <= {user}
-            assert {place for word, place in confined.items() if word in prompt} <= {(user, thread)}
+            assert {owner for word, owner in remembered.items() if word in prompt} <= {user}, prompt
+            assert {place for word, place in confined.items() if word in prompt} <= {(user, thread)}, prompt
         script.prompts.clear()
 
     never_stored = []
     for number, kind in enumerate(rng.sample(adapter.kinds * TURNS, TURNS)):
         user, thread = rng.choice(USERS), rng.choice(THREADS)
-        word, other = ("".join(rng.choices(string.ascii_lowercase, k=24)) for _ in range(2))
+        word, other = ("".join(rng.choices(string.ascii_lowercase, k=22)) + "42" for _ in range(2))
         text = f"My parcel is called {word}"
         if kind == "refused":
             with suppress(Refused):
