@@ -51,11 +51,11 @@ class Held:
     def steps_since(self, turn: Sequence[Message], earlier: int, snapshot: Snapshot) -> list[Message] | None:
         """What the turn has gained since this prompt. None if the prompt must not be used again."""
         seen, steps = turn[: len(self.turn)], list(turn[len(self.turn) :])
-        if earlier != self.earlier or len(seen) != len(self.turn) or not all(map(_says_the_same, seen, self.turn)):
+        if len(seen) != len(self.turn) or not all(map(_says_the_same, seen, self.turn)):
             return None
         # A model that has just asked to forget something has it before it anyway, until its turn ends.
         asked_to_forget = any(call["name"] == "memory_forget" for step in steps for call in step.tool_calls)
-        if not snapshot.follows(self.epochs) and not asked_to_forget:
+        if (earlier != self.earlier or not snapshot.follows(self.epochs)) and not asked_to_forget:
             return None
         return steps
 
