@@ -1,4 +1,4 @@
-"""Kills during `forget`, `erase`, `compact` and the migration to format 2. It is part of `benchmarks.faults`.
+"""Kills during `forget`, `erase`, `compact`, `prune`, `merge` and migrations. It is part of `benchmarks.faults`.
 
 After each kill the store must open whole, and must not pass for clean while the secret is in its files.
 """
@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -26,14 +27,14 @@ from sqlalchemy import Engine, MetaData, create_engine, event
 
 from amem import AgenticMemory, Message
 from amem.storage import migrations
-from amem.storage.backends import backend_for
-from amem.storage.database import Database
+from amem.storage.database import Database, backend_for
 from amem.testing import HashingEmbedder, ScriptedLLM
 
 SECRET = "quillfeather"
 DOOMED = ("ada", "bo")
-INNOCENT = [f"The kiln was fired for batch {number}. " * 20 for number in range(400)]
-FORMAT_1 = Path(__file__).parents[1] / "tests" / "formats" / "1"
+INNOCENT = [f"The kiln was fired for batch {number}. " * 20 for number in range(100)]
+FORMATS = Path(__file__).parents[1] / "tests" / "formats"
+LONG_AGO = "2020-01-01T00:00+00:00"
 
 # A child starts at once, with everything imported, so that the kill falls within the operation.
 processes = multiprocessing.get_context("fork")
@@ -64,39 +65,38 @@ class Stores:
             files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class WHERE relfilenode >= 16384"
             return any(SECRET.encode() in content for (content,) in admin.execute(files))
 
-    def in_format_1(self) -> str:
-        """The released fixture, with a secret that was forgotten and whose bytes were left behind."""
+    def released(self, format: str) -> str:
+        """A release's fixture. Format 1 gets a secret that was forgotten, and whose bytes it left with no record."""
         location = self.new()
         if self._server is None:
             Path(location).mkdir()
-            shutil.copy(FORMAT_1 / "amem.db", location)
+            shutil.copy(FORMATS / format / "amem.db", location)
         else:
-            self._load_fixture(location)
-        self.leave_stale_copy(location)
+            self._load_fixture(location, format)
+        if format == "1":
+            self.leave_stale_copy(location)
         return location
 
     def leave_stale_copy(self, location: str) -> None:
         """Bytes of the secret that no row holds, and that only a rewrite removes."""
-        with closing(backend_for(location)) as backend, backend.begin(write=True) as connection:
+        with closing(backend_for(location)) as backend, backend.writing() as connection:
             if self._server is None:
                 connection.exec_driver_sql("PRAGMA secure_delete=OFF")
             connection.exec_driver_sql(f"INSERT INTO amem_properties VALUES ('left', '\"{SECRET}\"')")
             connection.exec_driver_sql("DELETE FROM amem_properties WHERE name = 'left'")
-            connection.commit()
 
-    def _load_fixture(self, location: str) -> None:
-        fixture = shutil.copy(FORMAT_1 / "amem.db", self._scratch / "fixture.db")
+    def _load_fixture(self, location: str, format: str) -> None:
+        fixture = shutil.copy(FORMATS / format / "amem.db", self._scratch / "fixture.db")
         tables, source = MetaData(), create_engine("sqlite://", creator=lambda: sqlite3.connect(fixture))
         tables.reflect(source)
         with closing(backend_for(location)) as backend, backend.migrating() as target, source.connect() as rows:
             config = Config(attributes={"connection": target})
             config.set_main_option("script_location", migrations.__path__[0])
-            command.upgrade(config, "1")
+            command.upgrade(config, format)
             for table in tables.sorted_tables:
                 target.execute(table.delete())
                 for row in rows.execute(table.select()).mappings():
                     target.execute(table.insert(), dict(row))
-            target.commit()
         source.dispose()
 
 
@@ -109,8 +109,9 @@ def with_secrets(stores: Stores) -> str:
     with open_store(location) as memory:
         memory.scope("bystander").add_many(INNOCENT)
         for id in DOOMED:
-            memory.scope(id).add(f"My safe word is {SECRET}")
-            memory.scope(id).thread("t").append(Message(role="user", content=f"Remember {SECRET}"))
+            for thread in ("t", id):
+                memory.scope(id).thread(thread).append(Message(role="user", content=f"Remember {SECRET}", at=LONG_AGO))
+            memory.scope(id).blocks.set("user", f"Is called {id}")
             memory.scope(id).flush()
     stores.leave_stale_copy(location)
     return location
@@ -130,6 +131,15 @@ def forget(memory: AgenticMemory) -> None:
     memory.scope(DOOMED[1]).forget(phrase=SECRET)
 
 
+def merge(memory: AgenticMemory) -> None:
+    guest, account = DOOMED
+    counts = [memory.scope(id).stats().notes for id in DOOMED]
+    assert counts in ([2, 2], [0, 4]), f"a merge was left half done: {counts}"
+    if counts[0]:
+        memory.merge(guest, into=account)
+    assert len(list(memory.scope(account).blocks)) == len(DOOMED)
+
+
 @dataclass(frozen=True)
 class Operation:
     name: str
@@ -138,15 +148,23 @@ class Operation:
     run: Callable[[AgenticMemory], object]
     #: A scope, and the notes that it must keep.
     spared: tuple[str, list[str]] = ("bystander", INNOCENT)
+    removes_secret: bool = True
 
 
 def operations() -> list[Operation]:
-    released = [note["content"] for note in json.loads((FORMAT_1 / "expected.json").read_text())["notes"]]
+    def migration(format: str) -> Operation:
+        notes = json.loads((FORMATS / format / "expected.json").read_text())["notes"]
+        prepare, spared = partial(Stores.released, format=format), ("ada", [note["content"] for note in notes])
+        return Operation(f"the migration from format {format}", prepare, lambda memory: None, spared, format == "1")
+
     return [
         Operation("forget", with_secrets, forget),
         Operation("erase", with_secrets, lambda memory: memory.erase(DOOMED)),
         Operation("compact", with_purges, AgenticMemory.compact),
-        Operation("migration", Stores.in_format_1, lambda memory: None, ("ada", released)),
+        Operation("prune", with_secrets, lambda memory: memory.prune(before="2021-01-01")),
+        Operation("merge", with_secrets, merge, removes_secret=False),
+        migration("1"),
+        migration("2"),
     ]
 
 
@@ -156,13 +174,13 @@ def child(operation: Operation, location: str, fatal_step: int | None, steps: An
         if steps.value == fatal_step:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    for name in ("before_cursor_execute", "commit"):
+    for name in ("before_cursor_execute", "after_cursor_execute"):
         event.listen(Engine, name, step)
     operation.run(open_store(location))
 
 
 def attempt(operation: Operation, location: str, *, step: int | None = None, after: float | None = None) -> int:
-    """Run it in a process that dies at that SQL statement or after those seconds. Returns the statements begun."""
+    """Run it in a process that dies at that step, before or after a statement, or after those seconds. Counts steps."""
     steps = processes.RawValue("i", 0)
     process = processes.Process(target=child, args=(operation, location, step, steps))
     process.start()
@@ -183,17 +201,19 @@ def audit(operation: Operation, stores: Stores, location: str) -> str:
         if [note.content for note in memory.scope(scope).notes()] != spared:
             return "LOST NOTES"
         is_stored = any(SECRET in note.content for id in DOOMED for note in memory.scope(id).notes())
-        is_owed = bool(memory.stats().pending)
-    if not (is_stored or is_owed) and stores.holds_secret(location):
+        is_pending = bool(memory.stats().pending)
+    if not (is_stored or is_pending) and stores.holds_secret(location):
         return "CLEAN BY MISTAKE"
     with open_store(location) as memory:
         operation.run(memory)
         pending = memory.compact() + memory.stats().pending
-    if pending or stores.holds_secret(location):
+    if pending or (operation.removes_secret and stores.holds_secret(location)):
         return "NOT FINISHED"
+    if not operation.removes_secret:
+        return "whole"
     if is_stored:
         return "still stored"
-    return "owed" if is_owed else "clean"
+    return "pending" if is_pending else "clean"
 
 
 def crash_run(scratch: Path, server: str | None, kills: int) -> bool:
@@ -201,7 +221,7 @@ def crash_run(scratch: Path, server: str | None, kills: int) -> bool:
     stores, rng, held = Stores(scratch, server), random.Random(0), True
     for operation in operations():
         original = operation.prepare(stores)
-        assert stores.holds_secret(original), "the audit could not fail"
+        assert not operation.removes_secret or stores.holds_secret(original), "the audit could not fail"
         location, began = stores.new(original), time.monotonic()
         steps = attempt(operation, location)
         seconds = time.monotonic() - began

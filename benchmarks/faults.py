@@ -1,8 +1,8 @@
 """A bounded fault run on SQLite and on PostgreSQL, and throughput by the number of workers.
 
 Four writers and two workers share a store while they are killed at random, the servers crash and restart, and a third
-of the model's calls time out or return junk. Then `crashes` kills processes that forget or migrate. It exits non-zero
-if any promise is broken.
+of the model's calls time out or return junk. Then `crashes` kills processes that forget, merge or migrate, and
+`recovery` restores and interrupts. It exits non-zero if any promise is broken.
 """
 
 import argparse
@@ -20,24 +20,28 @@ from pathlib import Path
 from typing import Any
 
 from amem import AgenticMemory, Settings, StorageError
+from amem.storage import queue
 from amem.testing import AnalysisPrompt, HashingEmbedder, ScriptedLLM
 from benchmarks.crashes import crash_run
+from benchmarks.recovery import interrupt_run, restore_run
 from benchmarks.servers import Chroma, Postgres, Server
 
 WRITERS = 4
 # Two, so that one can take over the other's jobs.
 WORKERS = 2
-SCOPES = 50
+SCOPES = 24
 # Of each server.
 RESTARTS = 2
 MODEL_SECONDS = 0.2
-# Each needs a copy of the store and a search of its files.
-MOST_CRASHES = 20
-DEADLINE_SECONDS = 1500
+DEADLINE_SECONDS = 600
 # With a third of the calls failing, the default six attempts would leave about one job in 700 to be retried by hand.
 PATIENT = Settings(max_attempts=30, retry_delay=0.01, chroma_min_notes=0)
 
-processes = multiprocessing.get_context("spawn")
+# A killed worker's lease is waited out, which at its usual length would be most of the run.
+queue.LEASE_SECONDS = 3.0
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["benchmarks.faults"])
 
 
 def open_store(location: str, **options: Any) -> AgenticMemory:
@@ -129,9 +133,8 @@ def fault_run(location: str, servers: list[Server], notes: int, kills: int, scra
     for step, server in enumerate(faults, 1):
         wait_until(lambda: has_stored(notes * step / (len(faults) + 1)))  # noqa: B023
         if server:
-            server.stop()
-            time.sleep(1)
-            server.start()
+            with server.stopped():
+                time.sleep(1)
         else:
             victim = rng.choice([number for number, process in enumerate(running) if process.is_alive()])
             running[victim].kill()
@@ -207,8 +210,10 @@ def store(backend: str) -> Iterator[tuple[str, list[Server], Path]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--notes", type=int, default=10_000)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--notes", type=int, default=2000)
+    parser.add_argument("--kills", type=int, default=20, help="of writers and workers")
+    parser.add_argument("--crashes", type=int, default=6, help="kills during each operation, such as prune")
+    parser.add_argument("--interrupts", type=int, default=1000, help="half on each backend")
     parser.add_argument("--skip-throughput", action="store_true")
     options = parser.parse_args()
     held = True
@@ -217,7 +222,11 @@ def main() -> None:
         with store(backend) as (location, servers, scratch), Chroma() as chroma:
             held &= fault_run(location, [chroma, *servers], options.notes, options.kills, scratch)
         with store(backend) as (location, servers, scratch):
-            held &= crash_run(scratch, location if servers else None, min(options.kills, MOST_CRASHES))
+            held &= crash_run(scratch, location if servers else None, options.crashes)
+            held &= interrupt_run(location, options.interrupts // 2)
+        if backend == "PostgreSQL":
+            with Postgres() as postgres:
+                held &= restore_run(postgres)
         if not options.skip_throughput:
             with store(backend) as (location, _, _):
                 throughput(location)

@@ -1,4 +1,4 @@
-"""What one user's work costs the others, as ratios from one run, on SQLite and on PostgreSQL."""
+"""What one user's work costs the others, and a first recall, as ratios from one run, on SQLite and on PostgreSQL."""
 
 import argparse
 import asyncio
@@ -24,7 +24,7 @@ from amem.storage.scoped import column_names, in_pages
 from amem.testing import HashingEmbedder
 from amem.text.chunks import sentences
 from benchmarks.servers import Postgres
-from benchmarks.workload import Workload, against
+from benchmarks.workload import Workload, against, in_a_new_process, median_ms, steady_ms
 
 Results = Iterator[tuple[str, str]]
 
@@ -36,6 +36,7 @@ SECONDS_BETWEEN_RECALLS = 0.01
 #: Short loads are repeated, so that a 99th percentile means something.
 LEAST_RECALLS = 200
 TAKES = 200
+IMPORTED_NOTES = 10_000
 
 
 @contextmanager
@@ -140,10 +141,27 @@ def neighbors(backend: str, load: Workload, notes: int, embedder: Embedder | Non
         yield result("erases them", during(busy.aerase))
 
 
+def timed_recalls(location: str, load: Workload) -> tuple[float, float]:
+    with AgenticMemory(location) as memory:
+        memory.scope("warm-up").add("Loads the model, which is no part of the figure")
+        recall = memory.scope("bench").recall
+        return median_ms(recall, load.queries(0, 1)), steady_ms(recall, load, 50)
+
+
+def start(backend: str, load: Workload) -> Results:
+    with store(backend) as location:
+        with AgenticMemory(location, embedder=load.filler) as memory:
+            memory.scope("bench").add_many(load.items(IMPORTED_NOTES))
+            memory.flush()
+        firsts, steadies = zip(*(in_a_new_process(timed_recalls, location, load) for _ in range(3)), strict=True)
+    figure = against(statistics.median(firsts), statistics.median(steadies))
+    yield f"a process's first recall after a plain import of {IMPORTED_NOTES:,} notes, against a steady one", figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a LoCoMo file to take the text from")
-    parser.add_argument("--only", choices=("jobs", "model", "hashing"), action="append")
+    parser.add_argument("--only", choices=("jobs", "start", "model", "hashing"), action="append")
     parser.add_argument("--backend", choices=BACKENDS, action="append")
     parser.add_argument("--notes", type=int, default=15_000, help="the size of the import")
     options = parser.parse_args()
@@ -151,6 +169,7 @@ def main() -> None:
         load = Workload(options.data, Path(work))
         benchmarks: dict[str, Callable[[str], Results]] = {
             "jobs": jobs,
+            "start": lambda backend: start(backend, load),
             "model": lambda backend: neighbors(backend, load, options.notes, None),
             # With no model to wait for, an idle recall is far shorter and an import is all Python: the harder case.
             "hashing": lambda backend: neighbors(backend, load, options.notes, HashingEmbedder()),

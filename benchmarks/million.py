@@ -13,7 +13,7 @@ import numpy as np
 from amem import AgenticMemory
 from amem.storage.rows import NoteRow, VectorRow
 from benchmarks.workload import (
-    NOTES_PER_SITTING,
+    NOTES_PER_SESSION,
     Results,
     Workload,
     against,
@@ -28,7 +28,7 @@ from benchmarks.workload import (
 
 NOTES = 1_000_000
 _NOTES_PER_WRITE = 10_000
-_NOTES_PER_DAY = 10 * NOTES_PER_SITTING
+_NOTES_PER_DAY = 10 * NOTES_PER_SESSION
 _SHIFT = 0.01
 _LAST_DAY = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -61,7 +61,7 @@ def _note(text: str, seq: int, from_the_end: int) -> NoteRow:
     at = _LAST_DAY - timedelta(days=from_the_end // _NOTES_PER_DAY)
     # Ids that rise spare the build an index page at random for each row.
     id = f"{seq:012x}{secrets.token_hex(2)}"
-    speaker, thread = ("Ada", "Bo")[seq % 2], f"sitting {from_the_end // NOTES_PER_SITTING}"
+    speaker, thread = ("Ada", "Bo")[seq % 2], f"session {from_the_end // NOTES_PER_SESSION}"
     return NoteRow(id=id, seq=seq, content=text, at=at, stored_at=at, speaker=speaker, thread=thread)
 
 

@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -60,6 +62,12 @@ class Server:
         if self._process:
             self._process.send_signal(self.stop_signal)
             self._process.wait()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.stop()
+        yield
+        self.start()
 
     def __enter__(self) -> Self:
         self.start()

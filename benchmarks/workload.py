@@ -27,7 +27,7 @@ from amem.transfer import locomo
 
 Results = Iterator[tuple[str, str]]
 
-NOTES_PER_SITTING = 22
+NOTES_PER_SESSION = 22
 NOTES_PER_LONG_REPLY = 10
 NOTES_PER_TOOL_RESULT = 50
 NOTES_PER_FACT = 4
@@ -62,14 +62,14 @@ class Workload:
         )
 
     def items(self, count: int, seed: int = 0) -> list[dict[str, Any]]:
-        """Notes of one to four real sentences, in daily sittings."""
+        """Notes of one to four real sentences, in daily sessions."""
         rng, (pool, speakers, _) = random.Random(seed), self._source
         return [
             {
                 "text": " ".join(rng.choices(pool, k=rng.randint(1, 4))),
                 "speaker": rng.choice(speakers),
-                "at": datetime(2024, 1, 1, tzinfo=UTC) - timedelta(days=(count - number) // NOTES_PER_SITTING),
-                "thread": f"sitting {(count - number) // NOTES_PER_SITTING}",
+                "at": datetime(2024, 1, 1, tzinfo=UTC) - timedelta(days=(count - number) // NOTES_PER_SESSION),
+                "thread": f"session {(count - number) // NOTES_PER_SESSION}",
             }
             for number in range(count)
         ]
