@@ -15,7 +15,6 @@ import pytest
 import amem
 from amem import Backlog, InvalidInputError, Message, Settings, StorageError
 from amem.jobs import worker
-from amem.providers import encoders
 from amem.storage import queue
 from amem.storage.database import Database
 from amem.storage.sqlite import SqliteFolder
@@ -148,25 +147,6 @@ def test_a_stuck_recall_does_not_stop_an_import(open_memory):
     assert recall.result().notes
 
 
-def test_pytorch_takes_a_batch_in_small_parts_once_another_thread_asks_too(monkeypatch):
-    class Recording:
-        prompts, sizes = {}, []
-
-        def encode(self, texts, **options):
-            self.sizes.append(len(texts))
-            return HashingEmbedder().embed(texts)
-
-        encode_query = encode_document = encode
-
-    monkeypatch.setattr(encoders, "_sentence_transformer", lambda source: Recording())
-    model, texts = encoders.TorchModel("model"), [text * 3 for text in SMALL_TALK]
-    alone = model.encode(texts, "document")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(model.encode, ["kayak"], "query")
-    assert (model.encode(texts, "document") == alone).all()
-    assert Recording.sizes[-8:] == [12, 1, 2, 2, 2, 2, 2, 2]
-
-
 def test_every_scope_is_served_before_any_is_served_twice(open_memory, location):
     llm = ScriptedLLM()
     memory = open_memory(location, llm=llm, settings=Settings(batch_size=1))
@@ -179,9 +159,12 @@ def test_every_scope_is_served_before_any_is_served_twice(open_memory, location)
 
 def test_a_file_import_asks_for_its_lease_once(open_memory, tmp_path, monkeypatch):
     asked, lease, file = [], queue.lease, tmp_path / "notes.jsonl"
-    monkeypatch.setattr(queue, "lease", lambda *arguments: asked.append(1) or lease(*arguments))
+    caller = threading.current_thread()  # an earlier test's worker may still be polling
+    monkeypatch.setattr(
+        queue, "lease", lambda *arguments: asked.append(threading.current_thread()) or lease(*arguments)
+    )
     file.write_text("".join(json.dumps({"text": f"note {number}"}) + "\n" for number in range(400)))
-    assert open_memory().scope("ada").import_file(file).notes == 400 and len(asked) == 1
+    assert open_memory().scope("ada").import_file(file).notes == 400 and asked.count(caller) == 1
 
 
 class Choosy(HashingEmbedder):

@@ -238,6 +238,14 @@ def test_options_that_are_refused_one_at_a_time_are_each_left_out_and_remembered
     assert json.loads(capsys.readouterr().out)["ok"]
 
 
+def test_the_endpoints_count_of_tokens_is_taken(server, open_memory):
+    usage = {"usage": {"prompt_tokens": 900, "completion_tokens": 70}}
+    server.answer = lambda request: (200, answered(request)[1] | usage)
+    memory = open_memory(llm="openai:small")
+    analyze(memory, "ada")
+    assert (memory.stats().llm_input_tokens, memory.stats().llm_output_tokens) == (900, 70)
+
+
 def test_a_prompt_that_is_refused_costs_no_option(server, open_memory):
     server.answer = lambda request: refusal(400, "The prompt is too long")
     memory = open_memory(llm="openai:small")

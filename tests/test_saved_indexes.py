@@ -207,17 +207,25 @@ def test_text_that_is_forgotten_while_they_are_being_saved_stays_out(open_memory
     secret, other = scope.add_many([SECRET, "Something else", *notes(320)])[:2]
     scope.flush()
     scope.forget(other.id)
-    read_vocabulary = cache.Indexes._read_vocabulary
+    nested, forgotten = cache.nested, []
 
-    def forget_meanwhile(indexes, name):
-        vocabulary = read_vocabulary(indexes, name)
-        open_memory().scope("ada").forget(secret.id)
-        return vocabulary
+    def forget_meanwhile(name, parts):
+        if not forgotten:
+            forgotten.append(open_memory().scope("ada").forget(secret.id, rewrite=False))
+        return nested(name, parts)
 
-    monkeypatch.setattr(cache.Indexes, "_read_vocabulary", forget_meanwhile)
+    monkeypatch.setattr(cache, "nested", forget_meanwhile)
     scope.flush()
-    assert secret.id not in {note.id for note in scope.notes()}
-    assert b"quillfeath" not in all_stored(folder)
+    assert forgotten and b"quillfeath" not in saved(folder)
+
+
+def test_links_that_were_made_after_a_saving_are_saved_too(open_memory, folder):
+    with open_memory() as memory:
+        memory.scope("ada").add_many(notes(320))
+        memory.scope("ada").recall("kayak")
+    unlinked = saved(folder)
+    open_memory().flush()
+    assert unlinked and len(saved(folder)) > len(unlinked)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +233,7 @@ def test_text_that_is_forgotten_while_they_are_being_saved_stays_out(open_memory
     [
         "UPDATE amem_saved_indexes SET data = zeroblob(length(data)) WHERE part = 'catalog.words.pairs'",
         "UPDATE amem_saved_indexes SET data = zeroblob(length(data)) WHERE part = 'seal'",
-        "DELETE FROM amem_saved_indexes WHERE part = 'vocabulary'",
+        "DELETE FROM amem_saved_indexes WHERE part = 'catalog.ids'",
     ],
 )
 def test_damaged_ones_are_read_afresh_and_replaced(open_memory, folder, texts_read, damage):

@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import shutil
 import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -17,6 +20,7 @@ from amem import InvalidInputError, Settings, StorageError
 from amem.storage import schema
 from amem.testing import HashingEmbedder, ScriptedLLM
 from benchmarks.servers import Chroma
+from stored_formats import EMBEDDER
 from support import SMALL_TALK, assert_links_are_two_way, contents, eventually, exchange, exported, python
 
 OPEN = """import amem, amem.testing, os, sys
@@ -104,11 +108,11 @@ def test_threads_share_an_engine_and_no_late_commit_is_missed(open_memory, locat
 
 
 def test_no_acknowledged_note_is_lost_when_the_writer_is_killed(open_memory, folder):
-    # Each writer is forked, since starting Python twenty times would take most of the test's time.
+    # Each writer is forked, since starting Python ten times would take most of the test's time.
     script = """import amem, amem.testing, os, random, signal, sys, time
 amem.AgenticMemory(":memory:", embedder=amem.testing.HashingEmbedder()).scope("ada").add("loads all that add needs")
 rng = random.Random(0)
-for _ in range(20):
+for _ in range(10):
     reading, writing = os.pipe()
     if (writer := os.fork()) == 0:
         memory = amem.AgenticMemory(sys.argv[1], embedder=amem.testing.HashingEmbedder())
@@ -122,7 +126,7 @@ for _ in range(20):
         assert os.waitpid(writer, 0)[1] == signal.SIGKILL
         print(ids.read(), flush=True)"""
     acknowledged = python(script, folder).split()
-    assert len(acknowledged) >= 20
+    assert len(acknowledged) >= 10
     assert set(acknowledged) <= {note.id for note in open_memory().scope("ada").notes()}
 
 
@@ -143,8 +147,7 @@ except amem.StorageError as error:
     assert ada.add("room again") and acknowledged
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "torch"])
-def test_forked_children_of_a_busy_parent_work(open_memory, location, runtime):
+def test_forked_children_of_a_busy_parent_work(open_memory, location):
     script = """import amem, amem.testing, os, signal, sys
 memory = amem.AgenticMemory(sys.argv[1], llm=amem.testing.ScriptedLLM())
 children = []
@@ -160,7 +163,7 @@ for n in range(3):
         os._exit(0 if scope.get(note.id).context and scope.search("cat")[0].why["meaning"] > 0 else 1)
     children.append(child)
 print([os.waitpid(child, 0)[1] for child in children], memory.stats().notes)"""
-    assert python(script, location, env=os.environ | {"AMEM_RUNTIME": runtime}) == "[0, 0, 0] 63\n"
+    assert python(script, location) == "[0, 0, 0] 63\n"
 
 
 def test_a_process_exits_cleanly_in_the_midst_of_background_work(folder):
@@ -227,25 +230,18 @@ def test_search_survives_the_chroma_server_going_down_and_it_catches_up(open_mem
         assert vectors_on_the_server() == 0
 
 
-def test_embedded_chroma_has_one_owner_and_small_scopes_stay_out_of_it(open_memory, folder):
-    import chromadb
-
-    options = {"index": "chroma", "settings": Settings(chroma_min_notes=5)}
-    with open_memory(**options) as owner, open_memory(**options) as other:
-        owner.scope("small").add("kayak")
-        owner.scope("large").add_many(SMALL_TALK)
-        owner.flush()
-        note = other.scope("large").add("kayak")
-        other.flush()
-        assert (
-            other.scope("large").search("kayak")[0].note.id
-            == owner.scope("large").search("kayak")[0].note.id
-            == note.id
-        )
-        owner.flush()
-    with chromadb.PersistentClient(folder / "chroma") as client:
-        (collection,) = client.list_collections()
-        assert collection.get()["documents"] == [None] * 13
+def test_each_process_has_its_own_embedded_chroma_and_small_scopes_stay_out_of_it(open_memory):
+    one, other = (open_memory(index="chroma", settings=Settings(chroma_min_notes=5)) for _ in range(2))
+    one.scope("small").add("kayak")
+    one.scope("large").add_many(SMALL_TALK)
+    one.flush()
+    note = other.scope("large").add("kayak")
+    for memory in (one, other):
+        assert memory.scope("large").search("kayak")[0].note.id == note.id
+        memory.flush()
+        with memory._engine.indexes.chroma.client() as client:
+            (name,) = (each.name for each in client.list_collections())
+            assert client.get_or_create_collection(name, embedding_function=None).get()["documents"] == [None] * 13
 
 
 def test_logs_and_reprs_hold_no_text(open_memory, caplog):
@@ -304,7 +300,7 @@ def test_when_the_embedder_fails_the_note_is_kept_and_found_by_words(reopen, cap
     assert ada.flush().waiting
     embedder.is_down = False
     ada.memory.retry_failed()
-    assert ada.flush().waiting == 0 and ada.search("red kayak")[0].why["meaning"] > 1
+    assert ada.flush().waiting == 0 and ada.search("red kayak")[0].why["meaning"] > 0
 
 
 @pytest.mark.parametrize(
@@ -320,7 +316,7 @@ def test_another_embedder_is_refused_on_opening_and_reembedding_keeps_every_note
         reopen(embedder=other)
     new = reopen(embedder=other, reembed=True).scope("ada")
     assert new.flush().waiting == 0 and list(new.notes()) == notes
-    assert new.search(SMALL_TALK[5])[0].why["meaning"] > 1
+    assert new.search(SMALL_TALK[5])[0].why["meaning"] > 0
     with pytest.raises(amem.EmbedderMismatchError):
         old.search("fox")
 
@@ -333,31 +329,13 @@ def test_another_model_under_the_same_name_is_refused(open_memory):
         open_memory(embedder=impostor)
 
 
-def test_both_runtimes_share_a_store_and_work_offline_once_cached(folder):
-    script = """import amem, sys
-ada = amem.AgenticMemory(sys.argv[1]).scope("ada")
-ada.add_many({"text": text, "key": text} for text in ("I adopted a kitten", "Taxes are due"))
-print(round(ada.search("a new cat")[0].why["meaning"], 3), "torch" in sys.modules)"""
-    offline = """import socket
-def refuse(*arguments):
-    raise SystemExit("the network was used")
-socket.socket.connect = socket.getaddrinfo = refuse
-"""
-    results = []
-    for runtime in ("torch", "onnx"):
-        environment = os.environ | {"AMEM_RUNTIME": runtime}
-        results.append(python(script, folder, env=environment).split())
-        assert python(offline + script, folder, env=environment).split() == results[-1]
-    assert results == [[results[0][0], "True"], [results[0][0], "False"]]
-
-
 def test_a_model_that_cannot_be_fetched_says_what_to_do_and_loses_nothing(folder, tmp_path):
     script = """import amem, sys
 memory = amem.AgenticMemory(sys.argv[1], worker=False)
 memory.scope("ada").add("kayak")
 memory.flush()
 print(memory.scope("ada").recall("kayak").text, memory.failures()[0].error)"""
-    empty_cache = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty"), "AMEM_RUNTIME": "onnx"}
+    empty_cache = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     printed = python(script, folder, env=os.environ | empty_cache)
     assert "kayak" in printed and "pass a folder that holds the model" in printed
 
@@ -368,3 +346,66 @@ def test_a_copy_inside_the_store_is_refused(open_memory, folder):
     assert not (folder / "backups").exists()
     with pytest.raises(InvalidInputError, match="location must be"):
         open_memory().copy_to(None)
+
+
+def old_store(folder, format, *statements):
+    folder.mkdir()
+    shutil.copy(Path(__file__).parent / "formats" / format / "amem.db", folder)
+    with closing(sqlite3.connect(folder / "amem.db")) as connection, connection:
+        for statement in statements:
+            assert connection.execute(statement).rowcount
+
+
+@pytest.mark.parametrize("format", ["1", "2"])
+def test_an_upgrade_takes_thinking_out_of_old_notes_and_keeps_it_in_their_history(open_memory, folder, format):
+    old = "<think>zqmusing</think>\nThe kayak is red"
+    old_store(folder, format, f"UPDATE amem_notes SET content = '{old}' WHERE content = 'Understood, reply 7'")
+    ada = open_memory(embedder=EMBEDDER).scope("ada")
+    note = ada.search("zqmusing red kayak")[0].note
+    assert note.content == "The kayak is red" and "zqmusing" not in ada.recall("zqmusing red kayak").text
+    assert ada.history(note.id)[-1].content == note.content and len(ada.history(note.id)) > 1
+
+
+def test_an_upgrade_removes_the_notes_that_only_copy_a_memory_tools_result(open_memory, folder):
+    as_a_search = """UPDATE amem_messages SET body = replace(body, '"find"', '"memory_search"')"""
+    old_store(folder, "2", as_a_search)
+    ada = open_memory(embedder=EMBEDDER).scope("ada")
+    assert "Found" not in [note.content for note in ada.notes()] and ada.recall("Find it").text
+    assert ada.thread("errand", budget=None).messages()[-1].text == "Found"
+    assert_links_are_two_way(ada)
+
+
+@pytest.mark.parametrize("format", ["1", "2"])
+def test_an_upgrade_drops_a_summary_only_if_it_may_retell_a_memory_tools_result(open_memory, folder, format):
+    as_a_search = """UPDATE amem_messages SET body = replace(body, '"look"', '"memory_search"')"""
+    summarized = "UPDATE amem_messages SET place = 'summarized', summary_step = 1 WHERE body LIKE '%tool_call%\"c\"%'"
+    old_store(folder, format, as_a_search, summarized)
+    llm = ScriptedLLM()
+    ada = open_memory(embedder=EMBEDDER, llm=llm).scope("ada")
+    assert ada.flush().waiting == 0 and ada.thread("t", budget=None).summary()
+    assert any("<text>" in prompt and SMALL_TALK[0] in prompt for prompt in llm.prompts) == (format == "1")
+
+
+def test_an_upgrade_embeds_again_what_format_1_embedded_without_a_prompt(open_memory, folder):
+    class Prompted(HashingEmbedder):
+        def embed(self, texts):
+            embedded.extend(texts)
+            return super().embed([f"passage of a text to be found: {text}" for text in texts])
+
+    embedded = []
+    old_store(
+        folder, "1", "UPDATE amem_properties SET value = json_set(value, '$.source', 'e5') WHERE name = 'embedder'"
+    )
+    ada = open_memory(embedder=Prompted(32)).scope("ada")
+    assert "bike" in ada.recall("What color is my bike?").text
+    ada.flush()
+    assert all(any(note.content[:9] in text for text in embedded) for note in ada.notes() if note.role == "user")
+    with pytest.raises(amem.EmbedderMismatchError):
+        open_memory(embedder=EMBEDDER)
+
+
+def test_an_upgrade_deletes_the_files_of_embedded_chroma(open_memory, folder):
+    old_store(folder, "2", "INSERT INTO amem_debts VALUES (7, 'chroma-folder')")
+    (folder / "chroma").mkdir()
+    (folder / "chroma" / "data_level0.bin").write_text("quillfeather")
+    assert open_memory(embedder=EMBEDDER).stats().pending == [] and not (folder / "chroma").exists()

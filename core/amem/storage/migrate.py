@@ -27,7 +27,7 @@ def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
     with _alembic_is_global, backend.migrating() as connection:
         if _stored_format(connection, backend) == FORMATS[-1]:
             return False  # another process came first
-        config = Config(attributes={"connection": connection, "mask_secrets": mask_secrets})
+        config = Config(attributes={"connection": connection, "mask_secrets": mask_secrets, "from_format": stored})
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         command.upgrade(config, "head")
         backend.finish_migration(connection)

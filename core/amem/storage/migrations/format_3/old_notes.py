@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
 from amem.storage.schema import AnyText, Json
 
@@ -100,7 +100,7 @@ def _remove_copies() -> None:
         if copies:
             _remove_notes(scope, {note["id"]: _NOTE_ID.findall(note["content"]) for note in copies})
         for row in rows:
-            _summarize_again(row)
+            _summarize_again(row, has_note=any(note["message"] == row["seq"] for note in copies))
 
 
 def _remove_notes(scope: int, originals: dict[str, list[str]]) -> None:
@@ -131,10 +131,13 @@ def _remove_notes(scope: int, originals: dict[str, list[str]]) -> None:
                 _run(table.update().filter_by(scope=scope, **{key: row[key] for key in keys}).values(new))
 
 
-def _summarize_again(result: dict[str, Any]) -> None:
+def _summarize_again(result: dict[str, Any], *, has_note: bool) -> None:
     """The thread falls back on its last summary from before the result, and a job writes the later ones again."""
     scope, digest = result["scope"], result["thread"]
     for thread in _rows(sa.select(_threads).filter_by(scope=scope, digest=digest)):
+        has_excerpt = any(each["seq"] == result["seq"] for each in thread["excerpts"])
+        if not (has_note or has_excerpt or context.config.attributes.get("from_format") == "1"):
+            continue  # format 2 kept such a result out of notes, excerpts and summaries
         summaries = [each for each in thread["summaries"] if not 0 < result["summary_step"] <= each["step"]]
         excerpts = [each for each in thread["excerpts"] if each["seq"] != result["seq"]]
         _run(_threads.update().filter_by(scope=scope, digest=digest).values(summaries=summaries, excerpts=excerpts))
