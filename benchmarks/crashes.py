@@ -137,7 +137,7 @@ def merge(memory: AgenticMemory) -> None:
     assert counts in ([2, 2], [0, 4]), f"a merge was left half done: {counts}"
     if counts[0]:
         memory.merge(guest, into=account)
-    assert len(list(memory.scope(account).blocks)) == len(DOOMED)
+    assert all(f"Is called {id}" in memory.scope(account).blocks.get("user").text for id in DOOMED)
 
 
 @dataclass(frozen=True)

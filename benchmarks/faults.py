@@ -41,11 +41,11 @@ PATIENT = Settings(max_attempts=30, retry_delay=0.01, chroma_min_notes=0)
 queue.LEASE_SECONDS = 3.0
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["benchmarks.faults"])
+processes.set_forkserver_preload(["benchmarks.crashes", "benchmarks.recovery"])
 
 
 def open_store(location: str, **options: Any) -> AgenticMemory:
-    logging.getLogger("amem").setLevel(logging.CRITICAL)  # the faults are deliberate
+    logging.disable(logging.ERROR)  # the faults are deliberate
     return until_stored(lambda: AgenticMemory(location, embedder=HashingEmbedder(64), **options))
 
 

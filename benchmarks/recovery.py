@@ -28,7 +28,7 @@ LOCK_SECONDS = 10
 
 
 def open_store(location: str, *, worker: bool) -> AgenticMemory:
-    logging.getLogger("amem").setLevel(logging.CRITICAL)  # the faults are deliberate
+    logging.disable(logging.ERROR)  # the faults are deliberate
     return AgenticMemory(location, embedder=HashingEmbedder(64), worker=worker)
 
 

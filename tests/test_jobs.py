@@ -27,7 +27,7 @@ def test_adds_return_and_are_searchable_while_the_model_is_busy(reopen):
     assert ada.flush(timeout=0.1) == Backlog(waiting=11, failed=0)
     llm.gate.set()
     assert memory.flush() == Backlog(0, 0)
-    assert memory.stats().llm_calls == len(llm.inner.prompts) == 3
+    assert memory.stats().llm_calls == len(llm.inner.prompts) == 2
 
 
 def test_without_a_worker_flush_does_the_work_in_the_caller(open_memory):

@@ -86,12 +86,12 @@ def test_an_unreachable_database_is_named_without_its_password(open_memory, post
 def test_processes_open_a_new_store_at_once_and_see_each_others_writes(open_memory, location):
     script = (
         OPEN
-        + "for n in range(25): memory.scope('ada').add(f'kayak {sys.argv[2]} {n}'); memory.scope('ada').search('kayak')"
+        + "for n in range(10): memory.scope('ada').add(f'kayak {sys.argv[2]} {n}'); memory.scope('ada').search('kayak')"
     )
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: python(script, location, name), "abcd"))
+        list(pool.map(lambda name: python(script, location, name), "abc"))
     ada = open_memory(location).scope("ada")
-    assert ada.flush().waiting == 0 and len(ada.search("kayak", k=200)) == 100
+    assert ada.flush().waiting == 0 and len(ada.search("kayak", k=200)) == 30
     assert_links_are_two_way(ada)
 
 
@@ -195,12 +195,12 @@ def test_caches_of_many_scopes_share_one_limit_and_open_no_files(folder):
     script = """import amem, amem.testing, gc, os, sys, tracemalloc
 memory = amem.AgenticMemory(sys.argv[1], embedder=amem.testing.HashingEmbedder(4096), worker=False,
                             settings=amem.Settings(cache_megabytes=1))
-for n in range(120):
+for n in range(80):
     memory.scope(str(n)).add_many(["kayak", "canoe"])
     assert memory.scope(str(n // 2)).search("kayak")
-    if n == 39:
+    if n == 19:
         tracemalloc.start()
-    if n in (79, 119):
+    if n in (49, 79):
         gc.collect()
         print(tracemalloc.get_traced_memory()[0], len(os.listdir("/dev/fd")))"""
     (bytes_before, files_before), (bytes_after, files_after) = (

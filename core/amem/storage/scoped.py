@@ -36,6 +36,7 @@ T = TypeVar("T")
 PAGE = 500
 # A recall in another thread may have to wait while this many rows are encoded.
 _ROWS_AT_ONCE = 100
+_FEW_VERSIONS = 32
 _SEQ_BITS = 24
 _COMPARISONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "": operator.eq,
@@ -141,7 +142,9 @@ class Rows(Generic[R]):
 
     def values(self, *columns: str, order: str = "", limit: int | None = None, **where: Any) -> Iterator[Any]:
         statement = _select(self._table, columns, tuple(where), order, limit is not None)
-        streams = limit is None and all(name.endswith("__above") for name in where)
+        # On PostgreSQL a stream takes several round trips, which catching up with the last few writes is spared.
+        is_recent = where.get("version__above", 0) > max(self._data.scope.version - _FEW_VERSIONS, 0)
+        streams = limit is None and not is_recent and all(name.endswith("__above") for name in where)
         for parameters in self._parameters(where):
             with self._data.connection.execute(
                 statement, {**parameters, "limit": limit}, execution_options={"stream_results": streams}

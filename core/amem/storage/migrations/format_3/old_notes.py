@@ -84,7 +84,7 @@ def _remove_copies() -> None:
 
     Such a result only copies stored text, and forgetting the original would miss it. The transcript keeps the result.
     """
-    results = defaultdict(list)
+    results: dict[int, list[dict[str, Any]]] = defaultdict(list)
     calls: dict[tuple[object, ...], str] = {}
     body = sa.type_coerce(_messages.c.body, sa.Text)
     traffic = sa.select(_messages).where(body.contains('"tool_call')).order_by(_messages.c.scope, _messages.c.seq)
