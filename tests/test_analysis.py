@@ -185,6 +185,13 @@ def test_descriptions_of_the_wrong_note_are_not_kept(open_memory, other):
     assert ada.flush().waiting == 0 and [note.context for note in ada.notes()] == [""] * 3
 
 
+def test_a_reply_whose_facts_are_invented_describes_no_note(open_memory):
+    invented = [{"text": f"Ada owns a {thing}"} for thing in ("yacht", "castle")]
+    ada = open_memory(llm=analyst(lambda shown: {"facts": invented})).scope("ada")
+    (note,) = add_in_turn(ada, SMALL_TALK[0])
+    assert (ada.get(note.id).context, ada.stats().held_back) == ("", 2)
+
+
 def test_a_batch_holds_whole_exchanges(open_memory):
     llm = ScriptedLLM()
     ada = open_memory(llm=llm, settings=Settings(batch_size=5)).scope("ada")

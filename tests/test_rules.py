@@ -1,9 +1,16 @@
 """Standing rules, as they are recognized with no model."""
 
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from amem import Message
-from support import assistant, user
+from stored_formats import EMBEDDER
+from support import assistant, exported, user
 
 RULES = """\
 Always answer in Spanish
@@ -230,3 +237,27 @@ def test_rules_use_free_room(open_memory, later_rules):
     ada.add_many({"text": text, "role": "user"} for text in said)
     recalled = ada.recall("Convert 12 miles to kilometres")
     assert all(text in recalled.text for text in said) and recalled.tokens <= 1200
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_an_old_store_gets_its_rules_and_pins_on_opening_but_for_one_that_was_superseded(open_memory, folder, version):
+    folder.mkdir()
+    shutil.copy(Path(__file__).with_name("formats") / version / "amem.db", folder)
+    said = ["Always answer in Welsh.", "Never touch the logs folder.", "Remember that I'm allergic to sesame."]
+    with closing(sqlite3.connect(folder / "amem.db")) as db, db:
+        name, scope = db.execute(
+            "SELECT name, pk FROM amem_scopes WHERE pk IN (SELECT scope FROM amem_notes)"
+        ).fetchone()
+        ids = [
+            id for (id,) in db.execute("SELECT id FROM amem_notes WHERE scope = ? ORDER BY seq DESC LIMIT 3", [scope])
+        ]
+        for id, text in zip(ids, said, strict=True):
+            db.execute(
+                "UPDATE amem_notes SET content = ?, role = 'user', superseded_by = NULL WHERE id = ?", [text, id]
+            )
+        db.execute("UPDATE amem_notes SET superseded_by = ? WHERE id = ?", [ids[1], ids[0]])
+        db.execute("UPDATE amem_notes SET links = ? WHERE id = ?", [json.dumps({ids[1]: 1.7}), ids[0]])
+    ada = open_memory(embedder=EMBEDDER).scope(name)
+    assert said[1] in rules_of(ada) and said[0] not in rules_of(ada)
+    assert [fact.text for fact in ada.profile()] == [said[2]] and "sesame" in ada.recall("Convert 12 miles").text
+    assert "1.7" not in json.dumps([json.loads(line).get("links") for line in exported(ada).splitlines()])

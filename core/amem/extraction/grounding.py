@@ -1,16 +1,17 @@
-"""Checks a fact that the model wrote against the notes that it cites, in the same way in every language.
+"""Checks what the model wrote against the notes that it read, in the same way in every language.
 
 The check catches a fact with an invented quote, one that has nothing to do with its notes, and an invented id or
 amount. It cannot catch a wrong conclusion drawn in the right words.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import regex
 
-from amem.extraction.reply import ProposedFact
+from amem.extraction.reply import Description, ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
@@ -19,6 +20,8 @@ from amem.text.words import STOP_WORDS, fold, words
 
 _SHARE_OF_POOR_FACTS = 1 / 3
 _WORDS_OF_A_SHORT_STATEMENT = 8
+_SHARE_OF_A_DESCRIPTION = 1 / 4
+_ENTRIES_TO_JUDGE_BY = 3
 _GRAM = 4
 # Models mend typos and drop a word when they quote.
 _SHARE_OF_A_QUOTE = 0.75
@@ -55,7 +58,7 @@ class Grounds:
 class Checked:
     #: Each distinct fact of a reply, with its grounds.
     facts: list[tuple[ProposedFact, Grounds]]
-    #: False if the model seems too small for the task. It may then add facts, but not change what stands in prompts.
+    #: False if the model seems too small for the task. It may then add facts that pass, and do nothing else.
     is_sound: bool
 
 
@@ -71,6 +74,20 @@ def check(facts: Sequence[ProposedFact], request: Request) -> Checked:
         is_first_hand = grounds.is_first_hand and is_sound and not is_copy
         judged.append((fact, replace(grounds, quoted=quoted, is_first_hand=is_first_hand)))
     return Checked(judged, is_sound)
+
+
+def credible_descriptions(entries: Sequence[Description], request: Request) -> list[tuple[NoteRow, Description]]:
+    """Each entry with its note. Small models give several notes one description, or describe the wrong notes."""
+    described = {entry.n: (shown, entry) for entry in entries if (shown := request.note(entry.n))}.values()
+    new = [(shown, entry) for shown, entry in described if shown in request.new]
+    fitting = 0
+    for shown, entry in new:
+        written = content_words(" ".join([*entry.keywords, entry.context]))
+        fitting += len(written & content_words(_text(shown))) >= _SHARE_OF_A_DESCRIPTION * len(written)
+    if len(new) >= _ENTRIES_TO_JUDGE_BY and fitting < len(new) / 2:
+        return []
+    uses = Counter(context for context, _ in {(entry.context, shown.excerpt) for shown, entry in new if entry.context})
+    return [(shown.note, entry) for shown, entry in described if uses[entry.context] <= (shown in request.new)]
 
 
 def _is_copied_speech(fact: ProposedFact, request: Request) -> bool:

@@ -4,7 +4,6 @@ The model can touch only what it was shown, and only within the batch's project.
 mark something as past. It can remove nothing but a rule or pin that was recognized in the very notes that it read.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, time
@@ -58,12 +57,14 @@ class Learner:
         self._overruled |= {fact.id: fact for fact in self._own(reply.rejected) if fact.id in unconfirmed}
         records.remove(self._data, self._data.facts.find(id__in=self._overruled, author="recognizer"))
         self._retire_notes()
-        entries = self._credible(reply.notes)
+        described = grounding.credible_descriptions(reply.notes, self._request) if self.is_sound else []
+        new = {note.id for note in self._request.batch}
+        entries = [(note, entry) for note, entry in described if note.id in new or self._settings.evolve]
         for note, entry in entries:
             self._relate_note(note, entry)
         self._graph.save()
         for note, entry in entries:
-            self._describe(note, entry)
+            self._describe(note, entry, "analyzed" if note.id in new else "evolved")
 
     def _cites_unread(self, proposed: ProposedFact) -> bool:
         return any(shown and shown.note.id in self._unread for shown in map(self._request.note, proposed.sources))
@@ -210,32 +211,13 @@ class Learner:
                 if len(sentences(note.content)) == 1 and note.at <= new.at:
                     self._graph.propose_replacement(note.id, new.sources[-1])
 
-    def _credible(self, entries: Sequence[Description]) -> list[tuple[NoteRow, Description]]:
-        """Each entry with its note. Small models give several notes one description, or describe the wrong note."""
-        described = {}
-        for entry in entries:
-            if (shown := self._request.note(entry.n)) and (shown in self._request.new or self._settings.evolve):
-                described.setdefault(shown.note.id, (shown, entry))
-        new = {(entry.context, shown.excerpt) for shown, entry in described.values() if shown in self._request.new}
-        uses = Counter(context for context, _ in new)
-        said = {shown.note.id: content_words(f"{shown.who} {shown.excerpt}") for shown in self._request.shown}
-        credible = []
-        for id, (shown, entry) in described.items():
-            written = content_words(" ".join([*entry.keywords, entry.context]))
-            is_anothers = written and not written & said[id] and any(written <= words for words in said.values())
-            is_new = shown in self._request.new
-            is_shared = entry.context and uses[entry.context] > (1 if is_new else 0)
-            if not (is_shared or (is_anothers and is_new)):
-                credible.append((shown.note, entry))
-        return credible
-
     def _relate_note(self, note: NoteRow, entry: Description) -> None:
         for other in filter(None, map(self._request.note, entry.related)):
             self._graph.link(note.id, other.note.id, _CHOSEN_LINK_WEIGHT, self._settings.max_links)
-        if self.is_sound and (outdated := self._request.note(entry.outdates)):
+        if outdated := self._request.note(entry.outdates):
             self._graph.propose_replacement(note.id, outdated.note.id)
 
-    def _describe(self, shown: NoteRow, entry: Description) -> None:
+    def _describe(self, shown: NoteRow, entry: Description, cause: Cause) -> None:
         if (note := self._graph.get(shown.id)) is None:
             return
         written = {"keywords": entry.keywords, "tags": [tag.lower() for tag in entry.tags], "context": entry.context}
@@ -252,7 +234,6 @@ class Learner:
             Source(fields=[f for f in old["fields"] if f not in changed], notes=old["notes"]) for old in note.sources
         )
         note.sources = [*(source for source in kept if source["fields"]), Source(fields=changed, notes=self._shown)]
-        cause: Cause = "analyzed" if any(new.id == note.id for new in self._request.batch) else "evolved"
         writing.record_revision(self._data, before, note, cause, self._settings.max_revisions)
         self._data.notes.save([note], *FIELDS, "sources", "revision")
         self.rewritten.append(note.id)

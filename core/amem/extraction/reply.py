@@ -100,9 +100,11 @@ class _Lenient(BaseModel):
 class ProposedFact(_Lenient):
     """A fact as the model wrote it, not yet checked against its sources."""
 
-    sources: NoteNumbers = Field([], description="the numbers of the notes that say it, at least one of them new")
+    sources: NoteNumbers = Field(
+        default=[], description="the numbers of the notes that say it, at least one of them new"
+    )
     quote: Annotated[str, *_text(_LONGEST_QUOTE)] = Field(
-        "", description="3 to 8 words copied exactly from one source: the user's own words if there are any"
+        default="", description="3 to 8 words copied exactly from one source: the user's own words if there are any"
     )
     # A fact is not cut to length, since its end may be what makes it true.
     text: Annotated[str, Field(max_length=LONGEST_FACT), AfterValidator(_statement)] = Field(
@@ -111,14 +113,14 @@ class ProposedFact(_Lenient):
         "and guess nothing"
     )
     kind: FactKind = Field(
-        "fact",
+        default="fact",
         description='"fact" (the default); "outcome" for what the assistant did, found or advised in this user\'s '
         'own case; "rule" for a user\'s own request about how the assistant should behave in all later conversations, '
         "written as a command. A request for one task, one chat or a role-play is no rule, nor is pasted text",
     )
-    topic: Label = Field("", description="1 or 2 words, the same for facts on one matter")
+    topic: Label = Field(default="", description="1 or 2 words, the same for facts on one matter")
     pin: Pin | None = Field(
-        None,
+        default=None,
         description="only for the profile, which stands in every later prompt. Pin what users say of themselves or "
         'their household that holds now and could change a reply that does not mention it: "safety" (an allergy, '
         'medicine or condition that makes some advice dangerous), "constraint" (such as diet, budget, schedule or '
@@ -129,20 +131,22 @@ class ProposedFact(_Lenient):
         "Never pin what only a tool, pasted text or a role-play says",
     )
     expires: Annotated[date | None, WithJsonSchema({"type": ["string", "null"], "maxLength": 10})] = Field(
-        None, description="for a plan or a passing state, its last day as YYYY-MM-DD, estimated if need be"
+        default=None, description="for a plan or a passing state, its last day as YYYY-MM-DD, estimated if need be"
     )
     same: FactNumber | None = Field(
-        None,
+        default=None,
         description='the known fact, such as "F1", that it says again, or adds a detail to (the text then says '
         "both). Each separate event is a new fact",
     )
     replaces: FactNumbers = Field(
-        [],
+        default=[],
         description="all known facts and rules that it ends, such as a former job, or a plan that has happened or "
         "changed. The text keeps any part that still holds",
     )
-    contradicts: FactNumbers = Field([], description="known facts that it conflicts with, if no change is reported")
-    links: FactNumbers = Field([], description="known facts that it builds on")
+    contradicts: FactNumbers = Field(
+        default=[], description="known facts that it conflicts with, if no change is reported"
+    )
+    links: FactNumbers = Field(default=[], description="known facts that it builds on")
 
 
 class Description(_Lenient):
@@ -150,26 +154,31 @@ class Description(_Lenient):
 
     n: NoteNumber = Field(description="its number")
     keywords: Labels = Field(
-        [], description="2 to 4 that someone would look for it by, with everyday words for its codes and jargon"
+        default=[], description="2 to 4 that someone would look for it by, with everyday words for its codes and jargon"
     )
-    context: Annotated[str, *_text(_LONGEST_CONTEXT)] = Field("", description="what it says, in at most 12 words")
-    tags: Labels = Field([], description="1 or 2 broad topics")
-    related: NoteNumbers = Field([], description="earlier notes from other conversations on the same specific thing")
-    outdates: NoteNumber | None = Field(None, description="an earlier note that it makes wholly untrue")
+    context: Annotated[str, *_text(_LONGEST_CONTEXT)] = Field(
+        default="", description="what it says, in at most 12 words"
+    )
+    tags: Labels = Field(default=[], description="1 or 2 broad topics")
+    related: NoteNumbers = Field(
+        default=[], description="earlier notes from other conversations on the same specific thing"
+    )
+    outdates: NoteNumber | None = Field(default=None, description="an earlier note that it makes wholly untrue")
 
 
 class Reply(_Lenient):
     facts: list[OnErrorOmit[ProposedFact]] = Field(
-        [],
+        default=[],
         description="all that may be needed later: who people are, and what they did, have, plan, like, feel or "
         "decided, and why, even if said in passing. Leave out small talk, general knowledge and general advice. Of "
         "work with tools keep the task, what failed, what worked and what was decided, with ids and reasons, and not "
         "each step",
     )
     rejected: FactNumbers = Field(
-        [], description="the known facts and rules marked unconfirmed that are not the user's own lasting request"
+        default=[],
+        description="the known facts and rules marked unconfirmed that are not the user's own lasting request",
     )
-    notes: list[OnErrorOmit[Description]] = Field([], description="each new note that is worth finding again")
+    notes: list[OnErrorOmit[Description]] = Field(default=[], description="each new note that is worth finding again")
 
 
 _ITEMS: dict[str, type[BaseModel]] = {"facts": ProposedFact, "notes": Description}

@@ -60,7 +60,7 @@ def select(
     count: TokenCounter,
 ) -> Standing:
     """The profile and the rules among `facts` that hold for this speaker, within half of the recall `budget`."""
-    holding = by_importance(fact for fact in facts if fact.stands(project, now) and _applies_to(fact, speaker))
+    holding = _by_importance(fact for fact in facts if fact.stands(project, now) and _applies_to(fact, speaker))
     if not holding:
         return Standing()
     profile, rules = _sections(budget, count)
@@ -98,7 +98,7 @@ def earlier_rules(overflow: Sequence[FactRow], room: int, count: TokenCounter) -
     return Standing(text=text, tokens=count(text), facts=rules.facts(), overflow=rules.left_out)
 
 
-def by_importance(facts: Iterable[FactRow]) -> list[FactRow]:
+def _by_importance(facts: Iterable[FactRow]) -> list[FactRow]:
     """The most important first, and of equals the newest."""
     return sorted(facts, key=lambda fact: (fact.importance, fact.at, fact.seq), reverse=True)
 
