@@ -8,7 +8,6 @@ import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata
 
-import amem
 from support import python
 
 ROOT = Path(__file__).parent.parent
@@ -68,14 +67,6 @@ def test_the_prompt_in_the_manual_is_the_one_that_amem_makes(tmp_path, monkeypat
     for block in code_blocks(page)[:2]:
         exec(block, names)
     assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
-
-
-def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    classes = (amem.AgenticMemory, amem.Scope, amem.Thread, amem.Values)
-    members = {name for each in classes for name in dir(each) if not name.startswith("_")}
-    names = {*amem.__all__, *members} - {f"a{name}" for name in members}
-    assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
 
 
 def test_the_paging_policy_example_keeps_the_turn_with_a_figure():

@@ -305,7 +305,7 @@ class Scope(Generic[Memory]):
         also: Iterable[str] = (),
         project: str | None = None,
     ) -> Recall:
-        """Standing rules, and the facts and notes that best answer `query`, as text within `budget` tokens.
+        """The profile, the rules, and the facts and notes that `query` needs, as text within `budget` tokens.
 
         `also` names other scopes to recall from, in the same budget. What belongs to a project is recalled only
         with that `project`.
