@@ -41,7 +41,7 @@ PATIENT = Settings(max_attempts=30, retry_delay=0.01, chroma_min_notes=0)
 queue.LEASE_SECONDS = 3.0
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["benchmarks.crashes", "benchmarks.recovery"])
+processes.set_forkserver_preload(["benchmarks.crashes", "benchmarks.recovery", "chromadb"])
 
 
 def open_store(location: str, **options: Any) -> AgenticMemory:

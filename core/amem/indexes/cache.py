@@ -51,6 +51,10 @@ class _Entry:
     def bytes(self) -> int:
         return _BYTES_PER_SCOPE + self.catalog.bytes + self.exact.bytes + self.facts.bytes
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.catalog.rows) + len(self.facts) >= saving.FEWEST_TEXTS
+
     def can_catch_up(self, data: ScopeData) -> bool:
         if self.mark is None or self.generation != data.scope.generation:
             return False
@@ -145,13 +149,13 @@ class Indexes:
                 entry.start_afresh(data)
             if entry.catalog.version != data.scope.version:
                 entry.catalog.catch_up(data)
-            is_large = len(entry.catalog.rows) >= max(self._settings.chroma_min_notes, 1)
-            entry.chroma = (entry.chroma or ChromaIndex(self.chroma)) if self.chroma and is_large else None
+            suits_chroma = len(entry.catalog.rows) >= max(self._settings.chroma_min_notes, 1)
+            entry.chroma = (entry.chroma or ChromaIndex(self.chroma)) if self.chroma and suits_chroma else None
             yield ScopeView(data, entry)
             entry.mark, entry.generation = data.mark, data.scope.generation
             if entry.chroma and entry.chroma.lags:
                 self._unpushed.add(scope)
-            if not is_current and len(entry.catalog.rows) + len(entry.facts) >= saving.FEWEST_TEXTS:
+            if not is_current and entry.is_large:
                 self._unsaved.add(scope)
             with self._changing_entries():
                 if self._entries.get(scope) is entry:
@@ -243,7 +247,7 @@ class Indexes:
     def close(self) -> None:
         """A short-lived process saves what it had to read, so that the next one need not."""
         with self._lock:
-            self._unsaved.intersection_update(self._entries)
+            self._unsaved &= {scope for scope in list(self._entries) if self._entries[scope].is_large}
         if self.chroma:
             self.chroma.close()
         self.save_changes(None)
