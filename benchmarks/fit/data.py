@@ -44,6 +44,8 @@ class Probe:
     #: The keys of the turns that answer it, by which facts are labelled.
     evidence: tuple[str, ...] = ()
     today: date | None = None
+    #: It asks for something that the store lacks, so it tells nothing of which requests need memory.
+    is_in_vain: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +139,7 @@ def variants(histories: list[History]) -> list[History]:
         if history.facts:
             found += _other_facts(history, lot)
         elif history.threads:
-            found += [*_small_stores(history, lot), *_general_probes(history, lot)]
+            found += [*_small_stores(history, lot), *_general_probes(history, lot), *_first_notes(history, lot)]
         elif all(item.get("speaker") for item in history.items):
             chat = [item | {"role": "user"} for item in history.items]
             found.append(replace(history, set="group chats", items=chat, probes=_some(history.probes, 30, lot)))
@@ -196,6 +198,31 @@ def _small_stores(history: History, lot: random.Random) -> Iterator[History]:
                 [Probe(message=lot.choice(_RESUMING), quotes=ends, kind="goes on")] if is_english and ends else []
             )
             yield replace(small, probes=probes + resuming)
+
+
+def _first_notes(history: History, lot: random.Random) -> Iterator[History]:
+    """A new user's store of one to five remarks, as notes, facts or threads. Other probes find nothing in it."""
+    said = [each for thread in history.threads for each in thread["messages"] if each["role"] == "user"]
+    holders = {
+        probe: held
+        for probe in history.probes
+        if len(probe.quotes) == 1 and not probe.before and probe.kind != "goes on"
+        if (held := [each for each in said if probe.quotes[0] in each["content"]][:1])
+    }
+    needless = [probe for probe in history.probes if not probe.quotes]
+    for number, probe in enumerate(_some(list(holders), 12 if history.private else 0, lot)):
+        kept = holders[probe] + _some([each for each in said if each not in holders[probe]], lot.choice([0, 1, 2, 4]), lot)
+        kept.sort(key=lambda each: each["at"])
+        others = [replace(other, quotes=(), is_in_vain=True) for other, held in holders.items() if held[0] not in kept]
+        probes = [probe, *_some(others, 2, lot), *_some(needless, 1, lot)]
+        tiny = History(set="first notes", name=f"{history.scope}/{number}", origin=history.origin, probes=probes)
+        if number % 3 == 0:
+            yield replace(tiny, items=[{"text": each["content"], "at": each["at"]} for each in kept])
+        elif number % 3 == 1:
+            yield replace(tiny, threads=[{"id": str(n), "messages": [each]} for n, each in enumerate(kept)])
+        else:
+            facts = [{"text": each["content"][:300], "kind": "fact", "topic": None, "is_unsourced": True, "sources": [each["at"]]} for each in kept]
+            yield replace(tiny, facts=facts, probes=[replace(probe, quotes=(), evidence=(holders[probe][0]["at"],)), *probes[1:]])
 
 
 def _topics(texts: list[str], most: int, lot: random.Random) -> list[Probe]:

@@ -66,6 +66,8 @@ class Examples:
     is_needed: np.ndarray
     #: Of a needed row, its share of the probe's needs. Of another, how many rows it stands for.
     weights: Floats
+    #: What tells whether the probe needs any memory, unless it asks in vain.
+    of_need: Floats | None
 
 
 @dataclass(frozen=True)
@@ -158,16 +160,17 @@ class Store:
         if (probe.quotes or probe.evidence) and not needs.any():
             return None
         needs /= np.sqrt(len(probe.quotes) or len(probe.evidence) or 1)
-        return _sampled(table, needs, np.random.default_rng(lot.getrandbits(32)))
+        of_need = None if probe.is_in_vain else features.of_need()
+        return _sampled(table, needs, of_need, np.random.default_rng(lot.getrandbits(32)))
 
 
-def _sampled(table: Floats, needs: Floats, lot: np.random.Generator) -> Examples:
+def _sampled(table: Floats, needs: Floats, of_need: Floats | None, lot: np.random.Generator) -> Examples:
     signals = ("cosine_rank_of_side", "bm25_rank", "session_rank", "chunk_cosine", "passage_terms", "last_session")
     rough = table[:, [NAMES.index(name) for name in signals]].sum(axis=1) - table[:, NAMES.index("siblings")] / 2
     chances = np.minimum((_KEPT_NEGATIVES / (1 + np.argsort(np.argsort(-rough)))) ** 0.7, 1)
     is_needed = needs > 0
     kept = is_needed | (lot.random(len(table)) < chances)
-    return Examples(table[kept], is_needed[kept], np.where(is_needed, needs, 1 / chances)[kept].astype(np.float32))
+    return Examples(table[kept], is_needed[kept], np.where(is_needed, needs, 1 / chances)[kept].astype(np.float32), of_need)
 
 
 class _Labeller:

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
+from amem._support.ports import Floats
 from amem.retrieval.features import INCREASING, NAMES
 from amem.retrieval.model import Model
 from benchmarks.fit.stores import Examples
 
 HIDDEN = 24
-STEPS = 2500
+STEPS = 2000
 BATCH = 1024
 RATE = 0.01
-WEIGHT_DECAY = 3e-4
+WEIGHT_DECAY = 1.5e-3
 # Each batch has this share of needed rows, and their weights make up for that.
 _SHARE_NEEDED = 0.25
+# The share of requests that are taken to need no memory.
+_SHARE_NEEDLESS = 0.25
 
 
 def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
@@ -64,4 +68,20 @@ def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
         outputs[:] = signs * np.maximum(outputs * signs, 0)
         inputs[increasing] = signs * np.maximum(inputs[increasing] * signs, 0)
     raw = inputs / spread[:, None]
-    return Model(raw, biases - mean @ raw, outputs, float(intercept[0] - oversampling))
+    need_weights, need_intercept = _need(examples)
+    return Model(
+        weights=raw,
+        biases=biases - mean @ raw,
+        outputs=outputs,
+        intercept=float(intercept[0] - oversampling),
+        need_weights=need_weights,
+        need_intercept=need_intercept,
+    )
+
+
+def _need(examples: Sequence[tuple[Examples, float]]) -> tuple[Floats, float]:
+    known = [(each.of_need, each.is_needed.any(), weight) for each, weight in examples if each.of_need is not None]
+    features, labels, weights = map(np.array, zip(*known, strict=True))
+    balance = {True: 1, False: _SHARE_NEEDLESS / (1 - _SHARE_NEEDLESS) * weights[labels].sum() / weights[~labels].sum()}
+    fitted = LogisticRegression(class_weight=balance, max_iter=1000).fit(features, labels, weights / weights.mean())
+    return fitted.coef_[0].astype(np.float32), float(fitted.intercept_[0])

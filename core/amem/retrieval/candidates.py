@@ -24,8 +24,6 @@ from amem.storage.rows import NoteRow
 from amem.text.passages import Passage
 from amem.text.tokens import count_tokens
 
-#: The least worth at which a text is shown: roughly, the log odds that 30 tokens of it are needed.
-THRESHOLD = -6.0
 # Longer notes are shown by their passages, in tokens. A person's words are better left whole.
 _LONGEST_WHOLE_REPLY = 50
 _LONGEST_WHOLE_NOTE = 160
@@ -120,10 +118,6 @@ def worth(log_odds: float, tokens: int, ranking: Ranking) -> float:
     return log_odds - ranking.brevity * math.log((tokens + _LINE_TOKENS) / _USUAL_TOKENS)
 
 
-def threshold(ranking: Ranking) -> float:
-    return THRESHOLD + math.log(ranking.floor) if ranking.floor else -math.inf
-
-
 def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
     role = catalog.role[rows]
     longest = np.where(role == Role.ASSISTANT, _LONGEST_WHOLE_REPLY, _LONGEST_WHOLE_NOTE)
@@ -170,7 +164,7 @@ class Reader:
         )
         sizes = np.concatenate([tokens, [count_tokens(fact.text) for fact in pool.facts]]) + _LINE_TOKENS
         worths = ranked.log_odds - self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
-        chosen, room, least = [], _BUDGETS_READ * self._budget, threshold(self._ranking)
+        chosen, room, least = [], _BUDGETS_READ * self._budget, ranked.threshold(self._ranking.floor)
         for position in ranked.order[np.argsort(-worths[ranked.order], kind="stable")].tolist():
             if worths.item(position) < least or room < 0:
                 break
@@ -183,6 +177,11 @@ class Reader:
             is_weak = position is None or worths.item(position) < least
             barred = None if position is None else self._barred(position)
             found[id].barred = barred or (Reason.THRESHOLD if is_weak else Reason.BUDGET)
+        for candidate in (found[id] for id in chosen):
+            worths_of = {place: worth(odds, candidate.tokens[place], self._ranking) for place, odds in candidate.log_odds.items()}
+            # A note that passes as a whole keeps its best passage, even if its odds are spread over many.
+            bar = min(least, max(worths_of.values()))
+            candidate.log_odds = {place: candidate.log_odds[place] for place, value in worths_of.items() if value >= bar}
         return list(found.values())
 
     def read(self, ids: Sequence[str], explained: Sequence[str] = ()) -> dict[str, Candidate]:

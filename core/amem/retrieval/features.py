@@ -24,21 +24,22 @@ from amem.text.tokens import count_tokens
 #: candidates, and only change how the others count. A name that starts with "+" can only raise a score.
 SIGNALS = {
     "meaning": """+cosine +cosine_share +cosine_rank +cosine_rank_of_side
-        +chunk_cosine +chunk_message_cosine +chunk_cosine_gap""",
+        +chunk_cosine +chunk_message_cosine +chunk_cosine_gap +residual_cosine""",
     "words": """+bm25 +bm25_share +bm25_rank +rarest_term +passage_terms +passage_message_terms +passage_terms_gap
-        +terms_rare_in_session +terms_rare_in_note""",
+        +terms_rare_in_session +terms_rare_in_note +terms_beyond_best""",
     "neighbors": """+previous_cosine +second_previous_cosine +next_cosine +second_next_cosine +previous_bm25
         +second_previous_bm25 +next_bm25 +nearby_terms +record_terms +previous_passage_terms""",
     "sitting": """+session_bm25 +session_bm25_share +session_tool_bm25 +session_best +session_best_share
-        +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +last_session""",
+        +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage +rank_in_session
+        +last_session""",
     "speaker": "+named_speaker user assistant tool",
-    "date": "+said_in_period +mentions_period mentions_date recency latest_match",
+    "date": "+said_in_period +mentions_period +date_match mentions_date recency latest_match",
     "links": "+linked +cited feedback_cosine",
     "salience": f"""{" ".join(speech.Traits._fields)} note_length note_first_person novelty centroid_cosine echo
-        opens_session closes_session session_size follows_question next_objects follows_failure
+        opens_session closes_session place_in_session session_size follows_question next_objects follows_failure
         passage siblings position field fact unsourced fluency""",
     "request": """readable foreign query_terms query_first_person query_second_person query_anaphora query_resumes
-        query_names_speaker query_period earlier_turns opens_conversation best_cosine best_bm25 scope_size""",
+        query_recollects query_quantity query_advice session_margin query_names_speaker query_period earlier_turns opens_conversation best_cosine best_bm25 scope_size""",
 }
 #: For a reader, each signal that `Hit.why` can name.
 DESCRIPTIONS = {
@@ -57,6 +58,10 @@ SIGNAL_OF = {name.lstrip("+"): signal for signal, names in SIGNALS.items() for n
 NAMES = list(SIGNAL_OF)
 INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() if name.startswith("+")}
 
+#: Whether a request needs memory at all is told by the most that any pooled text has of these features.
+OF_NEED = """cosine own_cosine passage_terms own_terms session_coverage date_match last_session named_speaker earlier_turns
+    query_terms query_first_person query_second_person query_recollects query_advice readable foreign scope_size""".split()
+
 _COLUMN = {name: column for column, name in enumerate(NAMES)}
 _TRAITS = slice(_COLUMN["length"], _COLUMN["length"] + len(speech.Traits._fields))
 _WORST_RANK = 200
@@ -70,7 +75,7 @@ _LEAST_BEST_COSINE = 0.2
 _LEAST_BEST_BM25 = 0.3
 _MOST_SHARE = 1.3
 _MOST_PASSAGES = 120
-_BY_CHUNK = ("chunk_cosine", "chunk_message_cosine", "feedback_cosine", "centroid_cosine")
+_BY_CHUNK = ("chunk_cosine", "chunk_message_cosine", "feedback_cosine", "centroid_cosine", "residual_cosine")
 
 
 class Table:
@@ -98,6 +103,7 @@ class Features:
         self.wholes = table = Table(np.zeros((len(self._anchors), len(NAMES)), np.float32, order="F"))
         self._terms = self._term_strengths()
         self._session_weights = np.tile(pool.message_weights, (len(self._anchors), 1))
+        self._session_margin = 0.0
         self._match(table)
         if len(self._placed):
             placed = Table(np.zeros((len(self._placed), len(NAMES)), np.float32, order="F"))
@@ -114,7 +120,18 @@ class Features:
         table["terms_rare_in_note"] = table["passage_terms"]
         table["note_length"], table["note_first_person"] = table["length"], table["first_person"]
         table["cosine_rank_of_side"] = _rank_by_side(table["cosine"], table["assistant"] + table["tool"] > 0)
+        table["date_match"] = np.maximum(table["said_in_period"], table["mentions_period"]) * pool.period_idf / 4
         self._request(table)
+
+    def of_need(self) -> Floats:
+        """A value for each name in `OF_NEED`. Those named "own" leave out what the assistant and the tools wrote."""
+        table = self.wholes
+        counted = 1 - table["echo"]
+        own = counted - counted * (table["assistant"] + table["tool"])
+        columns = {"own_cosine": own * table["cosine"], "own_terms": own * table["passage_terms"]}
+        if not counted.any():
+            counted = counted + 1
+        return np.array([columns[name] if name in columns else counted * table[name] for name in OF_NEED]).max(axis=1)
 
     def of_passages(self, positions: Sequence[int], layouts: Sequence[Layout]) -> tuple[Positions, Positions, Floats]:
         """For the notes at these positions of `wholes`: each passage's note, its place in that, and its features.
@@ -204,6 +221,9 @@ class Features:
         table["cosine"], table["bm25"] = cosine, np.log1p(bm25)
         table["cosine_share"], table["bm25_share"] = _share(cosine, self._best_cosine), _share(bm25, self._best_bm25)
         table["cosine_rank"], table["bm25_rank"] = _rank(cosine), _rank(bm25)
+        # A question about two events needs a second text, which has the terms that the best one lacks.
+        lacking = pool.weights * (self._terms[self._rough.argmax()] == 0)
+        table["terms_beyond_best"] = _share(np.vecdot(self._terms, lacking), self._best_bm25)
         rarity = pool.matches.idf / math.log(len(self._catalog.rows) + 2)
         table["rarest_term"] = ((self._terms > 0) * np.minimum(rarity, 1)).max(axis=1, initial=0)
 
@@ -229,10 +249,7 @@ class Features:
         table["named_speaker"] = pool.named[rows]
         table["novelty"] = np.log1p(np.minimum(catalog.novelty[rows], 20)) / 2
         table["mentions_date"] = catalog.periods[rows, 0, 0] > 0
-        if pool.periods:
-            table["said_in_period"], table["mentions_period"] = nearness(
-                pool.periods, catalog.day[rows], catalog.periods[rows]
-            )
+        table["said_in_period"], table["mentions_period"] = pool.dated[:, rows]
         moment = catalog.moment[rows]
         table["recency"] = (moment - moment.min()) / (np.ptp(moment) or 1)
         best = top(self._rough[self._placed] * (role <= Role.USER), _LATEST_OF_BEST)
@@ -274,10 +291,17 @@ class Features:
             "opening_cosine_share": shares[3],
             "session_rank": _rank(overall),
             "session_lead": _share(overall, max((overall * counted).max(), 0.3)) ** 4,
+            "session_coverage": counts.any(axis=1) @ weights**2,
             "last_session": sessions == pool.last_session,
             "session_size": np.log(sizes) / 3,
         }.items():
             table[name] = values[own]
+        leaders = np.sort(overall * counted)[-4:]
+        self._session_margin = float(leaders[-1] - leaders[:-1].sum() / 3)
+        order = np.lexsort((-self._rough[self._placed], own))
+        places = np.arange(len(order)) - np.searchsorted(own[order], own[order])
+        table["rank_in_session"][order] = 1 / np.sqrt(1 + places)
+        table["place_in_session"] = np.clip((rows - sessions[own]) / sizes[own], 0, 1)
         table["opens_session"] = rows == sessions[own]
         after = catalog.after[rows]
         table["closes_session"] = np.where(after == NONE, 1, 0.5 * (catalog.after[after] == NONE))
@@ -346,7 +370,14 @@ class Features:
         others = np.array([chunks[best_chunks].mean(axis=0), chunks[starts[is_embedded[starts]]].mean(axis=0)])
         to_others = np.fmax(embedding.note_scale.common(np.vecdot(others[:, None], chunks)), 0)
         self._chunk_counts, self._chunk_starts = counts, starts
-        self._chunk_cosines = np.concatenate([pool.common(np.array([whole, message])), to_others])
+        # In a small pool, both are mostly the text itself.
+        embedded = int(is_embedded[starts].sum())
+        to_others[0] *= len(seeds) / _FEEDBACK_NOTES
+        to_others[1] = np.maximum(embedded * to_others[1] - 1, 0) / (embedded + _FEEDBACK_NOTES)
+        to_query = pool.common(np.array([whole, message]))
+        # What the message asks beyond the subject of the best matches tells which of their details it wants.
+        overlap = to_query[1, best_chunks].mean() / max(to_others[0, best_chunks].mean(), _LEAST_BEST_COSINE)
+        self._chunk_cosines = np.vstack([to_query, to_others, np.maximum(to_query[1] - overlap * to_others[0], 0)])
         for name, cosines in zip(_BY_CHUNK, np.maximum.reduceat(self._chunk_cosines, starts, axis=1), strict=True):
             table[name] = cosines
 
@@ -366,13 +397,17 @@ class Features:
             "query_second_person": query.has("second_person"),
             "query_anaphora": query.has("anaphora"),
             "query_resumes": query.has("resumption"),
+            "query_recollects": query.has("recollection"),
+            "query_quantity": query.has("quantity"),
+            "query_advice": query.has("advice"),
+            "session_margin": self._session_margin,
             "query_names_speaker": bool(query.speakers),
             "query_period": bool(pool.periods),
             "earlier_turns": max((turn.weight for turn in query.turns[1:]), default=0),
             "opens_conversation": query.request.last_time,
             "best_cosine": self._best_cosine,
             "best_bm25": math.log1p(self._best_bm25),
-            "scope_size": math.log(min(len(self._catalog.rows), 1000) + 1) / 5,
+            "scope_size": math.log(min(pool.texts, 1000) + 1) / 5,
         }.items():
             table[name] = value
 

@@ -1,14 +1,18 @@
-"""The fitted ranker: a network with one hidden layer, whose weights are in model.json. `make fit` writes that file."""
+"""The fitted ranker, whose weights are in model.json. `make fit` writes that file.
+
+A network with one hidden layer scores each text, and a logistic regression tells whether the request needs any.
+"""
 
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
 
 from amem._support.ports import Floats
-from amem.retrieval.features import NAMES, SIGNAL_OF
+from amem.retrieval.features import NAMES, OF_NEED, SIGNAL_OF
 from amem.settings import Ranking
 
 _SIGNALS = [signal for signal in dict.fromkeys(SIGNAL_OF.values()) if signal != "request"]
@@ -18,37 +22,52 @@ _AS_FITTED = Ranking()
 _MOST_PRODUCTS = 250_000
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Model:
     #: A row for each feature, in the order of `NAMES`, and a column for each hidden unit.
     weights: Floats
     biases: Floats
     outputs: Floats
     intercept: float
+    #: A weight for each name in `OF_NEED`.
+    need_weights: Floats
+    need_intercept: float
 
     @classmethod
     def loads(cls, text: str) -> "Model":
         stored = json.loads(text)
         # A feature that was added since the fit has no effect until the next one.
         weights = [stored["weights"].get(name, [0] * len(stored["biases"])) for name in NAMES]
-        arrays = (np.array(each, np.float32) for each in (weights, stored["biases"], stored["outputs"]))
-        return cls(*arrays, intercept=stored["intercept"])
+        return cls(
+            weights=np.array(weights, np.float32),
+            biases=np.array(stored["biases"], np.float32),
+            outputs=np.array(stored["outputs"], np.float32),
+            intercept=stored["intercept"],
+            need_weights=np.array([stored["need"].get(name, 0) for name in OF_NEED], np.float32),
+            need_intercept=stored["need"]["intercept"],
+        )
 
     def dumps(self) -> str:
-        def line(values: Floats) -> str:
-            return json.dumps([round(value, 3) + 0 for value in values.tolist()])
-
-        rows = ",\n".join(f'    "{name}": {line(row)}' for name, row in zip(NAMES, self.weights, strict=True))
-        head = (
-            f'"intercept": {self.intercept:.3f},\n  "outputs": {line(self.outputs)},\n  "biases": {line(self.biases)}'
-        )
-        return f'{{\n  {head},\n  "weights": {{\n{rows}\n  }}\n}}\n'
+        """JSON, with a line for each feature."""
+        need = dict(zip(OF_NEED, _rounded(self.need_weights), strict=True))
+        stored = {
+            "need": {"intercept": round(self.need_intercept, 3), **need},
+            "intercept": round(self.intercept, 3),
+            "outputs": _rounded(self.outputs),
+            "biases": _rounded(self.biases),
+            "weights": dict(zip(NAMES, map(_rounded, self.weights), strict=True)),
+        }
+        return re.sub(r"\[[^\]]*\]", lambda row: json.dumps(json.loads(row[0])), json.dumps(stored, indent=2)) + "\n"
 
     def scaled(self, ranking: Ranking) -> "Model":
         if ranking == _AS_FITTED:
             return self
         scales = [1.0 if signal == "request" else getattr(ranking, signal) for signal in SIGNAL_OF.values()]
-        return Model(self.weights * np.array(scales, np.float32)[:, None], self.biases, self.outputs, self.intercept)
+        return replace(self, weights=self.weights * np.array(scales, np.float32)[:, None])
+
+    def need(self, features: Floats) -> float:
+        """The log odds that the request needs any memory."""
+        return float(features @ self.need_weights) + self.need_intercept
 
     def log_odds(self, features: Floats) -> Floats:
         """For each row, of holding something that the reply needs."""
@@ -81,6 +100,10 @@ class Model:
         products = [features[start : start + step] @ self.weights for start in range(0, len(features), step)]
         inputs: Floats = np.concatenate(products) + self.biases
         return inputs
+
+
+def _rounded(values: Floats) -> list[float]:
+    return [round(value, 3) or 0 for value in values.tolist()]
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, standing
-from amem.retrieval.candidates import Candidate, Gathered, Reason, threshold, worth
+from amem.retrieval.candidates import Candidate, Gathered, Reason, worth
 from amem.settings import Ranking
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
@@ -125,14 +125,12 @@ class Packer:
 
     def fill(self, candidates: Sequence[Candidate]) -> None:
         """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
-        least, ranking = threshold(self._ranking), self._ranking
-        queue = []
-        for number, candidate in enumerate(candidates):
-            self.reasons[candidate] = Reason.THRESHOLD
-            for place, log_odds in candidate.log_odds.items():
-                if (value := worth(log_odds, candidate.tokens[place], ranking)) >= least:
-                    queue.append((-value, number, place, False))
-                    self.reasons[candidate] = Reason.BUDGET
+        ranking = self._ranking
+        queue = [
+            (-worth(log_odds, candidate.tokens[place], ranking), number, place, False)
+            for number, candidate in enumerate(candidates)
+            for place, log_odds in candidate.log_odds.items()
+        ]
         heapq.heapify(queue)
         best = queue[0] if queue else None
         while queue and self._room >= _SMALLEST_ENTRY:

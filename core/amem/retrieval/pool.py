@@ -1,5 +1,6 @@
 """Matches a query against all of a scope's notes and facts, and picks the few hundred that the model scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
@@ -19,12 +20,16 @@ from amem.text.dates import Period, asked_periods
 
 # A first, rough match adds up these signals. It only has to bring what is needed into the pool.
 _COSINE_WEIGHT = 4.0
+_USUAL_BEST_BM25 = 2.0
+_DATE_WEIGHT = 0.4
 _SPEAKER_WEIGHT = 0.5
 _SESSION_WEIGHT = 2.0
 # The notes around this many of the best join the pool, and so do the notes that these link to.
 _SEEDS = 12
 _LAST_SESSION_NOTES = 16
 _LATEST_FACTS = 100
+# A tiny scope is taken to have this many more notes, so that a date in it still counts as rare.
+_PRIOR_NOTES = 30
 # People report events days later, and mention them only shortly before.
 _FADE_DAYS_BEFORE = 2
 _FADE_DAYS_AFTER = 5
@@ -94,7 +99,14 @@ class Pool:
             self.cosine = self.common(cosines) * allowed
         #: The user asked the same before. Nothing matches a question better, and nothing says less.
         self.is_echo = catalog.statement == statement_of(request.text, request.asker, "user")
-        self.match = _COSINE_WEIGHT * self.cosine + self.bm25
+        self._bm25_weight = np.float32(1 / max(self.bm25.max(initial=0) / _USUAL_BEST_BM25, 1))
+        self.match = _COSINE_WEIGHT * self.cosine + self._bm25_weight * self.bm25
+        #: How near to an asked period each note was said, and whether it mentions a day in one.
+        self.dated = np.zeros((2, len(catalog)), np.float32)
+        self.period_idf = 0.0
+        if self.periods:
+            self.dated = nearness(self.periods, catalog.day, catalog.periods) * allowed
+            self.period_idf = math.log((len(catalog.rows) + _PRIOR_NOTES) / (self.dated.max(axis=0).sum() + 1))
 
         #: By each session's first row.
         self.session_size = np.bincount(catalog.session, allowed, len(catalog)).astype(np.float32)
@@ -102,7 +114,7 @@ class Pool:
         self.session_cosine = (total / np.maximum(self.session_size, 1)).astype(np.float32)
         self.session_best = np.zeros(len(catalog), np.float32)
         np.maximum.at(self.session_best, catalog.session, self.match)
-        self.last_session = self._last_session() if request.last_time else NONE
+        self.last_session = self._last_session() if query.may_resume else NONE
 
         self.rows = np.zeros(0, np.intp)
         self.facts: list[FactRow] = []
@@ -113,6 +125,11 @@ class Pool:
         request = self.query.request
         return request.filters.as_of.date() if request.filters.as_of else request.today
 
+    @property
+    def texts(self) -> int:
+        """How many notes and facts the request may be shown."""
+        return int(self.session_size.sum()) + len(self.facts)
+
     def common(self, cosines: Floats) -> Floats:
         """Cosines to the query on the default embedder's scale, with 0 for none."""
         assert self.embedding is not None
@@ -122,7 +139,7 @@ class Pool:
         catalog, size = self.catalog, self._size
         rough = self.match + _SPEAKER_WEIGHT * self.named + self._barred
         if self.periods:
-            rough += np.max(nearness(self.periods, catalog.day, catalog.periods), axis=0)
+            rough += _DATE_WEIGHT * self.period_idf * self.dated.max(axis=0)
         of_session = self.session_best + _COSINE_WEIGHT * (self.session_cosine + self.cosine)
         best = top(rough, size)
         seeds = best[top(rough[best], _SEEDS)]
@@ -151,7 +168,7 @@ class Pool:
         self.fact_cosine = np.zeros(len(index), np.float32)
         if self.embedding:
             self.fact_cosine = self.common(index.cosines(self.embedding.whole))
-        self.fact_match = _COSINE_WEIGHT * self.fact_cosine + self.fact_bm25
+        self.fact_match = _COSINE_WEIGHT * self.fact_cosine + self._bm25_weight * self.fact_bm25
         waiting = top(self.fact_match, self._size).tolist()
         for row in top(self.match + self._barred, self._size // 2).tolist():
             waiting += index.citing(self.catalog.ids[row])

@@ -93,6 +93,12 @@ class Query:
     def is_foreign(self) -> bool:
         return self.language.code != "en" if self.language else not self.request.text.isascii()
 
+    @property
+    def may_resume(self) -> bool:
+        """Whether it opens a conversation with words that may go on from the last one, or with hardly any."""
+        points_back = self.has("resumption") or self.has("anaphora") or len(self.terms) <= 1
+        return self.request.last_time and points_back
+
     def has(self, kind: str) -> bool:
         """Whether the message has a function word of this kind, such as "anaphora"."""
         return not self.words.isdisjoint(getattr(self.language or languages()["english"], kind))

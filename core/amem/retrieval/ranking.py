@@ -1,5 +1,6 @@
 """Scores one scope's pool with the model."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,12 @@ from amem.retrieval.pool import Pool, top
 from amem.retrieval.query import Embedding, Query
 from amem.settings import Ranking
 
+# In log odds, for a text of usual length in a scope of usual size, when the request surely needs memory.
+_THRESHOLD = -7.8
+_USUAL_TEXTS = 200
+# It rises by this much for each unit by which the log odds of that need fall short of these.
+_SURE_NEED = 1.5
+_DOUBT = 2.5
 _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
 _SUPERSEDED = 0.5
@@ -59,6 +66,16 @@ class Ranked:
         #: Positions, best first, and of equals the newest.
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
 
+    def threshold(self, floor: float) -> float:
+        """The least worth at which a text is shown. It rises as the request seems less likely to need memory.
+
+        It also rises in a small scope, where every text is likelier to be the one only because there are few.
+        """
+        if not floor:
+            return -math.inf
+        doubt = float(np.logaddexp(0, _SURE_NEED - self.model.need(self.features.of_need())))
+        return _THRESHOLD + math.log(floor) + max(_DOUBT * doubt, math.log(_USUAL_TEXTS / self.pool.texts))
+
     def adjustment(self, positions: Positions) -> Floats:
         return sum((each[positions] for each in self._adjustments.values()), np.zeros(len(positions), np.float32))
 
@@ -68,7 +85,7 @@ class Ranked:
         for signal, shares in self._adjustments.items():
             for index, position in enumerate(positions):
                 if share := shares.item(position):
-                    together = found[index] | {signal: share}
+                    together = found[index] | {signal: found[index].get(signal, 0) + share}
                     found[index] = dict(sorted(together.items(), key=lambda item: -abs(item[1])))
         return found
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
+from itertools import groupby
 
 from amem.indexes.layout import call_text
 from amem.retrieval.candidates import Candidate
@@ -14,7 +15,7 @@ from amem.text.tokens import shorten
 
 PAST = " (past, since replaced)"
 _SKIPPED = " …\n"
-_ANSWERS_ANOTHER = " (replying to a message not shown)"
+_ANSWERS_ANOTHER = " (answering another message)"
 _LONGEST_NAME = 80
 _LONGEST_CALL = 240
 _MOST_DATES = 12
@@ -26,7 +27,7 @@ _NEEDS_WEEKDAY = re.compile(
 def timeline(shown: Mapping[Candidate, Collection[int]], own_scope: str) -> str:
     """`shown` has the places of each candidate's passages, in the order of the text."""
     parts = []
-    for group in _under_one_heading(shown):
+    for group in (list(each) for _, each in groupby(shown, heading_key)):
         lines = []
         for previous, candidate in zip([None, *group], group, strict=False):
             remark = ""
@@ -37,8 +38,7 @@ def timeline(shown: Mapping[Candidate, Collection[int]], own_scope: str) -> str:
                     lines.append(_SKIPPED)
             lines.append(line(candidate, _text(candidate, shown[candidate]), remark))
         text = "".join(lines)
-        is_last = any(each.in_last_session for each in group)
-        parts += [heading(group[0], own_scope, with_weekday=bool(_NEEDS_WEEKDAY.search(text)), is_last=is_last), text]
+        parts += [heading(group[0], own_scope, with_weekday=bool(_NEEDS_WEEKDAY.search(text))), text]
     return "".join(parts).removesuffix("\n")
 
 
@@ -48,22 +48,21 @@ def in_order(shown: Iterable[Candidate], own_scope: str) -> list[Candidate]:
     first_of_thread: dict[object, int] = {}
     keys = {}
     for position, each in enumerate(by_time):
-        scope, day, thread = key = heading_key(each)
-        start = first_of_thread.setdefault(key, position) if thread else position
-        keys[each] = (scope == own_scope, scope, day, isinstance(each.source, NoteRow), start)
+        start = first_of_thread.setdefault((heading_key(each), _thread(each) or each), position)
+        keys[each] = (each.scope == own_scope, heading_key(each), isinstance(each.source, NoteRow), start)
     return sorted(by_time, key=keys.__getitem__)
 
 
-def heading_key(candidate: Candidate) -> tuple[str, date, str | None]:
-    return candidate.scope, candidate.source.at.date(), _thread(candidate)
+def heading_key(candidate: Candidate) -> tuple[str, date, bool]:
+    return candidate.scope, candidate.source.at.date(), candidate.in_last_session
 
 
-def heading(candidate: Candidate, own_scope: str, *, with_weekday: bool = False, is_last: bool = False) -> str:
+def heading(candidate: Candidate, own_scope: str, *, with_weekday: bool = False) -> str:
     day = candidate.source.at.date()
     text = f"{weekday(day)} {spelled_day(day)}" if with_weekday else spelled_day(day)
     if candidate.scope != own_scope:
         text = f"From {quoted(candidate.scope[:_LONGEST_NAME])}, {text}"
-    return f"{text} (the last conversation):\n" if is_last else f"{text}:\n"
+    return f"{text} (the last conversation):\n" if candidate.in_last_session else f"{text}:\n"
 
 
 def line(candidate: Candidate, text: str, remark: str = "") -> str:
@@ -110,19 +109,6 @@ def _repeats(days: Sequence[date]) -> str:
     return f" (said {len(days)} times: {', '.join(map(spelled_day, listed))})"
 
 
-def _under_one_heading(in_order: Iterable[Candidate]) -> list[list[Candidate]]:
-    """A day, or each of its threads."""
-    groups: list[list[Candidate]] = []
-    previous: tuple[object, ...] = ()
-    for candidate in in_order:
-        key = heading_key(candidate)
-        if previous[:2] != key[:2] or len({previous[2], key[2]} - {None}) > 1:
-            groups.append([])
-        groups[-1].append(candidate)
-        previous = key
-    return groups
-
-
 def _thread(candidate: Candidate) -> str | None:
     return candidate.source.thread if isinstance(candidate.source, NoteRow) else None
 
@@ -132,7 +118,8 @@ def _skips_turns(previous: Candidate, candidate: Candidate) -> bool:
     if _thread(previous) is None or _thread(candidate) is None:
         return False
     follows = candidate.before == previous.source.id or previous.after == candidate.source.id
-    return not follows and (previous.before, previous.after) != (candidate.before, candidate.after)
+    is_same_step = (previous.session, previous.before, previous.after) == (candidate.session, candidate.before, candidate.after)
+    return not follows and not is_same_step
 
 
 def _seems_to_answer(previous: Candidate, candidate: Candidate) -> bool:

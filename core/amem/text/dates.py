@@ -53,7 +53,8 @@ _PAST_TENSE = re.compile(
     r"(?i)\b(?:\w{2,}[^e\W]ed|was|were|had|did|went|saw|got|met|came|took|made|bought|ran|since)\b"
 )
 _UPCOMING = re.compile(
-    r"(?i)\b(?:coming up|upcoming|(?:have|got|anything) planned|steht\b.{0,30}\ban|demnächst|por delante|à venir)\b|接下来"
+    r"(?i)\b(?:coming up|upcoming|(?:have|got|anything) planned"
+    r"|steht\b.{0,30}\ban|demnächst|por delante|à venir)\b|接下来"
 )
 # From dateparser's keys to words that the patterns above know.
 _RELATIVE_WORDS = {

@@ -11,7 +11,8 @@ from amem.text.words import fold, stem
 
 _STEMMED_BY_TRUNCATION = 2
 _SHORTEST_STEM = 4
-_SHORTEST_CYRILLIC_STEM = 3
+# Russian and Arabic have shorter roots.
+_SHORTEST_OTHER_STEM = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -27,6 +28,9 @@ class Language:
     anaphora: frozenset[str]
     objection: frozenset[str]
     resumption: frozenset[str]
+    recollection: frozenset[str]
+    quantity: frozenset[str]
+    advice: frozenset[str]
 
     def is_stop_word(self, word: str) -> bool:
         """Chinese, Japanese and Korean are read in pairs of characters. A pair of two stop words is one too."""
@@ -43,10 +47,11 @@ def language_of(words: Iterable[str]) -> Language | None:
 def root(word: str, language: Language | None) -> str | None:
     """The folded start that a word shares with its other forms, or None if that would match unrelated words too.
 
-    Without a stemmer for the language, cutting off the ending is nearly as good.
+    A short query's language may be unknown or mistaken. Cutting off the ending is then nearly as good as stemming.
     """
-    stemmed = fold(stem(word, language.name) if language else word[:-_STEMMED_BY_TRUNCATION])
-    return stemmed if len(stemmed) >= (_SHORTEST_STEM if stemmed.isascii() else _SHORTEST_CYRILLIC_STEM) else None
+    starts = map(fold, (stem(word, language.name) if language else word, word[:-_STEMMED_BY_TRUNCATION]))
+    usable = (each for each in starts if len(each) >= (_SHORTEST_STEM if each.isascii() else _SHORTEST_OTHER_STEM))
+    return min(usable, key=len, default=None)
 
 
 @cache
