@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -57,6 +58,18 @@ def large(load: Workload, scratch: Path) -> Results:
         yield "first recall of a process at 100,000 notes, against a steady one", against(first, steady)
         yield "recall at 100,000 notes, exact index", against(steady, baseline)
         yield "memory for 100,000 notes, above the model", f"{resident_megabytes() - before:.0f} MB"
+
+
+def long_results(load: Workload, scratch: Path) -> Results:
+    memory, rng, times = AgenticMemory(scratch / "memory", embedder=load.filler, worker=False), random.Random(0), []
+    for size in (500_000, 5000):
+        scope = memory.scope(str(size))
+        scope.add_many(load.items(300))
+        for _ in range(3):
+            scope.add("\n\n".join(load.long_reply(rng) for _ in range(size // 800))[:size], role="tool")
+        scope.flush()
+        times.append(steady_ms(scope.recall, load, 50))
+    yield "a recall that matches three results of 500 kB, against 5 kB", against(*times)
 
 
 def chroma(load: Workload, scratch: Path) -> Results:
@@ -172,17 +185,8 @@ def cold(load: Workload, scratch: Path) -> Results:
         "bench",
     ]
 
-    def cold_seconds(runtime: str) -> float:
-        environment = os.environ | {"AMEM_RUNTIME": runtime}
-        return (
-            median_ms(lambda _: subprocess.run(command, env=environment, check=True, capture_output=True), range(3))
-            / 1000
-        )
-
-    yield (
-        "cold `amem recall` with the onnx extra, against PyTorch",
-        against(cold_seconds("onnx"), cold_seconds("torch"), "s"),
-    )
+    cold_ms = median_ms(lambda _: subprocess.run(command, check=True, capture_output=True), range(3))
+    yield "cold `amem recall` at 1,000 notes", f"{cold_ms / 1000:.1f} s"
     copy = load.copy_of_store(1000, scratch)
 
     def request(query: str) -> None:
@@ -261,6 +265,7 @@ _USUAL = (
     scopes,
     limits,
     peers.peers,
+    long_results,
     large,
     chroma,
 )
@@ -281,13 +286,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all but million")
     parser.add_argument("--data", type=Path, help="a LoCoMo file to take the text from")
     parser.add_argument("--work", type=Path, default=Path(".benchmarks"), help="where large stores are kept")
-    parser.add_argument("--runtime", choices=["torch", "onnx"], default="torch")
     parser.add_argument("--here", action="store_true", help="run in this process, with the stores as they are")
     options = parser.parse_args()
     names = options.names or [benchmark.__name__ for benchmark in _USUAL]
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark called {unknown[0]}")
-    os.environ["AMEM_RUNTIME"] = options.runtime
     load = Workload(options.data, options.work)
     if options.here:
         for name in names:
@@ -298,7 +301,7 @@ def main() -> None:
     # Stores are made ready first, so that this is in no benchmark's memory figure or first recall.
     for notes in sorted({_STORE_OF[name] for name in names if name in _STORE_OF}):
         save_indexes(load.store(notes))
-    flags = ["--work", options.work, "--runtime", options.runtime, *(["--data", options.data] if options.data else [])]
+    flags = ["--work", options.work, *(["--data", options.data] if options.data else [])]
     print("| Measurement | Result |\n|---|---|", flush=True)
     for name in names:
         subprocess.run([sys.executable, "-m", "benchmarks.speed", name, "--here", *flags], check=True)

@@ -14,12 +14,10 @@ from typer.testing import CliRunner
 
 from amem import AgenticMemory, AmemError, InvalidInputError, LLMError, Ranking, Scope, Settings, Thread
 from amem.cli import app
-from amem.cli.output import progress
-from amem.evaluation import datasets, figures, harness, model, scoring, stores
+from amem.evaluation import harness, ledger, report, scoring, stores
 from amem.testing import AnalysisPrompt
 from amem.text.tokens import count_tokens
 from amem.transfer import locomo
-from benchmarks import needless
 
 SITTINGS = Path(__file__).parent / "eval_samples" / "sittings.json"
 PLAIN = SITTINGS.with_name("plain.json")
@@ -90,7 +88,7 @@ def endpoint(monkeypatch):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    monkeypatch.setattr(model, "_RETRY_SECONDS", (0,))
+    monkeypatch.setattr(ledger, "_RETRY_SECONDS", (0,))
     yield server
     server.shutdown()
     server.server_close()
@@ -285,21 +283,6 @@ def test_coverage_is_reported_when_the_llm_wrote_facts(endpoint):
     assert (report["facts"], report["rows"][0]["overall"]["coverage"]["mean"]) == (1, 1)
 
 
-def test_needless_recall_takes_off_only_rules_and_the_last_conversation(tmp_path):
-    (gardener,) = datasets.read(RUNS)
-    gardener.runs["rule"] = [{"role": "user", "content": "Always answer in Spanish.", "at": "2025-03-01"}]
-    store = stores.Builder(tmp_path, None, None, progress).build(gardener, stores.Recipe())
-    with store.open(Ranking()) as memory:
-        unrelated, related = (
-            dict(zip(needless.COLUMNS, needless.measure(memory.scope(stores.SCOPE), store, request, 1200), strict=True))
-            for request in ("What is the capital of Peru?", "Where do I bring my mower for its repair?")
-        )
-    assert unrelated["Rules"] == related["Rules"] > 20
-    assert unrelated["Last conversation"] == related["Last conversation"] > 20
-    assert 0 < unrelated["Beyond these"] < 50 < related["Beyond these"]
-    assert unrelated["recall, beyond rules"] == 0
-
-
 def test_the_plain_format_in_chinese_saved_with_a_byte_order_mark(tmp_path):
     (file := tmp_path / "phone.json").write_text(PLAIN.read_text(encoding="utf-8"), encoding="utf-8-sig")
     rows = by_system(measure(file, "--k", 1, "--compare", "baselines"))
@@ -459,7 +442,7 @@ def test_answer_scores(answer, reference, f1, bleu1):
 def test_the_interval_agrees_with_the_normal_approximation():
     margin = 1.96 * math.sqrt(0.8 * 0.2 / 500)
     expected = {"mean": 0.8, "low": 0.8 - margin, "high": 0.8 + margin}
-    assert figures.estimate([1] * 400 + [0] * 100) == pytest.approx(expected, abs=0.004)
+    assert report.estimate([1] * 400 + [0] * 100) == pytest.approx(expected, abs=0.004)
 
 
 @pytest.mark.parametrize(

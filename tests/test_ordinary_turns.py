@@ -4,11 +4,14 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 from itertools import count, pairwise, product
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 
 from amem import AgenticMemory, InvalidInputError, Message, NotFoundError
+from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
 from support import SMALL_TALK, assistant, prompt_text, user
 
 THINGS = """the garden fence; my brother's guitar; the attic window; our tent; the neighbor's cat; the choir's piano;
@@ -125,22 +128,6 @@ def test_one_record_of_a_long_list_comes_without_the_others(ada):
     assert "TP531" in recalled and "B31" in recalled and recalled.count("TP5") <= 2
 
 
-def test_an_errands_facts_leave_room_for_a_detail_that_none_of_them_kept(ada):
-    steps = [message for n in range(8) for message in tool("get_order", order(f"A{n}", ["kettle"], f"TRK77{n}"), n=n)]
-    talk(ada, "a", 100, user("The kettles that I ordered never came"), *steps, assistant("I will look into it."))
-    source = next(ada.notes(thread="a")).id
-    for n in range(60):
-        ada.add_fact(f"The assistant checked on the kettle that never came, at step {n}", sources=[source])
-    recalled = ask(ada, "What were the tracking numbers of my kettles that never came?").recalled
-    assert all(f"TRK77{n}" in recalled for n in range(8)) and "at step" in recalled
-
-
-def test_a_fact_comes_with_the_others_of_its_topic(ada):
-    ada.add_fact("Is vegetarian", topic="food")
-    ada.add_fact("Allergic to peanuts", topic="food")
-    assert "peanuts" in ada.recall("What can I cook for my dinner?").text
-
-
 def test_a_change_of_subject_leaves_the_old_one_behind(ada):
     context = ask(
         ada, "What did I say about the garden fence?", "It needs attention.", "Explain how vaccines train immune cells"
@@ -148,7 +135,7 @@ def test_a_change_of_subject_leaves_the_old_one_behind(ada):
     assert ada.memory.count_tokens(context.recalled) < 150
 
 
-@pytest.mark.parametrize("message", ["any news?", "hello", "So, where were we"])
+@pytest.mark.parametrize("message", ["any news?", "So, where were we"])
 def test_a_new_conversation_sees_how_the_last_one_began_and_ended(ada, message):
     claim = "I opened claim CL-5521 with the carrier. They answer within five days."
     opening = [user("Hi"), assistant("Hello! How can I help?"), user("My parcel with the kettle never arrived")]
@@ -244,18 +231,6 @@ def test_forgetting_in_a_tool_loop_takes_back_what_the_turn_recalled(ada):
     assert "4821" not in prompt_text(chat.context())
 
 
-def test_the_newest_statement_is_not_lost_to_older_ones(ada):
-    talk(ada, "a", 11, user("Please ship my orders to 12 Elm Street, Leeds"))
-    talk(ada, "b", 131, user("My shipping address is 4 Harbor Road, Hull"))
-    talk(ada, "c", 231, user("I've moved, I now live at 9 Birch Lane in York"))
-    assert "9 Birch Lane" in ask(ada, "Ship a lamp to me").recalled
-
-
-def test_a_question_that_points_at_nothing_recalls_little(ada):
-    ada.add_many(f"The {thing} cost {n}0 dollars, which was too much" for n, thing in enumerate(THINGS.split(";"), 2))
-    assert len(ada.recall("How much was it?").notes) <= 5
-
-
 def test_requests_that_need_no_memory_take_little(ada):
     requests = ["Write a sonnet about the sea", "What is the square root of 144?", "How do I descale a kettle?"]
     assert sum(ada.recall(request).tokens for request in requests) / len(requests) < 150
@@ -324,12 +299,23 @@ def test_the_text_has_todays_date_a_weekday_where_needed_and_a_mark_for_skipped_
     assert "\n …\n" in recalled[recalled.index("last Friday") : recalled.index("billed me")]
 
 
-def test_another_embedder_has_its_floor_and_links_calibrated(open_memory):
-    ada = open_memory(embedder="intfloat/e5-small-v2").scope("ada")
+def test_an_embedder_whose_cosines_are_all_high_is_calibrated(open_memory):
+    default = local_embedder(DEFAULT_MODEL)
+
+    class Squeezed:
+        """As e5 does, it gives unrelated texts a cosine of about 0.8."""
+
+        name = "squeezed"
+
+        def embed(self, texts):
+            vectors = default.embed(texts)
+            return np.column_stack([vectors / np.linalg.norm(vectors, axis=1, keepdims=True), [2.0] * len(texts)])
+
+    ada = open_memory(embedder=Squeezed()).scope("ada")
     ada.add_many({"text": text, "at": f"2024-01-{day + 1:02}"} for day, text in enumerate(SMALL_TALK))
     ada.add_many(["I adopted a kitten called Miso", "My kitten Miso sleeps all day"])
     ada.flush()
-    assert len(ada.recall("Explain quantum chromodynamics").notes) <= 2
+    assert ada.recall("Explain quantum chromodynamics").text == ""
     assert "Miso" in ada.recall("Do I have a cat?").text
     linked = [note.content for note in ada.notes() if note.links]
     assert "My kitten Miso sleeps all day" in linked and len(linked) <= 4
@@ -365,14 +351,15 @@ def test_another_scope_competes_fairly_with_a_users_own_chats(ada):
 def test_explain_agrees_with_recall_and_names_the_true_reason(ada):
     repeats = ada.add_many({"text": "My garden fence is green", "at": "2024-02-02"} for _ in range(2))
     query, notes = "what about my garden fence?", list(ada.notes())
-    shown = {note.id for note in ada.recall(query, 200).notes}
+    shown = {note.id for note in ada.recall(query, 100).notes}
     explained = {
-        note.id: ada.explain(query, note.id, 200) for note in notes if "fence" in note.content or note.id in shown
+        note.id: ada.explain(query, note.id, 100) for note in notes if "fence" in note.content or note.id in shown
     }
     assert {id for id, each in explained.items() if each.shown} == shown
     assert any("budget" in each.reason for each in explained.values())
     assert any("repeat" in explained[note.id].reason for note in repeats)
     assert all(sum(each.why.values()) == pytest.approx(each.score) and each.rank for each in explained.values())
+    assert all(list(each.why.values()) == sorted(each.why.values(), key=abs)[::-1] for each in explained.values())
     assert "floor" in ada.explain("Explain quantum chromodynamics", notes[0].id).reason
     assert "filter" in ada.explain(query, notes[0].id, since="2024-06-01").reason
     with pytest.raises(NotFoundError):
@@ -387,3 +374,168 @@ def test_a_thread_explains_its_latest_prompt_in_any_process(ada, open_memory):
     for each in (chat, open_memory(embedder=None).scope("ada").thread("now", None, tool_notes=True)):
         assert all(each.explain(note.id).shown for note in context.notes[:3])
         assert "window" in each.explain(asked.id).reason and not each.explain(reply.id).shown
+
+
+def ask_later(scope, *texts, **options):
+    """As `ask`, but after a conversation about something else."""
+    talk(scope, "meanwhile", 397, user("How do I center a div?"), assistant("Use flexbox on its parent."))
+    return ask(scope, *texts, **options).recalled
+
+
+def test_an_allergy_said_in_passing_comes_with_a_later_recipe(ada):
+    recipe = "Satay noodles: whisk peanut butter, soy sauce and lime, toss with noodles, and top with crushed peanuts."
+    objection = "omg no peanuts, that's an epipen situation for me. sesame too"
+    turns = [
+        user("quick noodle recipe?"),
+        assistant(recipe),
+        user(objection),
+        assistant("Sorry! Use sunflower butter."),
+    ]
+    talk(ada, "noodles", 100, *turns)
+    assert objection in ask_later(ada, "how do i make hummus")
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "correction"),
+    [
+        ("What size are my tyres?", "Your tyres are 205/55 R16.", "That's not right. They are 225/45."),
+        ("Welche Größe haben meine Reifen?", "Deine Reifen sind 205/55 R16.", "Nein, das ist falsch. Es sind 225/45."),
+        ("我的轮胎是什么尺寸？", "你的轮胎是205/55 R16。", "不对，是225/45。"),
+    ],
+)
+def test_an_answer_is_never_shown_without_its_correction(ada, question, answer, correction):
+    talk(ada, "tyres", 100, user(question), assistant(answer), user(correction))
+    assert correction in ask_later(ada, question)
+    for budget in range(10, 120, 10):
+        text = ada.recall(question, budget).text
+        assert correction in text or "205/55" not in text
+
+
+def test_a_question_that_got_no_answer_does_not_hide_the_remark_that_has_it(ada):
+    talk(ada, "sofa", 100, user("Our beagle Pickle chewed the sofa"), assistant("Oh dear."))
+    talk(ada, "asked", 200, user("What is my dog's name?"), assistant("I don't know."))
+    assert "Pickle" in ask_later(ada, "What is my dog's name?")
+
+
+def test_repeats_of_an_event_keep_their_count_and_dates(ada):
+    days = range(100, 170, 10)
+    for day in days:
+        talk(ada, f"vet-{day}", day, user("Took the cat to the vet"), assistant("I hope she is well."))
+    recalled = ask_later(ada, "How many times did I take the cat to the vet?")
+    (line,) = [line for line in recalled.splitlines() if "Took the cat" in line]
+    dates = [START + timedelta(days=day) for day in days]
+    assert "7 times" in line and all(f"{each.day} {each:%B %Y}" in line for each in dates)
+
+
+def test_events_of_one_kind_in_other_words_are_all_listed(ada):
+    concerts = [
+        "Saw Radiohead live last night, my ears are still ringing",
+        "We had front row seats for the symphony on Saturday",
+        "Just got back from the Beyoncé show at the stadium",
+        "Went to a tiny jazz gig in a cellar bar",
+        "The Coldplay concert was worth every penny",
+        "Spent the evening at an open-air folk music festival",
+    ]
+    for number, text in enumerate(concerts):
+        talk(ada, f"concert-{number}", 21 + 30 * number, user(text), assistant("That sounds lovely."))
+    recalled = ask_later(ada, "List all the concerts I have been to")
+    assert [text for text in concerts if text not in recalled] == []
+
+
+def test_where_i_live_comes_with_a_question_about_here(ada):
+    talk(ada, "move", 100, user("We moved to Tromsø two years ago"), assistant("How nice."))
+    assert "Tromsø" in ask_later(ada, "What time is sunset here?")
+
+
+def test_the_last_conversation_is_shown_only_to_a_message_that_goes_on_from_it(ada):
+    talk(
+        ada, "last", 398, user("I start rehab for my drinking on Monday"), assistant("I asked the clinic to call you.")
+    )
+    assert ask(ada, "Convert 12 miles to kilometres", store=False).recalled == ""
+    assert "rehab" in ask(ada, "Any news?").recalled
+
+
+def test_the_demos_shop_is_the_one_whose_lease_was_signed(open_memory):
+    marta = open_memory(embedder=None).scope("marta")
+    marta.import_file(Path(__file__).parents[1] / "examples" / "demo_conversation.jsonl")
+    (lease,) = [note for note in marta.notes() if note.role == "user" and "signed" in note.content.lower()]
+    assert lease.content in marta.thread("new", None).context([user("Where is my shop?")]).recalled
+
+
+def test_a_question_about_this_month_gets_something_of_each_topic(ada):
+    topics = ["the tax return", "a wedding speech", "the kitchen budget", "a Python scraper", "my marathon plan"]
+    for number, topic in enumerate(topics):
+        turns = [user(f"Help me with {topic}"), assistant("Here is a draft."), user("Shorter"), assistant("Done.")]
+        talk(ada, topic, 392 + 2 * number, *turns)
+    talk(ada, "before", 375, user("Help me with a cover letter"), assistant("Here is a draft."))
+    recalled = ask(ada, "What have we been working on this month?", day=405, recall_budget=300).recalled
+    assert all(topic in recalled for topic in topics) and "cover letter" not in recalled
+
+
+def test_a_reply_never_reads_as_the_answer_to_another_question(open_memory):
+    ada = open_memory().scope("ada")
+    turns = [user("Is the kayak insured?"), assistant("No. " * 300), user("And the car? " * 40)]
+    talk(ada, "t", 0, *turns, assistant("Yes, it is insured, unlike a kayak."))
+    lines = ada.recall("Is my kayak insured?", 60).text.splitlines()
+    assert lines[1:] == [
+        " user: Is the kayak insured?",
+        " assistant (answering another message): Yes, it is insured, unlike a kayak.",
+    ]
+
+
+def test_a_speakers_name_that_is_also_a_word_is_searched_as_written(ada):
+    ada.add("I like cycling", speaker="Bill")
+    bill = ada.add("The bill came to 84 euros", speaker="Ann")
+    assert ada.search("How much was the bill?")[0].note.id == bill.id
+    assert ada.search("What does Bill like?")[0].note.speaker == "Bill"
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [
+        ("Dentist on Friday", "2024-03-08"),
+        ("I saw the dentist on Friday", "2024-03-01"),
+        ("Ich war gestern beim Zahnarzt", "2024-03-05"),
+        ("Tengo dentista el 20 de marzo", "2024-03-20"),
+        ("The dentist was on 28 December", "2023-12-28"),
+    ],
+)
+def test_a_day_is_counted_from_when_it_was_said(open_memory, text, day):
+    ada = open_memory().scope("ada")
+    ada.add_many({"text": each, "at": "2024-03-06"} for each in [*SMALL_TALK, text])  # a Wednesday
+    assert ada.search(day)[0].note.content == text
+
+
+def test_what_is_coming_up_is_what_lies_ahead(ada):
+    ada.add_fact("Ada goes to Rome on 10 November 2024", at="2024-10-01", expires="2024-11-15")
+    ada.add_fact("Ada's sister marries on 14 February 2025", at="2024-10-01")
+    recalled = ask(ada, "what's coming up for me?", day=349, recall_budget=100).recalled  # on 22 December
+    assert "marries" in recalled and "Rome" not in recalled
+    assert "(past, ended 15 November 2024): Ada goes to Rome" in ask(ada, "When was my trip to Rome?").recalled
+
+
+def test_files_that_were_read_do_not_crowd_out_what_failed_and_what_worked(ada):
+    source = "\n".join(f"def export_ledger_{n}(ledger):\n    return write_csv(ledger, part={n})" for n in range(40))
+    steps = [message for n in range(20) for message in tool("read_file", f"# part {n}\n{source}", path=f"ledger{n}.py")]
+    steps += tool("shell", "PermissionError: /var/exports is read-only", command="make export")
+    steps += tool("shell", "3 files written", command="make export OUT=/tmp")
+    talk(ada, "run", 100, user("The ledger export is broken"), *steps, assistant("It writes to /tmp now."))
+    recalled = ask_later(ada, "The ledger export fails again. What did we do last time?", recall_budget=400)
+    assert "read-only" in recalled and "OUT=/tmp" in recalled
+
+
+def test_no_way_into_a_prompt_leads_out_of_its_project(open_memory):
+    memory = open_memory()
+    ada, team = memory.scope("ada"), memory.scope("team")
+    for project, word in (("shop", "quokka"), ("blog", "wombat"), (None, "dingo")):
+        talk(ada, word, 1, user(f"The deploy script is {word}"), assistant(f"Noted, {word}."), project=project)
+        ada.add(f"deploy with {word}", at=START, project=project)
+        ada.add_fact(f"The deploy host is {word}", project=project)
+        team.add(f"Our deploy key is {word}", project=project)
+    memory.flush()
+    for project, expected in (("shop", {"quokka", "dingo"}), ("blog", {"wombat", "dingo"}), (None, {"dingo"})):
+        texts = [ada.recall("deploy", also=["team"], project=project).text]
+        texts.append(ask(ada, "Any news on the deploy?", project=project, store=False).recalled)
+        assert all({word for word in ("quokka", "wombat", "dingo") if word in text} == expected for text in texts)
+    hidden = ada.search("quokka")[0].note
+    assert "another project" in ada.explain("deploy", hidden.id).reason

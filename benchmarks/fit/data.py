@@ -13,17 +13,19 @@ from amem.evaluation import datasets
 from amem.evaluation.scoring import letters_and_digits
 from amem.text.speech import is_filler, words_and_language
 from amem.text.words import STOP_WORDS, words
+from benchmarks.fit import coding
 
 OWN = Path(__file__).parent.parent / "data"
 HELD_OUT = "gate.json"
 _FACTS = "facts.json"
 _DAYS_AWAY = timedelta(days=3)
-_NEEDLESS = (OWN.parent / "needless_requests.txt").read_text().splitlines()
-_RESUMING = """Any news?|any update on that?|So, where were we|Let's continue|Can we pick up where we left off?|Why was that?
-|what did we talk about last time|Is it sorted yet?|What's the status?|carry on|I'm back, any progress?|What was that again?
-|Tell me more about it|what about the other one|Let's go back to what we were doing|Did it work?""".replace(
-    "\n", ""
-).split("|")
+_NEEDLESS = (Path(__file__).parent / "needless_requests.txt").read_text().splitlines()
+_RESUMING = (
+    *("Any news?", "any update on that?", "So, where were we", "Let's continue", "Can we pick up where we left off?"),
+    *("Why was that?", "what did we talk about last time", "Is it sorted yet?", "What's the status?", "carry on"),
+    *("I'm back, any progress?", "What was that again?", "Tell me more about it", "what about the other one"),
+    *("Let's go back to what we were doing", "Did it work?"),
+)
 _ABOUT_ME = (
     "What do you know about me?",
     "what do you remember about me",
@@ -79,6 +81,7 @@ def read(folder: Path) -> list[History]:
     for path in [*sorted(folder.glob("*.json")), *sorted(OWN.glob("*.json"))]:
         if path.name != HELD_OUT:
             histories += read_file(path)
+    histories += [_with_threads("coding", person) for person in coding.people()]
     facts = json.loads((folder / _FACTS).read_bytes()) if (folder / _FACTS).exists() else {}
     with_facts = [each for each in histories if each.name in facts]
     return histories + [replace(each, set=f"{each.set} with facts", facts=facts[each.name]) for each in with_facts]
@@ -211,18 +214,33 @@ def _first_notes(history: History, lot: random.Random) -> Iterator[History]:
     }
     needless = [probe for probe in history.probes if not probe.quotes]
     for number, probe in enumerate(_some(list(holders), 12 if history.private else 0, lot)):
-        kept = holders[probe] + _some([each for each in said if each not in holders[probe]], lot.choice([0, 1, 2, 4]), lot)
+        kept = holders[probe] + _some(
+            [each for each in said if each not in holders[probe]], lot.choice([0, 1, 2, 4]), lot
+        )
         kept.sort(key=lambda each: each["at"])
         others = [replace(other, quotes=(), is_in_vain=True) for other, held in holders.items() if held[0] not in kept]
         probes = [probe, *_some(others, 2, lot), *_some(needless, 1, lot)]
         tiny = History(set="first notes", name=f"{history.scope}/{number}", origin=history.origin, probes=probes)
         if number % 3 == 0:
-            yield replace(tiny, items=[{"text": each["content"], "at": each["at"]} for each in kept])
+            yield replace(
+                tiny, items=[{"text": each["content"], "at": (kept[0] if number % 2 else each)["at"]} for each in kept]
+            )
         elif number % 3 == 1:
             yield replace(tiny, threads=[{"id": str(n), "messages": [each]} for n, each in enumerate(kept)])
         else:
-            facts = [{"text": each["content"][:300], "kind": "fact", "topic": None, "is_unsourced": True, "sources": [each["at"]]} for each in kept]
-            yield replace(tiny, facts=facts, probes=[replace(probe, quotes=(), evidence=(holders[probe][0]["at"],)), *probes[1:]])
+            facts = [
+                {
+                    "text": each["content"][:300],
+                    "kind": "fact",
+                    "topic": None,
+                    "is_unsourced": True,
+                    "sources": [each["at"]],
+                }
+                for each in kept
+            ]
+            yield replace(
+                tiny, facts=facts, probes=[replace(probe, quotes=(), evidence=(holders[probe][0]["at"],)), *probes[1:]]
+            )
 
 
 def _topics(texts: list[str], most: int, lot: random.Random) -> list[Probe]:

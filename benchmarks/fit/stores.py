@@ -5,6 +5,7 @@ import random
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -13,13 +14,16 @@ import numpy as np
 from amem import AgenticMemory, Ranking
 from amem._support.ports import Floats
 from amem.evaluation.scoring import letters_and_digits, share_standing
-from amem.indexes.layout import call_text, layout_of
+from amem.indexes.layout import call_text, chunks_of, layout_of
+from amem.indexes.words import WordIndex
 from amem.providers.local_embedder import LocalEmbedder, Purpose
 from amem.retrieval.candidates import is_split
 from amem.retrieval.features import NAMES, Features
 from amem.retrieval.model import Model
 from amem.retrieval.query import Request
 from amem.storage.rows import NoteRow
+from amem.text.tokens import count_tokens
+from amem.text.words import index_terms
 from benchmarks.fit.data import History, Probe
 
 BUDGET = 1200
@@ -27,6 +31,7 @@ BUDGET = 1200
 _WRAPPER_TOKENS = 32
 # About this many of a probe's best rows that are not needed stay, and ever fewer of the others.
 _KEPT_NEGATIVES = 14
+_FUSION_RANK = 60
 _SHARE_BY_WORDS_ALONE = 0.06
 
 
@@ -124,6 +129,31 @@ class Store:
         is_private = bool(self.history.private) and share_standing(self.history.private, text) > 0
         return Outcome(text, recalled.tokens + wrapper * bool(text), recall, is_private)
 
+    def search_plainly(self, probe: Probe, *, with_bm25: bool) -> float:
+        """The recall of the nearest chunks that fit the budget, or of their fusion with BM25 by reciprocal rank."""
+        texts, vectors, index = self._chunks
+        query = "\n".join([*probe.before, probe.message])
+        scores = [np.vecdot(vectors, self.retriever.vectorizer.query(query))]
+        if with_bm25:
+            found = index.match([[term] for term in set(index_terms(query))])
+            scores.append(np.bincount(found.rows, found.strengths * found.idf[found.terms], len(texts)))
+        fused = sum(1 / (_FUSION_RANK + np.argsort(np.argsort(-each))) for each in scores)
+        taken, room = [], BUDGET
+        for position in np.argsort(-fused)[:200].tolist():
+            if (tokens := count_tokens(texts[position])) <= room:
+                taken.append(position)
+                room -= tokens
+        return share_standing(probe.quotes, " ".join(texts[position] for position in sorted(taken)))
+
+    @cached_property
+    def _chunks(self) -> tuple[list[str], Floats, WordIndex]:
+        with self.retriever.indexes.open(self.scope) as view:
+            texts = [chunk for note in view.data.notes.find("seq") for chunk in chunks_of(note)]
+        index = WordIndex()
+        for position, text in enumerate(texts):
+            index.put(position, index_terms(text))
+        return texts, self.retriever.vectorizer.embed([text.strip() or "." for text in texts]), index
+
     def examples(self) -> list[Examples]:
         with self.retriever.indexes.open(self.scope) as view:
             notes = {view.catalog.rows[note.id]: _Labeller(note) for note in view.data.notes.scan()}
@@ -170,7 +200,9 @@ def _sampled(table: Floats, needs: Floats, of_need: Floats | None, lot: np.rando
     chances = np.minimum((_KEPT_NEGATIVES / (1 + np.argsort(np.argsort(-rough)))) ** 0.7, 1)
     is_needed = needs > 0
     kept = is_needed | (lot.random(len(table)) < chances)
-    return Examples(table[kept], is_needed[kept], np.where(is_needed, needs, 1 / chances)[kept].astype(np.float32), of_need)
+    return Examples(
+        table[kept], is_needed[kept], np.where(is_needed, needs, 1 / chances)[kept].astype(np.float32), of_need
+    )
 
 
 class _Labeller:

@@ -10,13 +10,15 @@ from amem.retrieval.features import INCREASING, NAMES
 from amem.retrieval.model import Model
 from benchmarks.fit.stores import Examples
 
-HIDDEN = 24
-STEPS = 2000
+HIDDEN = 40
+STEPS = 3500
 BATCH = 1024
 RATE = 0.01
 WEIGHT_DECAY = 1.5e-3
 # Each batch has this share of needed rows, and their weights make up for that.
 _SHARE_NEEDED = 0.25
+# A feature that is seldom set is not scaled up beyond this.
+_LEAST_SPREAD = 0.12
 # The share of requests that are taken to need no memory.
 _SHARE_NEEDLESS = 0.25
 
@@ -27,7 +29,7 @@ def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
     features = np.concatenate([each.features for each, _ in examples])
     is_needed = np.concatenate([each.is_needed for each, _ in examples])
     weights = np.concatenate([each.weights * weight for each, weight in examples]).astype(np.float64)
-    mean, spread = features[::7].mean(axis=0), np.maximum(features[::7].std(axis=0), 0.2)
+    mean, spread = features[::7].mean(axis=0), np.maximum(features[::7].std(axis=0), _LEAST_SPREAD)
 
     # Rows are drawn by weight, the needed ones far more often. The intercept is corrected for that at the end.
     needed = int(BATCH * _SHARE_NEEDED)

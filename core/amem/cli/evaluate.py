@@ -70,7 +70,8 @@ def evaluate(
     ] = False,
 ) -> None:
     """Measure how much of each question's evidence and quotes is recalled."""
-    from amem.evaluation import datasets, figures, harness, runs, tables
+    from amem.evaluation import datasets, harness
+    from amem.evaluation.report import summarize, text
     from amem.evaluation.systems import Size
 
     if plot:
@@ -83,7 +84,7 @@ def evaluate(
             raise InvalidInputError("--notes are for one conversation; name it with --conversation")
         conversations = [datasets.with_notes(conversations[0], notes)]
     if one_thread:
-        conversations = [runs.as_one_thread(each) for each in conversations]
+        conversations = [datasets.as_one_thread(each) for each in conversations]
     without_facts = []
     if facts:
         names = [each.name for each in conversations]
@@ -104,8 +105,8 @@ def evaluate(
         report("Without --work FOLDER, an interrupted run cannot resume.")
     with nullcontext(work) if work else TemporaryDirectory(prefix="amem-eval-") as folder:
         results = harness.run(plan, Path(folder), progress, report)
-    summary = figures.report(results, left_out=listed - usable, without_facts=without_facts)
-    print(json.dumps(summary, indent=2) if as_json else tables.text(summary))
+    summary = summarize(results, left_out=listed - usable, without_facts=without_facts)
+    print(json.dumps(summary, indent=2) if as_json else text(summary))
     if plot:
         plotting.draw(summary, plot)
     failed = next((row for row in results.rows if row.failure), None)

@@ -1,18 +1,80 @@
-"""Reads the files to measure on, and picks the questions."""
+"""Reads the files to measure on: conversations or an agent's runs, and the questions about them."""
 
 import json
 import random
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from amem._support import validation
-from amem._support.messages import ROLE_SYNONYMS
+from amem._support.messages import ROLE_SYNONYMS, Message, as_message
 from amem.errors import InvalidInputError
-from amem.evaluation import runs
-from amem.evaluation.cases import Conversation, Question, checked_quotes
+from amem.evaluation.scoring import letters_and_digits
 from amem.extraction import given
 from amem.transfer import locomo
+
+
+@dataclass(frozen=True, repr=False)
+class Quote:
+    """A passage that an answer needs."""
+
+    text: str
+    #: Of the turn that holds it, if that is known.
+    role: str | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Question:
+    text: str
+    answer: str | None
+    category: str
+    #: Keys of the turns that answer it.
+    evidence: tuple[str, ...] = ()
+    quotes: tuple[Quote, ...] = ()
+    #: The turns that lead up to it, the user's and the assistant's by turns.
+    before: tuple[str, ...] = ()
+
+    @property
+    def in_context(self) -> str:
+        """For whatever takes one text, and not a conversation."""
+        return "\n".join([*self.before, self.text])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Conversation:
+    """All that one memory holds, and the questions about it. It has either `items` or `runs`."""
+
+    name: str
+    questions: list[Question]
+    #: Turns, for `Scope.add_many`.
+    items: list[dict[str, Any]] = field(default_factory=list)
+    #: An agent's messages by thread, for `Thread.append`.
+    runs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    #: For `Scope.add_fact`, but with the keys of turns as sources.
+    facts: list[dict[str, Any]] = field(default_factory=list)
+
+
+def checked_quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tuple[Quote, ...]:
+    """`turns` are the roles and texts of those that may hold a quote. The first that does gives it its role."""
+    if not given:
+        return ()
+    holders = [(role, letters_and_digits(text)) for role, text in turns]
+    quotes = []
+    for entry in validation.batch([given] if isinstance(given, str) else given, "the quotes"):
+        text = validation.text(entry, "a quote")
+        wanted = letters_and_digits(text)
+        if not wanted:
+            raise InvalidInputError(f"the quote {text[:40]!r} has no letters or digits, so any text would hold it")
+        quotes.append(Quote(text, next((role for role, held in holders if wanted in held), None)))
+    return tuple(quotes)
+
+
+def checked_answer(answer: object) -> str | None:
+    if not isinstance(answer, str | int | float | None):
+        raise InvalidInputError(f"the answer must be text or a number, not {type(answer).__name__}")
+    return None if answer is None else str(answer)
+
 
 _NOTE_FIELDS = {"keywords", "tags", "context"}
 
@@ -109,8 +171,8 @@ def _conversations(parsed: object) -> list[Conversation]:
             for each in locomo.conversations(parsed)
         ]
     samples = parsed if isinstance(parsed, list) else [parsed]
-    for field, reader in (("turns", _plain_conversation), ("threads", runs.conversation)):
-        if samples and isinstance(samples[0], dict) and field in samples[0]:
+    for key, reader in (("turns", _plain_conversation), ("threads", _with_threads)):
+        if samples and isinstance(samples[0], dict) and key in samples[0]:
             return locomo.each_checked(samples, "conversation", reader)
     raise InvalidInputError(
         'expected LoCoMo\'s format, an object with "turns" and "questions", or one with "threads" and "probes"'
@@ -176,3 +238,64 @@ def _role(written: object) -> str | None:
         return None
     role = validation.name(written, "role").strip().lower()
     return ROLE_SYNONYMS.get(role, role)
+
+
+_ONE_THREAD = "all runs"
+
+
+def _with_threads(sample: dict[str, Any], number: int) -> Conversation:
+    threads: dict[str, list[Message]] = {}
+    for id, messages in locomo.each_checked(sample.get("threads"), "thread", _thread):
+        if id in threads:
+            raise InvalidInputError(f"two threads have the id {id!r}")
+        threads[id] = messages
+    if not any(message.role != "system" and message.text.strip() for each in threads.values() for message in each):
+        raise InvalidInputError("no thread has a message with text")
+    return Conversation(
+        name=str(sample.get("name") or f"conversation-{number}"),
+        runs={id: [message.model_dump() for message in messages] for id, messages in threads.items()},
+        questions=locomo.each_checked(sample.get("probes"), "probe", lambda probe, _: _question(probe, threads)),
+    )
+
+
+def as_one_thread(conversation: Conversation) -> Conversation:
+    """As from a user who never starts a new chat. The messages keep their times."""
+    if not conversation.runs:
+        raise InvalidInputError('--one-thread is for an agent\'s runs: a file with "threads" and "probes"')
+    in_order = sorted(filter(None, conversation.runs.values()), key=lambda messages: messages[0]["at"])
+    return replace(conversation, runs={_ONE_THREAD: [message for messages in in_order for message in messages]})
+
+
+def _thread(entry: dict[str, Any], _: int) -> tuple[str, list[Message]]:
+    return _id(entry.get("id"), "id"), locomo.each_checked(entry.get("messages"), "message", _message)
+
+
+def _message(entry: dict[str, Any], _: int) -> Message:
+    message = as_message(entry)
+    if message.at is None:
+        raise InvalidInputError('it needs an "at", such as 2024-03-01T09:30:00')
+    return message
+
+
+def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Question:
+    turns = validation.batch(probe.get("before") or [], "before")
+    before = tuple(validation.text(turn, "a turn of before", validation.MAX_QUERY) for turn in turns)
+    if len(before) % 2:
+        raise InvalidInputError("before must hold pairs of texts: what the user said, and the assistant's reply")
+    sources = list(threads.values())
+    if probe.get("run") is not None:
+        run = _id(probe["run"], "run")
+        if run not in threads:
+            raise InvalidInputError(f"its run {run!r} is the id of no thread")
+        sources = [threads[run]]
+    return Question(
+        text=validation.text(probe.get("message"), "the message", validation.MAX_QUERY),
+        answer=checked_answer(probe.get("answer")),
+        category=locomo.category_of(probe.get("kind")),
+        quotes=checked_quotes(probe.get("quotes"), ((each.role, each.text) for run in sources for each in run)),
+        before=before,
+    )
+
+
+def _id(value: object, what: str) -> str:
+    return validation.name(locomo.as_label(value) if isinstance(value, str | int | float) else value, what)

@@ -1,25 +1,34 @@
 """Puts every question to every system, and keeps each outcome."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
+from uuid import uuid4
 
+from amem._support.messages import Message
 from amem.errors import LLMError
-from amem.evaluation import asking, measures, scoring, systems
-from amem.evaluation.baselines import Baselines
-from amem.evaluation.cases import Conversation, Question
-from amem.evaluation.ledger import Ledger, code_digest
-from amem.evaluation.measures import Outcome
-from amem.evaluation.model import Model
+from amem.evaluation import scoring, systems
+from amem.evaluation.baselines import Baselines, Transcript
+from amem.evaluation.datasets import Conversation, Question
+from amem.evaluation.ledger import Ledger, Model, code_digest
 from amem.evaluation.stores import SCOPE, Builder, Progress, Recipe, Store
 from amem.evaluation.systems import Size, System
-from amem.evaluation.transcript import Transcript
 from amem.scope import Scope
 from amem.storage.rows import FIELDS
 from amem.text.tokens import count_tokens
-from amem.types import Recall
+from amem.thread import Thread
+from amem.types import Note, Recall
+
+#: One question's figures, by the name of the measure.
+Outcome = dict[str, float]
+
+#: The measures that need no answer.
+OF_RECALL = ("evidence_recall", "passage_recall", "coverage")
+_DAYS_AWAY = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +126,9 @@ class _Trial:
         budget = size.budget or 0
         if not self._conversation.runs:
             return scope.recall(question.text, budget)
-        context = asking.new_thread(scope, transcript.notes, [*question.before, question.text], budget).context()
-        return Recall(context.recalled, context.notes, count_tokens(context.recalled), facts=context.facts)
+        context = _new_thread(scope, transcript.notes, [*question.before, question.text], budget).context()
+        text = context.preamble + context.recalled
+        return Recall(text, context.notes, count_tokens(text), facts=context.facts)
 
     def _charge_setup(self, row: Row, store: Store) -> None:
         system = row.system
@@ -149,7 +159,7 @@ class _Trial:
     def _outcome(
         self, row: Row, key: object, question: Question, recall: Callable[[], Recall], keys: Mapping[str, str | None]
     ) -> Outcome:
-        outcome = self._ledger.once(("recalled", key), lambda: measures.outcome(question, recall(), keys))
+        outcome = self._ledger.once(("recalled", key), lambda: _scored(question, recall(), keys))
         model, reference = self._model, question.answer
         if model is None or reference is None or row.failure:
             return outcome
@@ -170,3 +180,37 @@ class _Trial:
                 raise
             row.failure = str(error)
             return outcome
+
+
+def _new_thread(scope: Scope, held: Sequence[Note], turns: Sequence[str], budget: int) -> Thread:
+    """A thread of `turns`, the user's and the assistant's by turns, begun some days after the last note held.
+
+    It stores nothing, so no other question can recall it.
+    """
+    at = max(note.at for note in held) + timedelta(days=_DAYS_AWAY)
+    thread = scope.thread(uuid4().hex, None, recall_budget=budget, tool_notes=True, store=False)
+    roles = cycle(("user", "assistant"))
+    thread.append([Message(role=role, content=text, at=at) for role, text in zip(roles, turns, strict=False)])
+    return thread
+
+
+def passages_of(role: str) -> str:
+    """The name of passage recall over one role's quotes."""
+    return f"passage_recall:{role}"
+
+
+def _scored(question: Question, recalled: Recall, keys: Mapping[str, str | None]) -> Outcome:
+    """`keys` are those of the stored notes, by id."""
+    figures: Outcome = {"recalled_tokens": recalled.tokens}
+    if question.evidence:
+        evidence = set(question.evidence)
+        whole = scoring.standing_whole([note for note in recalled.notes if note.key in evidence], recalled.text)
+        cited = {keys[id] for id in scoring.cited_sources(recalled.facts, recalled.text)}
+        figures["evidence_recall"] = len(whole) / len(evidence)
+        figures["coverage"] = len(evidence & (whole | cited)) / len(evidence)
+    if question.quotes:
+        figures["passage_recall"] = scoring.share_standing([quote.text for quote in question.quotes], recalled.text)
+    for role in {quote.role for quote in question.quotes if quote.role}:
+        passages = [quote.text for quote in question.quotes if quote.role == role]
+        figures[passages_of(role)] = scoring.share_standing(passages, recalled.text)
+    return figures

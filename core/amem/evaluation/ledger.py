@@ -1,20 +1,30 @@
-"""What a run has already worked out, kept under digests of everything that went into it."""
+"""What a run has already worked out or asked the LLM, kept under digests of all that went into it."""
 
 import hashlib
 import json
+import os
 import sqlite3
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
-from amem.errors import StorageError
+from amem.errors import LLMError, StorageError
+from amem.extraction.summarizing import summarize
+from amem.providers.language_model import LanguageModel
+from amem.text.quoting import inert
+from amem.text.tokens import count_tokens
 
 T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parents[1]
 # Read on import, so that editing the source during a run cannot file this code's results under the next one's.
-_SOURCES = {path.relative_to(_PACKAGE).parts: path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))}
+_SOURCES = {
+    path.relative_to(_PACKAGE).parts: path.read_bytes()
+    for path in sorted(_PACKAGE.rglob("*"))
+    if path.suffix in (".py", ".json", ".toml")
+}
 
 
 def digest(*parts: object) -> str:
@@ -59,3 +69,75 @@ class Ledger:
             return self._connection.execute(statement, values).fetchone()
         except sqlite3.Error as error:
             raise StorageError(f"cannot use {self._path}: {error}") from None
+
+
+_ANSWER_PROMPT = """\
+The notes below are from earlier conversations, under the dates when they were said.
+
+<memory>
+{notes}
+</memory>
+
+Question: {question}
+Give only the answer, as a short phrase in the notes' own words. For a time, give a date and not "yesterday".
+Answer:"""
+_ANSWER_TOKENS = 100
+_RETRY_SECONDS = (0.5, 2.0)
+
+
+class Written(TypedDict):
+    text: str
+    calls: int
+    tokens: int
+
+
+class Model:
+    """Rows that recall the same text share one answer, which saves calls and keeps chance out of their difference."""
+
+    def __init__(self, name: str, ledger: Ledger) -> None:
+        self.name = name
+        self.identity = (name, os.environ.get("OPENAI_BASE_URL"))
+        self._model = LanguageModel(name, concurrency=1)
+        self._ledger = ledger
+        self._calls = self._tokens = 0
+
+    def __call__(self, prompt: str) -> str:
+        return self.guided(prompt, schema=None, max_tokens=None)
+
+    def guided(self, prompt: str, *, schema: Mapping[str, Any] | None, max_tokens: int | None) -> str:
+        waits = iter(_RETRY_SECONDS)
+        while True:
+            self._calls += 1
+            try:
+                reply = self._model.ask(prompt, schema=schema, max_tokens=max_tokens)
+            except LLMError as error:
+                wait = next(waits, None)
+                if error.permanent or wait is None:
+                    raise
+                time.sleep(error.retry_after or wait)
+            else:
+                self._tokens += count_tokens(prompt) + count_tokens(reply)
+                return reply
+
+    def check(self) -> None:
+        """Fail now on a wrong key, name or address, and not after every note has used up its retries."""
+        self.guided("Reply with OK.", schema=None, max_tokens=_ANSWER_TOKENS)
+
+    def answer(self, question: str, notes: str) -> Written:
+        prompt = _ANSWER_PROMPT.format(notes=notes, question=inert(question))
+
+        def write() -> Written:
+            self._calls = self._tokens = 0
+            return self._with_cost(self.guided(prompt, schema=None, max_tokens=_ANSWER_TOKENS))
+
+        return self._ledger.once(("answer", self.identity, prompt, _ANSWER_TOKENS), write)
+
+    def summary(self, text: str, budget: int) -> Written:
+        def write() -> Written:
+            self._calls = self._tokens = 0
+            return self._with_cost(summarize(text, self, strategy="refine", budget=budget))
+
+        return self._ledger.once(("summary", self.identity, code_digest("cli", "retrieval"), text, budget), write)
+
+    def _with_cost(self, text: str) -> Written:
+        return Written(text=text, calls=self._calls, tokens=self._tokens)

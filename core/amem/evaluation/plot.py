@@ -8,8 +8,8 @@ from typing import Any
 
 from amem._support import files
 from amem.errors import InvalidInputError, MissingExtraError
-from amem.evaluation import measures, tables
-from amem.evaluation.figures import Report
+from amem.evaluation.harness import OF_RECALL
+from amem.evaluation.report import TITLES, Report, heading, size_of
 from amem.evaluation.systems import DEFAULT
 
 try:
@@ -36,7 +36,7 @@ def draw(report: Report, path: Path) -> None:
     """A line of panels for each measure of recall."""
     rows = [row for row in report["rows"] if row["overall"]]
     swept = [axis for axis in _AXES if len({row[axis] for row in rows} - {None}) > 1]
-    lines = [_panels(rows, swept, each) for each in measures.OF_RECALL if each in report["questions_scored"]]
+    lines = [_panels(rows, swept, each) for each in OF_RECALL if each in report["questions_scored"]]
     width = max(_PANEL_INCHES * len(lines[0]), _LEAST_WIDTH_INCHES)
     figure = Figure(figsize=(width, _PANEL_INCHES * len(lines)), layout="constrained")
     grid = figure.subplots(len(lines), len(lines[0]), squeeze=False)
@@ -46,7 +46,7 @@ def draw(report: Report, path: Path) -> None:
         axes.grid(alpha=0.25)
     if swept:
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    figure.suptitle(f"{tables.heading(report)}; 95% intervals", parse_math=False, wrap=True)
+    figure.suptitle(f"{heading(report)}; 95% intervals", parse_math=False, wrap=True)
     with files.replacing(path, private=False) as file:
         figure.savefig(file, format="png", dpi=130)
 
@@ -56,7 +56,7 @@ def _panels(rows: list[dict[str, Any]], swept: list[str], measure: str) -> list[
     curves = [row for row in rows if row["group"] in ("default", "baselines")]
     panels: list[Callable[[Axes], None]] = [partial(_curves, curves, measure, axis) for axis in swept]
     # The baselines are far behind, and on the same scale would hide the small differences.
-    peers = [row for row in others if tables.size_of(row) == tables.size_of(first)]
+    peers = [row for row in others if size_of(row) == size_of(first)]
     baselines = [row for row in peers if row["group"] == "baselines"]
     variations = [row for row in peers if row["group"] != "baselines"]
     if baselines and not swept:
@@ -87,19 +87,19 @@ def _curves(rows: list[dict[str, Any]], measure: str, axis: str, axes: Axes) -> 
         axes.minorticks_off()
     ticks = sorted({row[axis] for row in rows} - {None})
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    axes.set(xlabel=_AXES[axis], ylabel=tables.TITLES[measure], ylim=(0, 1.03))
+    axes.set(xlabel=_AXES[axis], ylabel=TITLES[measure], ylim=(0, 1.03))
 
 
 def _differences(rows: list[dict[str, Any]], measure: str, axes: Axes) -> None:
     _intervals(axes, {row["system"]: row["overall"][f"{measure}_difference"] for row in rows})
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel(f"{tables.TITLES[measure]} less amem's, {tables.size_of(rows[0])}")
+    axes.set_xlabel(f"{TITLES[measure]} less amem's, {size_of(rows[0])}")
 
 
 def _categories(row: dict[str, Any], measure: str, axes: Axes) -> None:
     parts = {"all questions": row["overall"], **row["categories"]}
     _intervals(axes, {name: figures[measure] for name, figures in parts.items() if measure in figures})
-    axes.set(xlabel=f"{tables.TITLES[measure]}, {tables.size_of(row)}", xlim=(0, 1.03))
+    axes.set(xlabel=f"{TITLES[measure]}, {size_of(row)}", xlim=(0, 1.03))
 
 
 def _intervals(axes: Axes, figures: dict[str, dict[str, float]]) -> None:

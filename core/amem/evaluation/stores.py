@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from amem.errors import AmemError, LLMError
-from amem.evaluation.cases import Conversation
-from amem.evaluation.ledger import code_digest, digest
-from amem.evaluation.model import Model
+from amem.evaluation.datasets import Conversation
+from amem.evaluation.ledger import Model, code_digest, digest
 from amem.indexes.vectorizer import Vectorizer
 from amem.memory import AgenticMemory
 from amem.scope import Scope

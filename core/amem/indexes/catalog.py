@@ -107,9 +107,6 @@ class Catalog:
         self.version = 0
         self.epoch = 0
         self.embedder_checked_at = -1
-        self.texts_read = 0
-        #: How often text was removed or replaced, which outdates a saved copy.
-        self.losses = 0
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.speakers: dict[str, int] = {}
@@ -208,8 +205,6 @@ class Catalog:
             self.replacement[row] = self.rows.get(replacement or "", NONE)
         if self._disturbed_runs:
             self._chain()
-        if self._lost_text or after_withdrawal:
-            self.losses += 1
         if self._lost_text:
             self._count_novelty_again()
         self.version, self.epoch = data.scope.version, data.scope.epoch
@@ -309,7 +304,6 @@ class Catalog:
         text = layout.indexed_text(note)
         terms = index_terms(text)
         self.words.put(row, terms, index_terms(layout.searchable_fields(note)))
-        self.texts_read += 1
         said = statement_of(text, note.speaker, note.role)
         if is_new:
             known = len(self.seen_terms)

@@ -10,10 +10,11 @@ from amem._support.ports import Floats
 from amem.indexes.saving import Parts, nested, to_json, within
 from amem.indexes.words import Packed, Postings, WordIndex
 from amem.storage.facts import FactRow
-from amem.storage.scoped import ScopeData, column_names, in_pages
+from amem.storage.scoped import ScopeData, column_names
 from amem.text.words import index_terms
 
-_BYTES_PER_FACT = 600
+# With a vector of the default embedder's size.
+_BYTES_PER_FACT = 2200
 _MOST_DECODED = 5000
 _FIELDS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
 _TIMES = ("at", "stored_at", "expires")
@@ -54,7 +55,6 @@ class FactIndex:
 
     def __init__(self) -> None:
         self.version = 0
-        self.texts_read = 0
         self.facts = _Facts([])
         self.positions: dict[str, int] = {}
         #: The positions of the rules, of the pinned facts, and of the facts and rules that were replaced.
@@ -65,6 +65,8 @@ class FactIndex:
         #: By note id: the positions of facts that cite it or once did, each paired with 0.
         self._citations = Postings()
         self._vectors: Floats = np.zeros((0, 0), np.float32)
+        #: Stored vectors, or None for a lost one, that wait for a query to tell how long a sound one is.
+        self._blobs: dict[int, bytes | None] = {}
         self._lacks_vectors = False
 
     @classmethod
@@ -104,7 +106,7 @@ class FactIndex:
 
     @property
     def bytes(self) -> int:
-        return _BYTES_PER_FACT * len(self) + self.words.bytes + self._citations.size + self._vectors[: len(self)].nbytes
+        return _BYTES_PER_FACT * len(self) + self.words.bytes + self._citations.size
 
     @property
     def mostly_stale(self) -> bool:
@@ -112,7 +114,9 @@ class FactIndex:
 
     def catch_up(self, data: ScopeData) -> None:
         if self._lacks_vectors:
-            self._read_vectors(data)
+            stored = data.facts.values("id", "vector")
+            self._blobs = {self.positions[id]: blob for id, blob in stored if id in self.positions}
+            self._lacks_vectors = False
         if self.version == data.scope.version:
             return
         if self.positions:
@@ -141,15 +145,20 @@ class FactIndex:
         return [position for position in positions if (fact := self.facts[position]) and note_id in fact.sources]
 
     def cosines(self, query: Floats) -> Floats:
-        """By position. NaN for a fact that is gone or not embedded yet."""
-        if not self._vectors.size:
-            return np.full(len(self), np.nan, np.float32)
+        """By position. NaN for a fact that is gone, not embedded yet, or whose vector is damaged."""
+        if len(self._vectors) < len(self):
+            # Room that is never written takes no memory.
+            old, self._vectors = self._vectors, np.empty((2 * len(self), len(query)), np.float32)
+            self._vectors[: len(old)] = old.reshape(len(old), len(query))
+        for position, blob in self._blobs.items():
+            self._vectors[position] = np.frombuffer(blob, "<f4") if blob and len(blob) == 4 * len(query) else np.nan
+        self._blobs = {}
         # vecdot stays on this thread; a product would wake threads that fight the embedding model's.
         cosines: Floats = np.vecdot(self._vectors[: len(self)], query)
         return cosines
 
     def vectors(self, positions: Sequence[int]) -> Floats:
-        """NaN for a fact that is not embedded yet. There are no columns if none is."""
+        """As `cosines` last saw them."""
         return self._vectors[positions]
 
     def _remove(self, id: str) -> None:
@@ -160,7 +169,7 @@ class FactIndex:
             self.pinned.discard(position)
             self._replaced.discard(position)
             self.words.remove(position)
-            self._vectors[position : position + 1] = np.nan
+            self._blobs[position] = None
 
     def _put(self, fact: FactRow) -> None:
         position = self.positions.setdefault(fact.id, len(self))
@@ -170,7 +179,6 @@ class FactIndex:
         self.facts[position] = fact
         if old is None or (old.text, old.topic) != (fact.text, fact.topic):
             self.words.put(position, index_terms(f"{fact.text} {fact.topic}"))
-            self.texts_read += 1
         self._citations.add(position, {note: 0 for note in fact.sources if old is None or note not in old.sources})
         groups = ((self.rules, fact.kind == "rule"), (self.pinned, fact.pinned), (self._replaced, fact.superseded_by))
         for members, is_member in groups:
@@ -178,24 +186,4 @@ class FactIndex:
                 members.add(position)
             else:
                 members.discard(position)
-        vector = None if fact.vector is None else np.frombuffer(fact.vector, "<f4")
-        self._make_room(self._vectors.shape[1] if vector is None else len(vector))
-        self._vectors[position] = np.nan if vector is None else vector
-
-    def _read_vectors(self, data: ScopeData) -> None:
-        stored = data.facts.values("id", "vector", order="seq")
-        for page in in_pages((id, vector) for id, vector in stored if vector and id in self.positions):
-            ids, blobs = zip(*page, strict=True)
-            vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
-            self._make_room(vectors.shape[1])
-            self._vectors[[self.positions[id] for id in ids]] = vectors
-        self._lacks_vectors = False
-
-    def _make_room(self, dimensions: int) -> None:
-        old = self._vectors
-        if len(old) < len(self) or dimensions != old.shape[1]:
-            # Room that is never written takes no memory.
-            self._vectors = np.empty((2 * len(self), dimensions), np.float32)
-            self._vectors[: len(self)] = np.nan
-            if dimensions == old.shape[1]:
-                self._vectors[: len(old)] = old
+        self._blobs[position] = fact.vector

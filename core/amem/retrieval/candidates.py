@@ -5,7 +5,7 @@ A candidate needs no index, so that candidates of any scope can be packed togeth
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from enum import Enum
 
@@ -29,9 +29,35 @@ _LONGEST_WHOLE_REPLY = 50
 _LONGEST_WHOLE_NOTE = 160
 _USUAL_TOKENS = 30
 _LINE_TOKENS = 6
+_LENGTH_COST = 0.8
 # Candidates are read until they would fill the budget this many times.
 _BUDGETS_READ = 1.7
 _LONGEST_OCCASION = 45
+# What a prompt and a `Note` need. Decoding the other columns would take a third of the time of reading.
+_COLUMNS = [
+    "id",
+    "seq",
+    "content",
+    "at",
+    "stored_at",
+    "key",
+    "speaker",
+    "role",
+    "thread",
+    "project",
+    "message_id",
+    "metadata",
+    "keywords",
+    "tags",
+    "context",
+    "links",
+    "superseded_by",
+    "document",
+    "page",
+    "call",
+]
+_LONGEST_STEP = 100
+_LONGEST_TURN = 200
 _LONGEST_MILD_OBJECTION = 50
 
 
@@ -79,11 +105,10 @@ class Candidate:
     after: str | None = None
     asks: bool = False
     in_last_session: bool = False
-    is_replaced: bool = False
     has_expired: bool = False
     #: The day of each time that its speaker said this, if they said it on several occasions.
     repeats: Sequence[date] = ()
-    #: It never stands without these: its replacement, its correction, or the facts that contradict it.
+    #: It never stands without these: its replacement, correction or fix, or the facts that contradict it.
     needs: list["Candidate"] = field(default_factory=list)
     #: For a reply or a tool's result, what the user had asked for.
     occasion: "Candidate | None" = None
@@ -115,7 +140,7 @@ class Gathered:
 
 def worth(log_odds: float, tokens: int, ranking: Ranking) -> float:
     """What a text is worth for each token. Packing by this comes close to the most that a budget can hold."""
-    return log_odds - ranking.brevity * math.log((tokens + _LINE_TOKENS) / _USUAL_TOKENS)
+    return log_odds - _LENGTH_COST * ranking.brevity * math.log((tokens + _LINE_TOKENS) / _USUAL_TOKENS)
 
 
 def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
@@ -128,12 +153,28 @@ def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
 def read_notes(view: ScopeView, rows: Iterable[int], filters: Filters) -> dict[int, NoteRow]:
     """By row, as they stood at `as_of`."""
     catalog = view.catalog
-    notes = {catalog.rows[note.id]: note for note in view.data.notes.scan(id__in=[catalog.ids[row] for row in rows])}
+    stored = view.data.notes.values(*_COLUMNS, id__in=[catalog.ids[row] for row in rows])
+    notes = {catalog.rows[values[0]]: NoteRow(**dict(zip(_COLUMNS, values, strict=True))) for values in stored}
     if filters.as_of:
         for row, note in notes.items():
             if note.superseded_by and catalog.moment[catalog.replacement[row]] > filters.as_of.timestamp():
                 note.superseded_by = None
     return notes
+
+
+def steps_after_failure(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
+    """For a tool's result that reports a failure, the calls of its turn that then worked, which hold the fix.
+
+    An edit or a command that worked answers in few tokens. A file that was read does not, and is left out.
+    """
+    if not catalog.trait("failure").item(row):
+        return []
+    later = np.arange(row + 1, min(row + _LONGEST_TURN, len(catalog)))
+    later = later[(catalog.session[later] == catalog.session[row]) & allowed[later]]
+    later = later[np.cumsum(catalog.role[later] == Role.USER) == 0]
+    worked = (catalog.role[later] == Role.TOOL) & (catalog.trait("failure")[later] == 0)
+    steps: list[int] = later[worked & (catalog.tokens[later] <= _LONGEST_STEP)].tolist()
+    return steps
 
 
 def repeated(ranked: Ranked) -> dict[int, int]:
@@ -162,8 +203,8 @@ class Reader:
         tokens = np.where(
             is_split(self._catalog, pool.rows, self._budget), _USUAL_TOKENS, self._catalog.tokens[pool.rows]
         )
-        sizes = np.concatenate([tokens, [count_tokens(fact.text) for fact in pool.facts]]) + _LINE_TOKENS
-        worths = ranked.log_odds - self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
+        sizes = np.concatenate([tokens, [len(fact.text) // 4 for fact in pool.facts]]) + _LINE_TOKENS
+        worths = ranked.log_odds - _LENGTH_COST * self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
         chosen, room, least = [], _BUDGETS_READ * self._budget, ranked.threshold(self._ranking.floor)
         for position in ranked.order[np.argsort(-worths[ranked.order], kind="stable")].tolist():
             if worths.item(position) < least or room < 0:
@@ -178,10 +219,14 @@ class Reader:
             barred = None if position is None else self._barred(position)
             found[id].barred = barred or (Reason.THRESHOLD if is_weak else Reason.BUDGET)
         for candidate in (found[id] for id in chosen):
-            worths_of = {place: worth(odds, candidate.tokens[place], self._ranking) for place, odds in candidate.log_odds.items()}
+            worths_of = {
+                place: worth(odds, candidate.tokens[place], self._ranking) for place, odds in candidate.log_odds.items()
+            }
             # A note that passes as a whole keeps its best passage, even if its odds are spread over many.
             bar = min(least, max(worths_of.values()))
-            candidate.log_odds = {place: candidate.log_odds[place] for place, value in worths_of.items() if value >= bar}
+            candidate.log_odds = {
+                place: candidate.log_odds[place] for place, value in worths_of.items() if value >= bar
+            }
         return list(found.values())
 
     def read(self, ids: Sequence[str], explained: Sequence[str] = ()) -> dict[str, Candidate]:
@@ -206,7 +251,6 @@ class Reader:
         for position, rank, why in zip(positions, ranks, ranked.why(positions), strict=True):
             candidate = found[ranked.ids[position]]
             candidate.why, candidate.rank, candidate.log_odds = why, rank + 1, {0: ranked.log_odds.item(position)}
-            candidate.is_replaced = position in ranked.replacements
         for position in set(self._repeated.values()).intersection(positions):
             found[ranked.ids[position]].repeats = self._days_said(self._rows[position])
         for id, others in needs.items():
@@ -245,7 +289,10 @@ class Reader:
         )
 
     def _of_fact(self, id: str) -> Candidate:
-        fact = self._fact(self._ranked.positions[id])
+        position = self._ranked.positions[id]
+        fact = self._fact(position)
+        if self._request.filters.as_of and position not in self._ranked.replacements:
+            fact = replace(fact, superseded_by=None)  # it was replaced only later
         return Candidate(
             source=fact,
             scope=self._pool.view.data.scope.name,
@@ -269,7 +316,9 @@ class Reader:
             return Reason.WINDOW
         if fact.kind == "rule":
             is_others = asker and fact.speaker not in (None, asker)
-            is_replaced = position in self._ranked.replacements
+            is_replaced = fact.superseded_by and (
+                position in self._ranked.replacements or not self._request.filters.as_of
+            )
             return Reason.OTHERS_RULE if is_others else Reason.REPLACED_RULE if is_replaced else None
         sources = self._pool.sources(fact)
         return Reason.WINDOW if fact.author == "model" and sources and all(map(self._shown.item, sources)) else None
@@ -279,9 +328,12 @@ class Reader:
         position = ranked.positions.get(id, NONE)
         needed = [ranked.ids[ranked.replacements[position]]] if position in ranked.replacements else []
         if id not in catalog.rows:
-            return needed + [other for other in self._fact(position).contradicts if other in ranked.positions]
-        correction = self._correction(catalog.rows[id])
-        return needed if correction is None else [*needed, catalog.ids[correction]]
+            needed += [other for other in self._fact(position).contradicts if other in ranked.positions]
+        elif catalog.role.item(row := catalog.rows[id]) == Role.TOOL:
+            needed += [catalog.ids[step] for step in steps_after_failure(catalog, row, self._pool.allowed)[:1]]
+        elif (correction := self._correction(row)) is not None:
+            needed.append(catalog.ids[correction])
+        return [other for other in needed if other not in self._request.except_ids]
 
     def _correction(self, row: int) -> int | None:
         """The user's next message, if it objects to this reply, or takes back this statement of their own."""

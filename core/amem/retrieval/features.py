@@ -6,6 +6,7 @@ A feature is 0 where it has nothing to say, so that `Ranking` can scale it. To a
 
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
@@ -23,23 +24,37 @@ from amem.text.tokens import count_tokens
 #: The features, by the field of `Ranking` that scales them. Those of "request" are equal for all of a query's
 #: candidates, and only change how the others count. A name that starts with "+" can only raise a score.
 SIGNALS = {
-    "meaning": """+cosine +cosine_share +cosine_rank +cosine_rank_of_side
-        +chunk_cosine +chunk_message_cosine +chunk_cosine_gap +residual_cosine""",
+    "meaning": """+cosine +cosine_share +cosine_rank +cosine_rank_of_side +chunk_cosine +chunk_message_cosine
+        +chunk_cosine_gap +residual_cosine +field_cosine +field_residual +field_gap""",
     "words": """+bm25 +bm25_share +bm25_rank +rarest_term +passage_terms +passage_message_terms +passage_terms_gap
-        +terms_rare_in_session +terms_rare_in_note +terms_beyond_best""",
-    "neighbors": """+previous_cosine +second_previous_cosine +next_cosine +second_next_cosine +previous_bm25
-        +second_previous_bm25 +next_bm25 +nearby_terms +record_terms +previous_passage_terms""",
+        +terms_rare_in_session +terms_rare_in_note""",
+    "neighbors": "+previous_cosine +next_cosine +previous_bm25 +next_bm25 +nearby_terms +record_terms",
     "sitting": """+session_bm25 +session_bm25_share +session_tool_bm25 +session_best +session_best_share
-        +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage +rank_in_session
-        +last_session""",
-    "speaker": "+named_speaker user assistant tool",
-    "date": "+said_in_period +mentions_period +date_match mentions_date recency latest_match",
+        +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage
+        +last_session +task_lead +task_opening +task_cosine""",
+    "speaker": "+named_speaker user assistant tool +you_and_assistant",
+    "date": "+said_in_period +mentions_period +date_match mentions_date recency",
     "links": "+linked +cited feedback_cosine",
-    "salience": f"""{" ".join(speech.Traits._fields)} note_length note_first_person novelty centroid_cosine echo
-        opens_session closes_session place_in_session session_size follows_question next_objects follows_failure
-        passage siblings position field fact unsourced fluency""",
-    "request": """readable foreign query_terms query_first_person query_second_person query_anaphora query_resumes
-        query_recollects query_quantity query_advice session_margin query_names_speaker query_period earlier_turns opens_conversation best_cosine best_bm25 scope_size""",
+    "salience": f"""{" ".join(speech.Traits._fields)} note_length novelty centroid_cosine echo opens_session
+        closes_session place_in_session session_size session_uses_tools +asked_figures +personal_advice passage
+        siblings position field fact unsourced fluency""",
+    "request": """readable foreign query_terms query_first_person query_second_person query_resumes query_recollects
+        query_quantity query_advice query_names_speaker query_period earlier_turns session_margin best_cosine
+        best_bm25 scope_size""",
+}
+#: Features that are the product of two others. The network would need more data to find these by itself.
+PRODUCTS = {
+    # A session in which tools were used is one task, so it is found or missed as a whole.
+    "task_lead": ("session_uses_tools", "session_lead"),
+    "task_opening": ("session_uses_tools", "opening_cosine_share"),
+    "task_cosine": ("session_uses_tools", "session_cosine_share"),
+    # A field of a JSON result has a vector of its own, while sentences share one.
+    "field_cosine": ("field", "chunk_message_cosine"),
+    "field_residual": ("field", "residual_cosine"),
+    "field_gap": ("field", "chunk_cosine_gap"),
+    "you_and_assistant": ("query_second_person", "assistant"),
+    "asked_figures": ("query_quantity", "figures"),
+    "personal_advice": ("query_advice", "first_person"),
 }
 #: For a reader, each signal that `Hit.why` can name.
 DESCRIPTIONS = {
@@ -59,15 +74,32 @@ NAMES = list(SIGNAL_OF)
 INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() if name.startswith("+")}
 
 #: Whether a request needs memory at all is told by the most that any pooled text has of these features.
-OF_NEED = """cosine own_cosine passage_terms own_terms session_coverage date_match last_session named_speaker earlier_turns
-    query_terms query_first_person query_second_person query_recollects query_advice readable foreign scope_size""".split()
+OF_NEED = [
+    "cosine",
+    "bm25",
+    "own_cosine",
+    "passage_terms",
+    "own_terms",
+    "session_coverage",
+    "date_match",
+    "last_session",
+    "named_speaker",
+    "earlier_turns",
+    "query_terms",
+    "query_first_person",
+    "query_second_person",
+    "query_recollects",
+    "query_advice",
+    "readable",
+    "foreign",
+    "scope_size",
+]
 
 _COLUMN = {name: column for column, name in enumerate(NAMES)}
 _TRAITS = slice(_COLUMN["length"], _COLUMN["length"] + len(speech.Traits._fields))
 _WORST_RANK = 200
 _FEEDBACK_NOTES = 3
 _LINK_SEEDS = 10
-_LATEST_OF_BEST = 8
 # The share of a term's weight that reaches a note from the two notes before it and the two after it.
 _REACH = np.array([0.8, 0.6, 0.5, 0.4], np.float32)[:, None, None]
 # A best match below these is no yardstick, since chance reaches as much.
@@ -89,6 +121,10 @@ class Table:
 
     def __setitem__(self, name: str, column: object) -> None:
         self.values[:, _COLUMN[name]] = column
+
+    def multiply(self) -> None:
+        for name, (first, second) in PRODUCTS.items():
+            self[name] = self[first] * self[second]
 
 
 class Features:
@@ -118,10 +154,11 @@ class Features:
         held = self._terms > 0
         self._passage_terms(table, held, self._session_weights)
         table["terms_rare_in_note"] = table["passage_terms"]
-        table["note_length"], table["note_first_person"] = table["length"], table["first_person"]
+        table["note_length"] = table["length"]
         table["cosine_rank_of_side"] = _rank_by_side(table["cosine"], table["assistant"] + table["tool"] > 0)
         table["date_match"] = np.maximum(table["said_in_period"], table["mentions_period"]) * pool.period_idf / 4
         self._request(table)
+        table.multiply()
 
     def of_need(self) -> Floats:
         """A value for each name in `OF_NEED`. Those named "own" leave out what the assistant and the tools wrote."""
@@ -175,11 +212,11 @@ class Features:
         table["field"] = np.array([layout.is_fields for layout in layouts])[note]
         self._passage_terms(table, held[:, kept].T, self._session_weights[owners])
         table["terms_rare_in_note"], table["record_terms"] = rare[kept], of_record[kept]
-        table["previous_passage_terms"] = rare[kept - 1] * (place > 0)
         for name, cosines in zip(_BY_CHUNK, self._chunk_cosines, strict=True):
             table[name] = np.where(has_chunk, cosines[chunk[kept]], table[name])
         table["passage_terms_gap"] = _below_best(table["passage_terms"], note)
         table["chunk_cosine_gap"] = _below_best(table["chunk_message_cosine"], note)
+        table.multiply()
         return owners, place, table.values
 
     def _best_source(self, fact: FactRow) -> int:
@@ -221,29 +258,18 @@ class Features:
         table["cosine"], table["bm25"] = cosine, np.log1p(bm25)
         table["cosine_share"], table["bm25_share"] = _share(cosine, self._best_cosine), _share(bm25, self._best_bm25)
         table["cosine_rank"], table["bm25_rank"] = _rank(cosine), _rank(bm25)
-        # A question about two events needs a second text, which has the terms that the best one lacks.
-        lacking = pool.weights * (self._terms[self._rough.argmax()] == 0)
-        table["terms_beyond_best"] = _share(np.vecdot(self._terms, lacking), self._best_bm25)
         rarity = pool.matches.idf / math.log(len(self._catalog.rows) + 2)
         table["rarest_term"] = ((self._terms > 0) * np.minimum(rarity, 1)).max(axis=1, initial=0)
 
     def _surroundings(self, table: Table, rows: Positions) -> None:
         pool, catalog = self._pool, self._catalog
         window = pool.neighbors(rows)
-        exists = window != NONE
-        cosines = _share(pool.cosine[window] * exists, self._best_cosine)
-        bm25 = _share(pool.bm25[window] * exists, self._best_bm25)
-        for side, name in enumerate(("previous", "second_previous", "next", "second_next")):
-            table[f"{name}_cosine"] = cosines[side]
-            if name != "second_next":
-                table[f"{name}_bm25"] = bm25[side]
+        beside = window[::2]
+        exists = beside != NONE
+        table["previous_cosine"], table["next_cosine"] = _share(pool.cosine[beside] * exists, self._best_cosine)
+        table["previous_bm25"], table["next_bm25"] = _share(pool.bm25[beside] * exists, self._best_bm25)
         nearby = (self._strengths_of(window) * _REACH).max(axis=0)
         table["nearby_terms"] = np.log1p(np.maximum(nearby - self._terms[self._placed], 0) @ pool.weights)
-        table["follows_question"] = catalog.trait("question")[window[0]] * exists[0]
-        table["next_objects"] = catalog.trait("objection")[window[2]] * exists[2]
-        previous = np.maximum(rows - 1, 0)
-        is_step = (catalog.role[previous] == Role.TOOL) & (catalog.session[previous] == catalog.session[rows])
-        table["follows_failure"] = catalog.trait("failure")[previous] * is_step * pool.allowed[previous]
         role = catalog.role[rows]
         table["user"], table["assistant"], table["tool"] = role == Role.USER, role == Role.ASSISTANT, role == Role.TOOL
         table["named_speaker"] = pool.named[rows]
@@ -252,8 +278,6 @@ class Features:
         table["said_in_period"], table["mentions_period"] = pool.dated[:, rows]
         moment = catalog.moment[rows]
         table["recency"] = (moment - moment.min()) / (np.ptp(moment) or 1)
-        best = top(self._rough[self._placed] * (role <= Role.USER), _LATEST_OF_BEST)
-        table["latest_match"][best] = (moment[best] - moment[best].min()) / (np.ptp(moment[best]) or 1)
 
     def _sessions(self, table: Table, rows: Positions) -> None:
         pool, catalog, matches = self._pool, self._catalog, self._pool.matches
@@ -293,14 +317,12 @@ class Features:
             "session_lead": _share(overall, max((overall * counted).max(), 0.3)) ** 4,
             "session_coverage": counts.any(axis=1) @ weights**2,
             "last_session": sessions == pool.last_session,
+            "session_uses_tools": np.isin(sessions, catalog.session[pool.allowed & (catalog.role == Role.TOOL)]),
             "session_size": np.log(sizes) / 3,
         }.items():
             table[name] = values[own]
         leaders = np.sort(overall * counted)[-4:]
         self._session_margin = float(leaders[-1] - leaders[:-1].sum() / 3)
-        order = np.lexsort((-self._rough[self._placed], own))
-        places = np.arange(len(order)) - np.searchsorted(own[order], own[order])
-        table["rank_in_session"][order] = 1 / np.sqrt(1 + places)
         table["place_in_session"] = np.clip((rows - sessions[own]) / sizes[own], 0, 1)
         table["opens_session"] = rows == sessions[own]
         after = catalog.after[rows]
@@ -339,7 +361,9 @@ class Features:
         facts["linked"] = [max(best_of.get(key, 0) for key in (fact.topic, *fact.links)) for fact in pool.facts]
         if pool.periods:
             days = np.array([fact.at.toordinal() for fact in pool.facts])
-            said, mentions = nearness(pool.periods, days, np.array([_fact_periods(fact) for fact in pool.facts]))
+            said, mentions = nearness(
+                pool.periods, days, np.array([_fact_periods(fact.text, fact.at, fact.expires) for fact in pool.facts])
+            )
             facts["said_in_period"], facts["mentions_period"] = said, np.maximum(mentions, facts["mentions_period"])
 
     def _vectors(self, table: Table) -> None:
@@ -356,8 +380,9 @@ class Features:
         matrices = [of_notes.get(row, missing) for row in rows]
         counts = np.array([*map(len, matrices), *[1] * len(pool.facts)])
         starts = np.cumsum(counts) - counts
-        of_facts = pool.view.facts.vectors(pool.fact_positions) if pool.facts else missing[:0]
-        chunks = np.concatenate([*matrices, of_facts if of_facts.size else missing.repeat(len(pool.facts), axis=0)])
+        chunks = np.concatenate(
+            [*matrices, pool.view.facts.vectors(pool.fact_positions) if pool.facts else missing[:0]]
+        )
         # vecdot stays on this thread; a matrix product would wake threads that fight the embedding model's.
         whole = np.vecdot(chunks, embedding.whole)
         message = whole if len(pool.query.turns) == 1 else np.vecdot(chunks, embedding.message)
@@ -395,7 +420,6 @@ class Features:
             "query_terms": math.log1p(min(len(query.turns[0].terms), 20)) / 2,
             "query_first_person": query.has("first_person"),
             "query_second_person": query.has("second_person"),
-            "query_anaphora": query.has("anaphora"),
             "query_resumes": query.has("resumption"),
             "query_recollects": query.has("recollection"),
             "query_quantity": query.has("quantity"),
@@ -404,7 +428,6 @@ class Features:
             "query_names_speaker": bool(query.speakers),
             "query_period": bool(pool.periods),
             "earlier_turns": max((turn.weight for turn in query.turns[1:]), default=0),
-            "opens_conversation": query.request.last_time,
             "best_cosine": self._best_cosine,
             "best_bm25": math.log1p(self._best_bm25),
             "scope_size": math.log(min(pool.texts, 1000) + 1) / 5,
@@ -440,6 +463,7 @@ def _fact_traits(text: str) -> speech.Traits:
     return speech.traits(text, count_tokens(text))
 
 
-def _fact_periods(fact: FactRow) -> list[tuple[int, int]]:
-    periods = mentioned_periods(fact.text, fact.at) + ([(fact.expires.toordinal(),) * 2] if fact.expires else [])
+@lru_cache(maxsize=5000)
+def _fact_periods(text: str, at: datetime, expires: datetime | None) -> list[tuple[int, int]]:
+    periods = mentioned_periods(text, at) + ([(expires.toordinal(), expires.toordinal())] if expires else [])
     return [*periods, *[(0, 0)] * MOST_PERIODS_PER_NOTE][:MOST_PERIODS_PER_NOTE]

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, standing
@@ -17,6 +18,8 @@ from amem.types import Explanation, Hit, Recall
 
 _SMALLEST_ENTRY = 4
 _SMALLEST_EXCERPT = 15
+# The tokens of the colon after a label, and of the mark that may stand before the line.
+_LINE_MARKS = 2
 # A fact repeats its sources if they have this share of its terms.
 _REPEATED_TERMS = 0.7
 # In log odds, what a note loses once a fact that cites it is shown, and a fact once its sources are.
@@ -121,7 +124,7 @@ class Packer:
         self._by_id: dict[str, Candidate] = {}
         self._cited: set[str] = set()
         self._clipped: set[Candidate] = set()
-        self._overheads: dict[str, int] = {}
+        self._count_once = cache(count)
 
     def fill(self, candidates: Sequence[Candidate]) -> None:
         """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
@@ -182,26 +185,25 @@ class Packer:
             if (parent := each.passages[place].parent) is not None:
                 waiting.append((each, parent))
             if each not in self._taken:
-                waiting += [(other, 0 if other.session == each.session else other.best_place) for other in each.needs]
+                waiting += [(other, other.best_place) for other in each.needs]
                 if each.occasion and each.session not in self._sessions_with_a_person:
                     waiting.append((each.occasion, 0))
         return parts
 
     def _cost(self, parts: Sequence[Part]) -> int:
-        new = {candidate for candidate, _ in parts if candidate not in self._taken}
-        headings = {rendering.heading_key(each): each for each in new}
-        overheads = [rendering.line(each, "") for each in new]
-        overheads += [
-            rendering.heading(each, self._scope) for key, each in headings.items() if key not in self._headings
-        ]
-        for text in overheads:
-            if text not in self._overheads:
-                self._overheads[text] = self._count(text)
-        return sum(map(self._overheads.__getitem__, overheads)) + sum(self._tokens(*part) for part in parts)
+        cost, headings = sum(self._tokens(*part) for part in parts), set(self._headings)
+        for candidate in {candidate for candidate, _ in parts if candidate not in self._taken}:
+            cost += self._count_once(rendering.label(candidate)) + _LINE_MARKS
+            if (key := rendering.heading_key(candidate)) not in headings:
+                headings.add(key)
+                cost += self._count_once(rendering.heading(candidate, self._scope))
+        return cost
 
     def _tokens(self, candidate: Candidate, place: int) -> int:
         """With one more for the mark beside a passage."""
-        own = candidate.tokens[place] if self._count is count_tokens else self._count(candidate.passages[place].text)
+        own = (
+            candidate.tokens[place] if self._count is count_tokens else self._count_once(candidate.passages[place].text)
+        )
         return own + (len(candidate.passages) > 1)
 
     def _take(self, parts: list[Part], cost: int) -> None:
@@ -216,14 +218,14 @@ class Packer:
             self._taken.setdefault(candidate, set()).add(place)
             self._said.add(_said(candidate, place))
             if isinstance(source, FactRow):
-                self._cited.update(() if candidate.is_replaced else source.sources)
+                self._cited.update(() if source.superseded_by else source.sources)
             elif source.role == "user":
                 self._sessions_with_a_person.add(candidate.session)
 
     def _take_excerpt(self, candidate: Candidate, place: int) -> None:
         """For a budget that not even the best passage fits with its context."""
         bare = replace(candidate, occasion=None, is_fields=False, passages=[Passage("")], tokens=[0])
-        room = self._room - self._cost(self._with_context(bare, 0)) - self._count(" …")
+        room = self._room - self._cost(self._with_context(bare, 0)) - self._count(" : …\n")
         whole = candidate.passages[place].text
         text = clip(whole, room, self._count)
         if text and (text == whole or room >= _SMALLEST_EXCERPT):
@@ -244,7 +246,7 @@ class Packer:
         if not isinstance(fact, FactRow):
             return len(candidate.passages) > 1 and _said(candidate, place) in self._said
         sources = [self._by_id[id] for id in fact.sources if id in self._by_id]
-        if not sources or candidate.is_replaced or candidate.has_expired or fact.contradicts:
+        if not sources or fact.superseded_by or candidate.has_expired or fact.contradicts:
             return False  # the mark on such a fact is itself something new
         shown = [source.passages[place].text for source in sources for place in self._taken[source]]
         names = ["user assistant", *(source.source.speaker or "" for source in sources)]

@@ -118,6 +118,7 @@ class Pool:
 
         self.rows = np.zeros(0, np.intp)
         self.facts: list[FactRow] = []
+        self._sources: dict[str, list[int]] = {}
         self.fact_positions = np.zeros(0, np.intp)
 
     @property
@@ -169,8 +170,8 @@ class Pool:
         if self.embedding:
             self.fact_cosine = self.common(index.cosines(self.embedding.whole))
         self.fact_match = _COSINE_WEIGHT * self.fact_cosine + self._bm25_weight * self.fact_bm25
-        waiting = top(self.fact_match, self._size).tolist()
-        for row in top(self.match + self._barred, self._size // 2).tolist():
+        waiting = top(self.fact_match, 2 * self._size // 3).tolist()
+        for row in top(self.match + self._barred, self._size // 3).tolist():
             waiting += index.citing(self.catalog.ids[row])
         if any(last >= self.today.toordinal() for _, last in self.periods):  # plans share no word with the query
             waiting += range(len(index))[-_LATEST_FACTS:]
@@ -193,8 +194,9 @@ class Pool:
         return by_sources or filters.admits(fact.at, None, fact.tags, fact.metadata)
 
     def sources(self, fact: FactRow) -> list[int]:
-        rows = self.catalog.rows
-        return [rows[id] for id in fact.sources if id in rows]
+        if fact.id not in self._sources:
+            self._sources[fact.id] = [self.catalog.rows[id] for id in fact.sources if id in self.catalog.rows]
+        return self._sources[fact.id]
 
     def neighbors(self, rows: Positions) -> Positions:
         """For each of `rows` a column: the two spoken notes before it and the two after it, nearest first, or NONE."""

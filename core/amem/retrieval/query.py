@@ -99,6 +99,12 @@ class Query:
         points_back = self.has("resumption") or self.has("anaphora") or len(self.terms) <= 1
         return self.request.last_time and points_back
 
+    @property
+    def code(self) -> str | None:
+        """The whole message, if it is one identifier such as an order number."""
+        found = _CODE.fullmatch(self.request.text.strip())
+        return found[0] if found else None
+
     def has(self, kind: str) -> bool:
         """Whether the message has a function word of this kind, such as "anaphora"."""
         return not self.words.isdisjoint(getattr(self.language or languages()["english"], kind))

@@ -24,7 +24,12 @@ _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
 _SUPERSEDED = 0.5
 _LEAD = 0.01
-_DECAYED = 2.0
+_DECAYED = 4.0
+# What a note gains that holds an identifier which is looked up.
+_CODE_FOUND = 15.0
+# A note that the LLM linked to one of this many best notes trails that one by at most so much.
+_LINKING_NOTES = 2
+_LINKED = 1.5
 _SECONDS_PER_DAY = 86_400
 
 
@@ -33,22 +38,24 @@ def pooled(
 ) -> Pool:
     """`size` is about how many notes are wanted in the end."""
     pool = Pool(view, query, embedding, allowed, max(size, _LEAST_POOL))
-    explained = query.request.explaining
-    required = [view.catalog.rows[id] for id in explained if id in view.catalog.rows]
+    explained, rows = query.request.explaining, view.catalog.rows
+    required = [rows[id] for id in explained if id in rows]
     if with_facts and view.facts.positions:
         pool.add_facts(list(explained))
         best = top(pool.fact_match[pool.fact_positions], _LEAST_POOL // 2).tolist()
         required += [row for position in best for row in pool.sources(pool.facts[position])]
-        sources = [row for fact in pool.facts for row in pool.sources(fact)]
-        required += [row for row in sources if view.catalog.replacement[row] != NONE]
+        required += [rows[fact.superseded_by] for fact in pool.facts if fact.superseded_by in rows]
     pool.add_notes(required)
     return pool
 
 
 class Ranked:
-    """Arrays have a value for each of the pool's notes, and then for each of its facts. The pool must not be empty."""
+    """Arrays have a value for each of the pool's notes, and then for each of its facts. The pool must not be empty.
 
-    def __init__(self, pool: Pool, model: Model, ranking: Ranking) -> None:
+    With `code`, the query is an identifier that is being looked up.
+    """
+
+    def __init__(self, pool: Pool, model: Model, ranking: Ranking, *, code: str | None = None) -> None:
         self.pool, self.model = pool, model
         self.features = Features(pool)
         self.ids = [*map(pool.catalog.ids.__getitem__, pool.rows.tolist()), *(fact.id for fact in pool.facts)]
@@ -60,8 +67,12 @@ class Ranked:
         self._adjustments: dict[str, Floats] = {}
         if ranking.decay and len(pool.rows):
             self._adjust("decay", -_DECAYED * ranking.decay * self._decay(ranking.half_life_days))
+        if ranking.links and (lifts := self._along_chosen_links()).any():
+            self._adjust("links", ranking.links * lifts)
         if self.replacements:
             self._adjust("superseded", self._toward_replacements())
+        if code:
+            self._adjust("words", _CODE_FOUND * self._holding(code))
         moments = np.concatenate([pool.catalog.moment[pool.rows], [fact.at.timestamp() for fact in pool.facts]])
         #: Positions, best first, and of equals the newest.
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
@@ -97,13 +108,19 @@ class Ranked:
         pool, catalog = self.pool, self.pool.catalog
         newer = catalog.replacement[pool.rows]
         ids = {old: catalog.ids[newer[old]] for old in np.flatnonzero(newer != NONE).tolist()}
-        for position, fact in enumerate(pool.facts, len(pool.rows)):
-            successors = [catalog.replacement.item(row) for row in pool.sources(fact)]
-            if fact.superseded_by:
-                ids[position] = fact.superseded_by
-            elif successors and NONE not in successors:  # all that it rests on was replaced
-                ids[position] = catalog.ids[successors[-1]]
+        ids |= {old: fact.superseded_by for old, fact in enumerate(pool.facts, len(pool.rows)) if fact.superseded_by}
         return {old: self.positions[id] for old, id in ids.items() if id in self.positions}
+
+    def _along_chosen_links(self) -> Floats:
+        """What the LLM linked to one of the best notes rises toward it. No benchmark has such links to fit on."""
+        pool, lifts = self.pool, np.zeros(len(self.ids), np.float32)
+        for source in top(self.log_odds[: len(pool.rows)], _LINKING_NOTES).tolist():
+            chosen = [row for row, weight in pool.catalog.links(pool.rows.item(source)).items() if weight >= 1]
+            for target in (self.positions[id] for row in chosen if (id := pool.catalog.ids[row]) in self.positions):
+                # An LLM that links freely says less with each link.
+                reached = self.log_odds.item(source) - _LINKED - math.log(len(chosen))
+                lifts[target] = max(lifts.item(target), reached - self.log_odds.item(target))
+        return lifts
 
     def _toward_replacements(self) -> Floats:
         """A replacement takes over the rank of what it replaces, which falls just below it."""
@@ -116,6 +133,15 @@ class Ranked:
                 scores[newer] = max(scores[newer], scores[older] + _LEAD)
                 older = newer
         return scores - self.log_odds
+
+    def _holding(self, code: str) -> Floats:
+        """Which notes hold the code whole. The earlier it stands, the likelier it is what the note is about."""
+        found = np.zeros(len(self.ids), np.float32)
+        best = [self.ids[position] for position in top(self.pool.bm25[self.pool.rows], _LEAST_POOL // 2)]
+        for id, content in self.pool.view.data.notes.values("id", "content", id__in=best):
+            if (start := content.lower().find(code.lower())) >= 0:
+                found[self.positions[id]] = 2 - start / len(content)
+        return found
 
     def _decay(self, half_life_days: float) -> Floats:
         """MemoryBank's forgetting curve: each reinforcement restarts it and slows it. Facts do not decay."""

@@ -66,17 +66,22 @@ def heading(candidate: Candidate, own_scope: str, *, with_weekday: bool = False)
 
 
 def line(candidate: Candidate, text: str, remark: str = "") -> str:
+    who = (label(candidate) + remark).strip()
+    if isinstance(candidate.source, FactRow):
+        return f"* {who}: {one_line(text)}\n" if who else f"* {one_line(text)}\n"
+    return note_line(who, text)
+
+
+def label(candidate: Candidate) -> str:
     source = candidate.source
     if isinstance(source, FactRow):
-        label = _fact_label(candidate, source)
-        return f"* {label}: {one_line(text)}\n" if label else f"* {one_line(text)}\n"
-    marks = (PAST if source.superseded_by else "") + _repeats(candidate.repeats) + remark
-    return note_line(f"{speaker(source)}{marks}".strip(), text)
+        return _fact_label(candidate, source)
+    return speaker(source) + (PAST if source.superseded_by else "") + _repeats(candidate.repeats)
 
 
-def note_line(label: str, text: str) -> str:
+def note_line(who: str, text: str) -> str:
     # The leading space marks an entry at no cost: it makes most names a single token.
-    return f" {label}: {entry(text)}\n" if label else f"- {entry(text)}\n"
+    return f" {who}: {entry(text)}\n" if who else f"- {entry(text)}\n"
 
 
 def speaker(note: NoteRow) -> str:
@@ -90,14 +95,14 @@ def speaker(note: NoteRow) -> str:
 def _fact_label(candidate: Candidate, fact: FactRow) -> str:
     """A fact names its subject. Its speaker is shown if it is in their own words, or only a tool said it."""
     name = one_line((fact.speaker or "")[:_LONGEST_NAME])
-    label = (name or "user") if fact.author == "recognizer" else name if name.startswith("tool ") else ""
-    if candidate.is_replaced:
-        label += PAST
+    marks = (name or "user") if fact.author == "recognizer" else name if name.startswith("tool ") else ""
+    if fact.superseded_by:
+        marks += PAST
     elif candidate.has_expired and fact.expires:
-        label += f" (past, ended {spelled_day(fact.expires.date())})"
+        marks += f" (past, ended {spelled_day(fact.expires.date())})"
     elif fact.contradicts:
-        label += " (disputed)"
-    return label.strip()
+        marks += " (disputed)"
+    return marks
 
 
 def _repeats(days: Sequence[date]) -> str:
@@ -118,7 +123,11 @@ def _skips_turns(previous: Candidate, candidate: Candidate) -> bool:
     if _thread(previous) is None or _thread(candidate) is None:
         return False
     follows = candidate.before == previous.source.id or previous.after == candidate.source.id
-    is_same_step = (previous.session, previous.before, previous.after) == (candidate.session, candidate.before, candidate.after)
+    is_same_step = (previous.session, previous.before, previous.after) == (
+        candidate.session,
+        candidate.before,
+        candidate.after,
+    )
     return not follows and not is_same_step
 
 

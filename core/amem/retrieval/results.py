@@ -10,7 +10,7 @@ import numpy as np
 from amem._support.ports import Floats, Mask
 from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import NONE, Catalog, Role
-from amem.retrieval.candidates import Candidate, Reader, Reason
+from amem.retrieval.candidates import Candidate, Reader, Reason, steps_after_failure
 from amem.retrieval.model import Model
 from amem.retrieval.pool import Pool, top
 from amem.retrieval.query import Query, Turn
@@ -27,8 +27,6 @@ _EVERYDAY_WORD = 0.34
 _SHARE_IN_COMMON = 0.15
 _ENOUGH_IN_COMMON = 4
 _MOST_MATCHES = 2
-# An edit or a command that worked answers in few tokens. A file that was read does not.
-_LONGEST_STEP = 80
 _MOST_STEPS = 3
 
 
@@ -79,15 +77,7 @@ def _is_unusual(word: str) -> bool:
 
 def _sequel(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
     """What was done and said next. For a failure, that is the fix."""
-    usable = allowed & (catalog.trait("filler") == 0)
     after = catalog.after.item(row)
-    reply = [after] if after != NONE and usable[after] and catalog.role[after] == Role.ASSISTANT else []
-    if catalog.role[row] != Role.TOOL:
-        return reply if catalog.role[row] == Role.USER else []
-    later = np.flatnonzero((catalog.session == catalog.session[row]) & usable)
-    later = later[later > row]
-    later = later[np.cumsum(catalog.role[later] == Role.USER) == 0]  # to the end of its turn
-    worked = later[(catalog.role[later] == Role.TOOL) & (catalog.trait("failure")[later] == 0)]
-    steps: list[int] = worked[catalog.tokens[worked] <= _LONGEST_STEP][:_MOST_STEPS].tolist()
-    closing: list[int] = later[catalog.role[later] == Role.ASSISTANT][-1:].tolist()
-    return [*steps, *closing, *reply, *worked[-1:].tolist()]
+    is_answered = after != NONE and allowed[after] and catalog.role[after] == Role.ASSISTANT != catalog.role[row]
+    reply = [after] if is_answered and not catalog.trait("filler")[after] else []
+    return steps_after_failure(catalog, row, allowed)[:_MOST_STEPS] + reply if catalog.role[row] == Role.TOOL else reply

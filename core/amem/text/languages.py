@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 
 from amem.text.words import fold, stem
 
@@ -40,8 +41,8 @@ class Language:
 def language_of(words: Iterable[str]) -> Language | None:
     """The language with the most function words among these folded words. English wins a tie."""
     speakers = _languages_by_word()
-    votes = Counter(language for word in words for language in speakers.get(word, ()))
-    return max(languages().values(), key=votes.__getitem__) if votes else None
+    votes = Counter(chain.from_iterable(filter(None, map(speakers.get, words))))
+    return max(languages().values(), key=lambda language: votes.get(language, 0)) if votes else None
 
 
 def root(word: str, language: Language | None) -> str | None:

@@ -60,10 +60,6 @@ def split(text: str) -> list[Passage]:
     return passages
 
 
-def is_list_item(text: str) -> bool:
-    return _ITEM.match(text) is not None
-
-
 def _merged(text: str) -> list[_Stretch]:
     merged: list[_Stretch] = []
     for stretch in _lines(text):

@@ -5,7 +5,6 @@ import re
 from typing import NamedTuple
 
 from amem.text.languages import Language, language_of, languages
-from amem.text.passages import is_list_item
 from amem.text.words import STOP_WORDS, characters, words
 
 _THINKING = re.compile(r"(?is)\A(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+\s*|\A(?:(?!<think>).)*?</think>\n\s*")
@@ -37,7 +36,6 @@ class Traits(NamedTuple):
 
     length: float
     first_person: float
-    second_person: float
     question: float
     #: 1 if it opens with a denial or a correction, and 0.5 if one follows soon.
     objection: float
@@ -46,7 +44,6 @@ class Traits(NamedTuple):
     names: float
     #: The share of function words, which tells sentences from lists of keywords, code and data.
     function_words: float
-    list_item: float
     failure: float
 
 
@@ -57,14 +54,12 @@ def traits(text: str, tokens: int) -> Traits:
     return Traits(
         length=math.log(min(tokens + 1, _SAMPLE_CHARACTERS) / _USUAL_TOKENS),
         first_person=_saturated(sum(map(language.first_person.__contains__, spoken))),
-        second_person=_saturated(sum(map(language.second_person.__contains__, spoken))),
         question=_ENDS_IN_QUESTION.search(text[-500:]) is not None,
         objection=sum(not language.objection.isdisjoint(_opening(sample, spoken, size)) for size in _OPENINGS) / 2,
         filler=is_filler(text),
         figures=_saturated(len(_FIGURE.findall(sample)) / 2),
         names=_saturated(len(_NAME.findall(sample))),
         function_words=sum(map(language.is_stop_word, spoken)) / (len(spoken) or 1),
-        list_item=is_list_item(sample),
         failure=_FAILURE.search(sample) is not None,
     )
 
