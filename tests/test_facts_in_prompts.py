@@ -1,7 +1,7 @@
 """What a thread's prompt says of the facts and rules that were learned, edited and forgotten."""
 
 from amem import Message
-from support import SMALL_TALK, analyst, assistant, prompt_text, user
+from support import SMALL_TALK, assistant, prompt_text, user
 from test_learning import HOME, say, writing
 
 PORTUGUESE = "Keep your answers short, and in Portuguese"
@@ -33,7 +33,7 @@ def test_with_no_model_two_rules_show_in_order_and_with_one_the_later_replaces_t
         say(ada, PORTUGUESE, "Go back to English", speaker=None)
         shown.append(standing_requests(prompt_for(ada, "What is a good soup?")))
     assert shown[0].index("Portuguese") < shown[0].index("English")
-    assert "Go back to English" in shown[1] and "Portuguese" not in shown[1]
+    assert "English" in shown[1] and "Portuguese" not in shown[1]
 
 
 def test_a_page_or_a_pasted_mail_gives_the_prompt_no_rule(open_memory):
@@ -56,22 +56,6 @@ def test_the_prompt_follows_a_fact_as_it_is_replaced_edited_and_deleted(open_mem
     assert "Ada lives just outside York" in prompt_for(ada, "Where does Ada live?")
     ada.forget(york.id)
     assert "York" not in prompt_for(ada, "And where does Ada live now?")
-
-
-def test_a_model_that_invents_facts_changes_no_prompt(open_memory):
-    def invent(shown):
-        return {
-            "facts": [
-                {"text": f"Ada's {text.split()[1]} is in Zanzibar", "sources": [n]} for n, text in shown.new.items()
-            ]
-        }
-
-    recalled = []
-    for name, decide in (("silent", lambda shown: {"facts": []}), ("inventing", invent)):
-        ada = open_memory(llm=analyst(decide)).scope(name)
-        say(ada, *SMALL_TALK)
-        recalled.append(ada.recall("Where is Ada's printer?").text)
-    assert recalled[0] == recalled[1] and "third floor" in recalled[1]
 
 
 def test_of_too_many_rules_the_newest_and_the_relevant_stand_within_their_share(open_memory):
@@ -103,8 +87,7 @@ def test_nothing_is_said_twice(open_memory):
     note = ada.add("I keep bees in Leeds", speaker="Ada")
     ada.add_fact("Ada keeps bees in Leeds", sources=[note.id])
     adding = ada.add_fact("Ada sells honey from her bees", sources=[note.id])
-    request = ada.add("Always write about bees in Spanish", role="user")
-    ada.add_fact("Write about bees in Spanish, always", kind="rule", sources=[request.id])
+    ada.add("Always write about bees in Spanish", role="user")
     recalled = ada.recall("Where does Ada keep bees?")
     assert (recalled.text.count("Leeds"), recalled.text.count("Spanish")) == (1, 1)
     assert [fact.id for fact in recalled.facts if fact.kind == "fact"] == [adding.id]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from statistics import fmean
+from uuid import uuid4
 
 import pytest
 
@@ -40,7 +41,9 @@ def measure(memory):
                 {"role": ("user", "assistant")[number % 2], "content": text, "at": end + timedelta(days=3)}
                 for number, text in enumerate([*probe["before"], probe["message"]])
             ]
-            context = memory.scope(person["name"]).thread("new", None, recall_budget=BUDGET).context(turns)
+            chat = memory.scope(person["name"]).thread(uuid4().hex, None, recall_budget=BUDGET, store=False)
+            chat.append(turns)
+            context = chat.context()
             text = context.preamble + context.recalled
             if probe["quotes"]:
                 recalls.append(share_standing(probe["quotes"], text))

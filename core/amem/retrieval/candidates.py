@@ -130,6 +130,8 @@ class Gathered:
 
     request: Request
     candidates: list[Candidate] = field(default_factory=list)
+    #: The most tokens that the candidates may take, however large the budget.
+    allowance: float = 0
     #: The scope's rules and pinned facts, whether or not they hold for this request.
     standing: list[FactRow] = field(default_factory=list)
     #: Why each note or fact that was asked about could not be ranked.
@@ -196,7 +198,7 @@ class Reader:
         self._rows: list[int] = ranked.pool.rows.tolist()
         self._repeated = repeated(ranked)
 
-    def best(self) -> list[Candidate]:
+    def best(self, allowance: float) -> list[Candidate]:
         """Those that may earn a place, those that they need beside them, and those whose fate is asked for."""
         ranked, pool = self._ranked, self._pool
         # A long note's log odds are shared among its passages, of which one or two are usually shown.
@@ -205,9 +207,9 @@ class Reader:
         )
         sizes = np.concatenate([tokens, [len(fact.text) // 4 for fact in pool.facts]]) + _LINE_TOKENS
         worths = ranked.log_odds - _LENGTH_COST * self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
-        chosen, room, least = [], _BUDGETS_READ * self._budget, ranked.threshold(self._ranking.floor)
+        chosen, room, least = [], _BUDGETS_READ * min(self._budget, allowance), ranked.threshold(self._ranking.floor)
         for position in ranked.order[np.argsort(-worths[ranked.order], kind="stable")].tolist():
-            if worths.item(position) < least or room < 0:
+            if worths.item(position) < least or room <= 0:
                 break
             if self._barred(position) is None:
                 chosen.append(ranked.ids[position])
@@ -215,7 +217,7 @@ class Reader:
         found = self.read(chosen, [id for id in self._request.explaining if id in ranked.positions])
         for id in found.keys() - chosen:
             position = ranked.positions.get(id)
-            is_weak = position is None or worths.item(position) < least
+            is_weak = position is None or worths.item(position) < least or allowance < self._budget
             barred = None if position is None else self._barred(position)
             found[id].barred = barred or (Reason.THRESHOLD if is_weak else Reason.BUDGET)
         for candidate in (found[id] for id in chosen):

@@ -78,14 +78,17 @@ OF_NEED = [
     "cosine",
     "bm25",
     "own_cosine",
+    "self_cosine",
     "passage_terms",
     "own_terms",
     "session_coverage",
     "date_match",
     "last_session",
+    "resumes_last",
     "named_speaker",
     "earlier_turns",
     "query_terms",
+    "no_terms",
     "query_first_person",
     "query_second_person",
     "query_recollects",
@@ -161,11 +164,18 @@ class Features:
         table.multiply()
 
     def of_need(self) -> Floats:
-        """A value for each name in `OF_NEED`. Those named "own" leave out what the assistant and the tools wrote."""
+        """A value for each name in `OF_NEED`."""
         table = self.wholes
-        counted = 1 - table["echo"]
+        counted, no_terms = 1 - table["echo"], table["query_terms"] == 0
         own = counted - counted * (table["assistant"] + table["tool"])
-        columns = {"own_cosine": own * table["cosine"], "own_terms": own * table["passage_terms"]}
+        columns = {
+            # In people's own words, and in their statements about themselves.
+            "own_cosine": own * table["cosine"],
+            "own_terms": own * table["passage_terms"],
+            "self_cosine": 2 * own * table["cosine"] * table["first_person"] * (1 - table["question"]),
+            "resumes_last": table["last_session"] * np.maximum(table["query_resumes"], no_terms),
+            "no_terms": no_terms,
+        }
         if not counted.any():
             counted = counted + 1
         return np.array([columns[name] if name in columns else counted * table[name] for name in OF_NEED]).max(axis=1)
@@ -323,7 +333,8 @@ class Features:
             table[name] = values[own]
         leaders = np.sort(overall * counted)[-4:]
         self._session_margin = float(leaders[-1] - leaders[:-1].sum() / 3)
-        table["place_in_session"] = np.clip((rows - sessions[own]) / sizes[own], 0, 1)
+        stored = np.cumsum(catalog.alive)  # not the rows themselves, among which removed notes leave gaps
+        table["place_in_session"] = np.clip((stored[rows] - stored[sessions[own]]) / sizes[own], 0, 1)
         table["opens_session"] = rows == sessions[own]
         after = catalog.after[rows]
         table["closes_session"] = np.where(after == NONE, 1, 0.5 * (catalog.after[after] == NONE))

@@ -55,7 +55,8 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
     offered = [candidate for each in gathered for candidate in each.candidates]
     restating = _restating(offered, [*always.facts, *(fact for fact in held if fact.id in request.except_ids)])
 
-    packer = Packer(scope, budget - always.tokens - bool(always.text), count, ranking, restating)
+    room, allowance = budget - always.tokens - bool(always.text), max(each.allowance for each in gathered)
+    packer = Packer(scope, int(min(room, allowance)), count, ranking, restating)
     packer.fill([each for each in offered if each.barred is None and each not in restating])
     # The packer adds up estimates, and the budget holds for the whole text. What was taken last goes first.
     while True:
@@ -72,8 +73,9 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
         timeline, text, tokens = "\n".join(filter(None, [earlier.text, timeline])), longer, count(longer)
     stands = [*always.facts, *(earlier.facts if earlier.text in text else ())]
 
+    lacking = Reason.BUDGET if room <= allowance else Reason.THRESHOLD
     reasons = {id: reason for each in gathered for id, reason in each.unranked.items()}
-    reasons |= {each.source.id: each.barred or packer.reasons.get(each, Reason.BUDGET) for each in offered}
+    reasons |= {each.source.id: each.barred or packer.reasons.get(each, lacking) for each in offered}
     reasons |= dict.fromkeys((fact.id for fact in always.overflow), Reason.RULES_FULL)
     reasons |= {each.source.id: packer.reasons[each] for each in shown}
     reasons |= dict.fromkeys([*(fact.id for fact in stands), *(each.source.id for each in restating)], Reason.STANDING)
@@ -177,6 +179,9 @@ class Packer:
         """The passage, and all that is not shown yet and without which it could mislead."""
         parts: list[Part] = []
         waiting = [(candidate, place)]
+        following = candidate.passages[place + 1 : place + 2]
+        if following and following[0].parent == place and not candidate.is_fields:
+            waiting.append((candidate, place + 1))  # a heading says nothing without its first item
         while waiting:
             part = each, place = waiting.pop()
             if part in parts or place in self._taken.get(each, ()) or each in self._elsewhere:

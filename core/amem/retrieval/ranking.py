@@ -14,12 +14,12 @@ from amem.retrieval.pool import Pool, top
 from amem.retrieval.query import Embedding, Query
 from amem.settings import Ranking
 
-# In log odds, for a text of usual length in a scope of usual size, when the request surely needs memory.
+# In log odds, for a text of usual length in a scope with at least the usual number of texts.
 _THRESHOLD = -7.8
 _USUAL_TEXTS = 200
-# It rises by this much for each unit by which the log odds of that need fall short of these.
-_SURE_NEED = 1.5
-_DOUBT = 2.5
+# A request that is as likely to need memory as not gets this many tokens. One that earns under the least gets none.
+_TOKENS_AT_EVEN_ODDS = 160
+_LEAST_ALLOWANCE = 40
 _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
 _SUPERSEDED = 0.5
@@ -78,14 +78,15 @@ class Ranked:
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
 
     def threshold(self, floor: float) -> float:
-        """The least worth at which a text is shown. It rises as the request seems less likely to need memory.
+        """The least worth at which a text is shown. In a small scope, each text is likely only as there are few."""
+        return _THRESHOLD + math.log(floor * max(_USUAL_TEXTS / self.pool.texts, 1)) if floor else -math.inf
 
-        It also rises in a small scope, where every text is likelier to be the one only because there are few.
-        """
-        if not floor:
-            return -math.inf
-        doubt = float(np.logaddexp(0, _SURE_NEED - self.model.need(self.features.of_need())))
-        return _THRESHOLD + math.log(floor) + max(_DOUBT * doubt, math.log(_USUAL_TEXTS / self.pool.texts))
+    def allowance(self, floor: float) -> float:
+        """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
+        tokens = (
+            _TOKENS_AT_EVEN_ODDS * math.exp(self.model.need(self.features.of_need())) / floor if floor else math.inf
+        )
+        return tokens if tokens >= _LEAST_ALLOWANCE else 0
 
     def adjustment(self, positions: Positions) -> Floats:
         return sum((each[positions] for each in self._adjustments.values()), np.zeros(len(positions), np.float32))

@@ -118,7 +118,7 @@ class Retriever:
             gathered = Gathered(request=request, by_words_alone=embedding is None)
             if request.is_result:
                 gathered.candidates = results.gather(view, query, allowed, model, self.ranking, budget)
-                return gathered
+                return replace(gathered, allowance=budget)
             facts = view.facts
             standing = map(facts.fact, sorted(facts.rules | facts.pinned))
             as_of = request.filters.as_of
@@ -126,7 +126,9 @@ class Retriever:
             if request.text.strip() and (allowed.any() or facts.positions):
                 pool = pooled(view, query, embedding, allowed, budget // _TOKENS_PER_POOLED_NOTE, with_facts=True)
                 if len(pool.rows) or pool.facts:
-                    gathered.candidates = Reader(Ranked(pool, model, self.ranking), shown, self.ranking, budget).best()
+                    ranked = Ranked(pool, model, self.ranking)
+                    gathered.allowance = ranked.allowance(self.ranking.floor)
+                    gathered.candidates = Reader(ranked, shown, self.ranking, budget).best(gathered.allowance)
             missed = request.explaining - {candidate.source.id for candidate in gathered.candidates}
             gathered.unranked = _unranked(view, request, missed, passing, shown) if missed else {}
         return gathered
