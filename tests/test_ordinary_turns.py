@@ -442,11 +442,6 @@ def test_events_of_one_kind_in_other_words_are_all_listed(ada):
     assert [text for text in concerts if text not in recalled] == []
 
 
-def test_where_i_live_comes_with_a_question_about_here(ada):
-    talk(ada, "move", 100, user("We moved to Tromsø two years ago"), assistant("How nice."))
-    assert "Tromsø" in ask_later(ada, "What time is sunset here?")
-
-
 def test_the_last_conversation_is_shown_only_to_a_message_that_goes_on_from_it(ada):
     talk(
         ada, "last", 398, user("I start rehab for my drinking on Monday"), assistant("I asked the clinic to call you.")

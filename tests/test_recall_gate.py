@@ -16,7 +16,7 @@ from amem.retrieval.model import fitted
 PEOPLE = json.loads((Path(__file__).parents[1] / "benchmarks" / "data" / "gate.json").read_bytes())
 # The histories are short, so the budget is small too. Otherwise half of each would fit.
 BUDGET = 300
-LEAST_RECALL = 0.75
+LEAST_RECALL = 0.8
 MOST_IDLE_TOKENS = 60
 MOST_PRIVATE = 0.15
 

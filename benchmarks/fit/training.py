@@ -85,5 +85,7 @@ def _need(examples: Sequence[tuple[Examples, float]]) -> tuple[Floats, float]:
     known = [(each.of_need, each.is_needed.any(), weight) for each, weight in examples if each.of_need is not None]
     features, labels, weights = map(np.array, zip(*known, strict=True))
     balance = {True: 1, False: _SHARE_NEEDLESS / (1 - _SHARE_NEEDLESS) * weights[labels].sum() / weights[~labels].sum()}
-    fitted = LogisticRegression(class_weight=balance, max_iter=1000).fit(features, labels, weights / weights.mean())
+    fitted = LogisticRegression(C=3, class_weight=balance, max_iter=1000).fit(
+        features, labels, weights / weights.mean()
+    )
     return fitted.coef_[0].astype(np.float32), float(fitted.intercept_[0])

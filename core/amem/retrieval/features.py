@@ -77,9 +77,9 @@ INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() i
 OF_NEED = [
     "cosine",
     "bm25",
+    "bm25_alone",
     "own_cosine",
     "self_cosine",
-    "passage_terms",
     "own_terms",
     "session_coverage",
     "date_match",
@@ -89,13 +89,13 @@ OF_NEED = [
     "earlier_turns",
     "query_terms",
     "no_terms",
+    "long_query",
     "query_first_person",
     "query_second_person",
     "query_recollects",
     "query_advice",
     "readable",
     "foreign",
-    "scope_size",
 ]
 
 _COLUMN = {name: column for column, name in enumerate(NAMES)}
@@ -175,6 +175,8 @@ class Features:
             "self_cosine": 2 * own * table["cosine"] * table["first_person"] * (1 - table["question"]),
             "resumes_last": table["last_session"] * np.maximum(table["query_resumes"], no_terms),
             "no_terms": no_terms,
+            "long_query": 3 * np.maximum(table["query_terms"] - 1, 0),
+            "bm25_alone": counted * table["bm25"] * (1 - table["readable"]),
         }
         if not counted.any():
             counted = counted + 1

@@ -7,8 +7,9 @@ import numpy as np
 
 from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.cache import ScopeView
+from amem.indexes.calibration import DEFAULT_MODELS
 from amem.indexes.catalog import NONE
-from amem.retrieval.features import Features
+from amem.retrieval.features import OF_NEED, Features
 from amem.retrieval.model import Model
 from amem.retrieval.pool import Pool, top
 from amem.retrieval.query import Embedding, Query
@@ -18,8 +19,10 @@ from amem.settings import Ranking
 _THRESHOLD = -7.8
 _USUAL_TEXTS = 200
 # A request that is as likely to need memory as not gets this many tokens. One that earns under the least gets none.
-_TOKENS_AT_EVEN_ODDS = 160
+_TOKENS_AT_EVEN_ODDS = 165
 _LEAST_ALLOWANCE = 40
+_TOKENS_IF_PERSONAL = 100
+_CHANCE = DEFAULT_MODELS["query"]
 _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
 _SUPERSEDED = 0.5
@@ -83,9 +86,14 @@ class Ranked:
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
-        tokens = (
-            _TOKENS_AT_EVEN_ODDS * math.exp(self.model.need(self.features.of_need())) / floor if floor else math.inf
-        )
+        if not floor:
+            return math.inf
+        features, query = self.features.of_need(), self.pool.query
+        tokens = _TOKENS_AT_EVEN_ODDS * math.exp(self.model.need(features))
+        # "I'm vegetarian" bears on "Suggest a restaurant", though the two are hardly alike. Missing it costs much.
+        if (query.has("first_person") or query.has("advice")) and features[OF_NEED.index("self_cosine")] > _CHANCE:
+            tokens = max(tokens, _TOKENS_IF_PERSONAL)
+        tokens /= floor
         return tokens if tokens >= _LEAST_ALLOWANCE else 0
 
     def adjustment(self, positions: Positions) -> Floats:
