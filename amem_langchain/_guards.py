@@ -48,8 +48,9 @@ class ModelWatch(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **_: Any
     ) -> None:
         self._has_seen_calls = True
-        if {message.id for message in messages[0]} & ({message.id for message in self._prompt} - {None}):
-            self._run_id, self._given, self._reply = run_id, messages[0], None
+        has_our_messages = {each.id for each in messages[0]} & ({each.id for each in self._prompt} - {None})
+        if has_our_messages or self._is_the_agents(messages[0]):
+            self._run_id, self._given, self._reply = run_id, with_last_id(self._prompt, messages[0]), None
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         generation = response.generations[0][0]
@@ -62,12 +63,30 @@ class ModelWatch(BaseCallbackHandler):
             return self._prompt, True
         if self._reply is None:
             return self._given, False
-        # A guard may ask a model of its own about the messages, but under its own instructions.
-        first, expected = self._given[0], self._prompt[0]
-        is_the_agents = expected.text in first.text if expected.type == "system" else first.id == expected.id
-        if is_the_agents or any(message.id == self._reply.id for message in result):
+        if self._is_the_agents(self._given) or any(message.id == self._reply.id for message in result):
             return self._given, bool(result)
         return (), False
+
+    def _is_the_agents(self, messages: Sequence[BaseMessage]) -> bool:
+        """A guard may ask a model of its own about the same messages, but under its own instructions."""
+        first, ours = messages[0], self._prompt[0]
+        return (
+            ours.text in first.text
+            if ours.type == "system" and ours.text
+            else (first.type, first.id) == (ours.type, ours.id)
+        )
+
+
+def with_last_id(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """Middleware that redacts the last message may build a new one, under another id. It gets its id back."""
+    is_alike = before and after and after[-1].type == before[-1].type and after[-1].id != before[-1].id
+    if (
+        is_alike
+        and before[-1].id not in {each.id for each in after}
+        and after[-1].id not in {each.id for each in before}
+    ):
+        return [*after[:-1], after[-1].model_copy(update={"id": before[-1].id})]
+    return after
 
 
 def storable_content(said: BaseMessage, given: BaseMessage, recalled: str) -> str | list[Any]:

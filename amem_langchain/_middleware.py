@@ -222,7 +222,8 @@ class _Step:
         self._middleware, self._run = middleware, middleware._join(request.state["messages"])
         if middleware.tools:
             check_clashes(middleware._binding, request.tools)
-        self._history = history = History(request.messages, self._run.conversation)
+        messages = _guards.with_last_id(request.state["messages"], request.messages)
+        self._history = history = History(messages, self._run.conversation)
         # Earlier middleware may have changed the request. What it added is shown, and never stored.
         self._said = {message.id: message for message in request.state["messages"]}
         self._altered = set()

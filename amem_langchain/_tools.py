@@ -148,7 +148,8 @@ class AMemRetriever(BaseRetriever):
         unknown = sorted(others.keys() - {"verbose"})
         if unknown:
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
-        k, filters = self.k if k is None else k, self.filter | _checked(filter) | {"projects": [None, _run.project]}
+        k, filters = self.k if k is None else k, self.filter | _checked(filter)
+        filters["projects"] = [None, _run.project]
         own, also = self.memory.scope(_run.scope_id), self._binding.settings.get("also") or ()
         own.thread(_run.thread_id, also=also)  # refuses a user whose id is that of a shared scope
         shared = map(self.memory.scope, [also] if isinstance(also, str) else dict.fromkeys(also))

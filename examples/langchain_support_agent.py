@@ -18,15 +18,19 @@ ROLE = "You support a router maker's customers."
 
 
 class StandIn(SimpleChatModel):
-    """Repeats the note that was recalled first, if there is one."""
+    """Answers a question with the recalled note that shares the most words with it."""
 
     @property
     def _llm_type(self):
         return "stand-in"
 
     def _call(self, messages, *args, **kwargs):
-        recalled = re.findall(r"^ (?:user: |.*(?=Returns are))(.*)", messages[-1].text, re.MULTILINE)
-        return f"I have this: {recalled[0]}" if recalled else "Thanks. Please tell me more."
+        recalled, _, question = messages[-1].text.rpartition("</memory>")
+        notes = re.findall(r"^(?: user: |- )(.*[^?\n])$", recalled, re.MULTILINE)
+        if not notes or not question.endswith("?"):
+            return "Thanks. Please tell me more."
+        asked = re.findall(r"\w{4,}", question.lower())
+        return f"I have this: {max(notes, key=lambda note: sum(word in note.lower() for word in asked))}"
 
 
 llm = init_chat_model(os.environ["AMEM_LLM"]) if os.environ.get("AMEM_LLM") else None

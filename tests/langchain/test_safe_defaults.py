@@ -173,6 +173,19 @@ def test_only_the_redacted_text_is_kept(memory, chat, said, beside, nowhere, gua
     nowhere()
 
 
+def test_a_guard_that_redacts_into_a_new_message(memory, chat, said, beside, nowhere):
+    @wrap_model_call
+    def rebuilding(request, handler):
+        *earlier, last = request.messages
+        return handler(request.override(messages=[*earlier, HumanMessage(last.text.replace("quillfeather", "***"))]))
+
+    agent = create_agent(chat(), system_prompt="Be kind.", middleware=beside(rebuilding), checkpointer=InMemorySaver())
+    for text in ("I am quillfeather", "Thanks"):
+        agent.invoke(ask(text), config())
+    assert said(memory.scope("ada")) == ["I am ***", "OK.", "Thanks", "OK."]
+    nowhere()
+
+
 @pytest.mark.parametrize(
     "guard",
     [
