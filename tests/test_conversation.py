@@ -281,7 +281,7 @@ def test_a_resent_history_may_drop_tool_traffic_branch_and_change_its_ids(open_m
     chat.record([user("a", id="4"), assistant("b", id="5"), user("c", id="6"), assistant("d", id="7")])
     chat.record([user("a", id="8"), assistant("b", id="9"), user("other", id="10"), assistant("e", id="11")])
     chat.record([user("a"), assistant("b"), user("other"), assistant("e"), user("a")])
-    assert [note.content for note in chat.scope.notes()] == ["a", "b", "other", "e", "a"]
+    assert [note.content for note in chat.scope.notes()] == ["a", "b", "c", "d", "other", "e", "a"]
 
 
 def test_amems_own_text_is_never_ingested(open_memory):

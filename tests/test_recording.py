@@ -123,10 +123,74 @@ def test_what_was_said_stays_when_nothing_shows_that_it_was_taken_back(open_memo
     assert len(ada.thread("diary").messages()) == 3 and len(ada.thread("newest only").messages()) == 4
 
 
+@pytest.mark.parametrize("send", ["no ids", "fresh ids", "a process for each request"], indirect=True)
+@pytest.mark.parametrize("thread", ["t", "default"])
+def test_two_clients_with_their_own_histories_lose_nothing_to_each_other(send, thread):
+    first = send([user("Help me cook")], "Gladly", thread)
+    second = send([user("Where is my parcel?")], "In Leeds", thread)
+    first = send([*first, user("I am allergic to sesame")], "No sesame, then", thread)
+    second = send([*second, user("I am allergic to shrimp")], "No shrimp, then", thread)
+    first = send([*first, user("What goes with rice?")], "Dal", thread)
+    assert sorted(notes(send.scope)) == sorted(said(first + second))
+
+
+def test_a_turn_that_a_history_leaves_out_stays_unless_the_new_message_resembles_it(send):
+    send(OPENING[:1], OPENING[1].text)
+    texts = ["I am allergic to sesame", "Will it rain on the day?", "Book the hall"]
+    for number, text in enumerate(texts):  # a stale tab, or a client that sends its opening and the newest message
+        send([*OPENING, user(text)], f"Reply {number}")
+    assert {*texts, "Reply 0", "Reply 1", "Reply 2"} <= set(notes(send.scope))
+
+
+def test_an_edit_of_an_earlier_message_keeps_what_was_said_after_it(send):
+    send(OPENING[:1], OPENING[1].text)
+    history = send([*OPENING, user("My budget is 80,000")], "A castle, then")
+    send([*history, user("I am allergic to sesame")], "No sesame, then")
+    send([*OPENING, user("My budget is 8,000")], "The town hall, then")
+    assert "I am allergic to sesame" in notes(send.scope) and "My budget is 80,000" not in notes(send.scope)
+
+
+def test_the_same_words_on_another_day_are_said_again(open_memory):
+    memory, text = open_memory(), "Took the cat to the vet"
+    for day in (1, 2, 3):
+        at = f"2025-03-0{day}"
+        turn = [user(text, at=at), assistant("Noted", at=at)]
+        memory.scope("appends").thread("t").append(turn)
+        memory.scope("resets").thread("t").reset()
+        for message in turn:
+            memory.scope("resets").thread("t").append(message)
+        history = turn + [user("Was that wise?", at=at)] * (day == 3)
+        for end in range(1, len(history) + 1):
+            memory.scope("names no thread").thread("default").record(history[:end])
+    for scope in ("appends", "resets", "names no thread"):
+        assert notes(memory.scope(scope)).count(text) == 3, scope
+
+
+def test_a_reset_to_the_first_turn_keeps_the_notes_of_similar_turns(open_memory):
+    chat = open_memory().scope("ada").thread("t")
+    talk = [message for n in range(3) for message in (user(f"Where is order {n}?"), assistant(f"In depot {n}"))]
+    for message in talk:
+        chat.append(message)
+    chat.reset(talk[-2:])
+    chat.reset(talk[-2:])
+    assert notes(chat.scope) == said(talk)
+
+
+def test_messages_that_share_only_a_template_or_an_empty_text_are_no_edits(open_memory):
+    ada, template = open_memory().scope("ada"), "Answer briefly and in plain words. " * 20
+    pictures = [[{"type": "image_url", "image_url": {"url": f"data:,{name}"}}] for name in ("cat", "dog")]
+    texts = [template + "I am allergic to sesame. " * 10, template + "Will it rain on the day? " * 10]
+    for thread, contents in (("pictures", pictures), ("texts", texts)):
+        for number, content in enumerate(contents):
+            ada.thread(thread).record([*OPENING, user(content), assistant(f"Reply {number}")])
+        assert len(ada.thread(thread).messages()) == 6
+
+
 def test_chats_in_the_default_thread_may_count_their_messages_from_0(open_memory):
     ada = open_memory().scope("ada")
     chats = [
         ["Hi", "Hello!", "I am allergic to sesame", "Noted"],
+        ["Hi", "Hello!", "I am allergic to shrimp", "Good to know"],
         ["Hi", "Hello!", "Will it rain today?", "No"],
         ["My bike is teal", "Nice"],
     ]
@@ -140,7 +204,7 @@ def test_chats_in_the_default_thread_may_count_their_messages_from_0(open_memory
         play(texts)
     assert sorted(notes(ada)) == sorted({text for texts in chats for text in texts})
     ada.forget(phrase="teal")
-    for texts in (chats[2], ["My car is red", "Fine"]):
+    for texts in (chats[-1], ["My car is red", "Fine"]):
         play(texts)
     assert "teal" not in exported(ada) and "My car is red" in notes(ada)
 
@@ -249,21 +313,22 @@ def test_random_retries_regenerations_and_edits_leave_the_branch_that_went_on(op
     memories = [open_memory(), open_memory()]
     resend = rng.choice([without_ids, fresh_ids, list])
 
-    def new(make):
-        return make(f"{rng.getrandbits(64):x}", id=f"{rng.getrandbits(128):x}")
+    def new(make, opening=""):
+        return make(f"{opening}{rng.getrandbits(64):x}", id=f"{rng.getrandbits(128):x}")
 
     history = [new(user), new(assistant)]
     for _ in range(25):
         chat = rng.choice(memories).scope("ada").thread("t", rng.choice([None, 200]))
         chat.record(resend(history))
         action = rng.choice(["go on", "go on", "retry", "regenerate", "edit"]) if len(history) > 2 else "go on"
+        edited = f"{history[-2].text} " if action == "edit" else ""
         history = history[: {"regenerate": -1, "edit": -2}.get(action)]
-        history += [] if action == "regenerate" else [new(user)]
+        history += [] if action == "regenerate" else [new(user, edited)]
         for _ in range(3 if action == "retry" else 1):
             given = resend(history)
             chat.context(given)
         history.append(new(assistant))
         chat.record([*given, history[-1]])
         assert notes(chat.scope) == said(chat.messages()) == said(history)
-    discarded = set(chat.summary().split()) - {"user:", "assistant:", *said(history)}
+    discarded = set(chat.summary().split()) - {"user:", "assistant:", *" ".join(said(history)).split()}
     assert not discarded

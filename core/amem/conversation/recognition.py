@@ -1,7 +1,8 @@
 """Tells which arriving messages the transcript has already, and which stored ones their sender has abandoned.
 
-Clients resend histories with the same ids, with new ids or with none, and they retry, regenerate and edit. Nothing
-here writes.
+Clients resend histories with the same ids, with new ids or with none, and they retry, regenerate and edit. Two clients
+can also share a thread, and a history can leave turns out. So a missing turn is never enough to call it abandoned: the
+new message must repeat or resemble it. Nothing here writes.
 """
 
 import json
@@ -10,12 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
 from amem._support.messages import Message, block_text
 from amem.storage import transcripts
-from amem.storage.rows import MessageRow, State, digest
+from amem.storage.rows import MessageRow, digest
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import TOMBSTONED, Entry
 
@@ -32,9 +33,11 @@ _MOST_LOOKED_AHEAD = 50
 _MOST_RESTARTS = 10
 # An id shorter than this may be a counter, which another chat also uses.
 _SHORTEST_UNIQUE_ID = 16
+# After this long, the same words are a new remark, and not another attempt at the old one.
 _LONGEST_RETRY_DELAY = timedelta(hours=1)
 _LEAST_SIMILARITY_OF_AN_EDIT = 0.75
-_CHARACTERS_COMPARED = 500
+_CHARACTERS_COMPARED = 250
+_DISCARDABLE = (*transcripts.LIVE, "cleared")
 
 
 @dataclass(slots=True, repr=False)
@@ -113,38 +116,41 @@ class Recognizer:
     def abandoned(self, arriving: Sequence[Arriving]) -> list[MessageRow]:
         """The stored messages that the new ones replace: a regenerated reply, or a turn that was edited and resent."""
         said = [each for each in arriving if each.message.role != "system" and each.retries is None]
-        new = next((position for position, each in enumerate(said) if each.entry is None), None)
-        if not self._has_branches or (new is not None and any(each.entry for each in said[new:])):
+        if not self._has_branches or any(self._is_counter(each.message.id) for each in said):
             return []
-        if new is None:  # a reset to the first turn comes just before the second
-            return self._restarted(said, 1, ("cleared",)) if self._arrival == "whole" else []
+        new = next((position for position, each in enumerate(said) if each.entry is None), None)
+        if new is None:  # a client that resets to its first turn is about to send the second
+            return self._other_first_attempts(said, 1) if self._arrival == "whole" else []
         message, fork = said[new].message, self._fork(said[:new])
-        if message.delegated:
+        if message.delegated or any(each.entry for each in said[new:]):
             return []
         rows = self._rows_after(fork) if fork else self._just_cleared()
-        later = [row for row in rows if row.state in (*transcripts.LIVE, "cleared")]
+        later = [row for row in rows if row.state in _DISCARDABLE]
         if message.role == "user":
-            return self._restarted(said, 2, transcripts.LIVE) + self._edited_turns(message, fork, later)
-        return self._regenerated(message, fork, later) if fork else []
+            return self._other_first_attempts(said, 2) or self._edited_turn(message, fork, later)
+        return _regenerated(message, fork, later) if fork else []
 
     def _by_id(self, arriving: Sequence[Arriving]) -> None:
         data, with_ids = self._data, [(each, each.message.id) for each in arriving if each.message.id]
         for each, id in with_ids:
             each.id_digest = data.message_digest(self._parent, id)
         known = transcripts.entries_by_id(data, {each.id_digest for each, _ in with_ids if each.id_digest})
-        if self._holds_many_chats and self._arrival == "resent":
-            # Each chat may count its messages from 0, so here a short id names a message only together with its text.
-            qualified = set()
-            for each, id in with_ids:
-                entry = known.get(each.id_digest or "")
-                is_same = entry is not None and (entry.state == "forgotten" or each.fingerprint in entry.versions)
-                if len(id) < _SHORTEST_UNIQUE_ID and not is_same:
-                    each.id_digest = data.message_digest(self._parent, f"{id}:{each.fingerprint}")
-                    qualified.add(each.id_digest)
+        qualified = set()
+        for each, id in with_ids:
+            entry = known.get(each.id_digest or "")
+            is_same = entry is not None and (entry.state == "forgotten" or each.fingerprint in entry.versions)
+            if self._is_counter(id) and not is_same:
+                each.id_digest = data.message_digest(self._parent, f"{id}:{each.fingerprint}")
+                qualified.add(each.id_digest)
+        if qualified:
             known |= transcripts.entries_by_id(data, qualified)
         for each, _ in with_ids:
             each.entry = known.get(each.id_digest or "")
             each.is_known_by_id = each.entry is not None
+
+    def _is_counter(self, id: str | None) -> bool:
+        """Whether another chat of this thread may use the same id, which then names a message only with its text."""
+        return self._holds_many_chats and self._arrival == "resent" and id is not None and len(id) < _SHORTEST_UNIQUE_ID
 
     def _by_text(self, instructions: Sequence[Arriving]) -> None:
         """A system message is a stored one if it says the same as one that is in force."""
@@ -164,6 +170,11 @@ class Recognizer:
             matches = _retrace(stored_marks, marks)
         else:
             matches = _align(stored_marks, marks, is_whole_history=self._arrival == "whole")
+        is_one_turn = self._prefix is None and sum(each.message.role == "user" for each in said) == 1
+        if is_one_turn and self._arrival in ("new", "resent") and 0 in matches and said[0].message.at:
+            row = self._data.messages.first(seq=stored[matches[0]].seq)
+            if row and row.at != said[0].message.at:
+                return  # the same exchange, word for word, at another time
         taken = {each.entry.seq for each in said if each.entry}
         for position, found in matches.items():
             if self._is_unsure(said[position]) and stored[found].seq not in taken:
@@ -187,18 +198,16 @@ class Recognizer:
         if new is None or said[new].message.role != "user":
             return
         arriving, fork = said[new], self._fork(said[:new])
-        if fork:
-            row = next((each for each in self._rows_after(fork) if each.role == "user"), None)
-        else:
-            row = self._data.messages.first("-seq", thread=self._key, role__not="system")
-        if row is None or row.state in ("cleared", "discarded") or arriving.fingerprint not in row.versions:
-            return
-        said_at = arriving.message.at
-        is_recent = said_at == row.at if said_at else datetime.now(UTC) - row.at < _LONGEST_RETRY_DELAY
-        is_taken = any(each.entry and each.entry.seq == row.seq for each in said)
-        if is_recent and not is_taken and row.body.get("name") in (None, arriving.message.name):
-            arriving.entry = transcripts.entry_of(row)
-            arriving.is_resent = True
+        # A retry repeats the thread's last message. A regeneration repeats the user's message after the fork.
+        rows = self._data.messages.find("-seq", 1, thread=self._key, role__not="system")
+        rows += [row for row in self._rows_after(fork) if row.role == "user"][:1] if fork else []
+        taken, said_at = {each.entry.seq for each in said if each.entry}, arriving.message.at
+        for row in rows:
+            is_same = arriving.fingerprint in row.versions and row.body.get("name") in (None, arriving.message.name)
+            is_same_time = said_at == row.at if said_at else _is_recent(row, None)
+            if is_same and is_same_time and row.seq not in taken and row.state not in ("cleared", "discarded"):
+                arriving.entry, arriving.is_resent = transcripts.entry_of(row), True
+                return
 
     def _is_unsure(self, each: Arriving) -> bool:
         return each.entry is None and (each.id_digest is None or self._arrival in ("resent", "whole"))
@@ -231,61 +240,85 @@ class Recognizer:
         live = messages.first("-seq", thread=key, state__in=transcripts.LIVE, role__not="system")
         return messages.find("seq", _LEAST_COMPARED, thread=key, state="cleared", seq__above=live.seq if live else 0)
 
-    def _regenerated(self, reply: Message, fork: Entry, later: Sequence[MessageRow]) -> list[MessageRow]:
-        """The rest of the fork's turn, if the same speaker had finished it."""
-        rest = [row for row in later if row.turn == fork.turn]
-        if len(rest) < len(later):
-            return []  # the user went on from that reply, so it was not discarded
-        return rest if any(each.name == reply.name for each in _final_replies(rest)) else []
-
-    def _edited_turns(self, message: Message, fork: Entry | None, later: Sequence[MessageRow]) -> list[MessageRow]:
-        """The turn that `message` takes the place of. One that never got its reply stays, since it was really said."""
+    def _edited_turn(self, message: Message, fork: Entry | None, later: Sequence[MessageRow]) -> list[MessageRow]:
+        """The turn that `message` takes the place of. The turns after it stay, since they were really said."""
         old = next((row for row in later if row.role == "user"), None)
         if old is None or old.body.get("name") != message.name:
             return []
         turn = [row for row in later if row.turn == old.turn]
-        from_there = [row for row in later if row.turn >= old.turn]
-        is_only_turn = len(turn) == len(from_there)
-        if fingerprint(message) in old.versions:
-            return turn if fork or is_only_turn else []
-        was_reset = fork is None and self._data.messages.first(thread=self._key, state__in=transcripts.LIVE) is None
-        if was_reset or not _final_replies(turn):
+        is_last = all(row.turn <= old.turn for row in later)
+        is_answered = bool(_final_replies(turn))
+        is_repeat = fingerprint(message) in old.versions
+        if fork is None and self._data.messages.first(thread=self._key, state__in=transcripts.LIVE) is None:
+            # After a reset to nothing this may be a new chat, so only a failed attempt at the same message goes.
+            return turn if is_repeat and is_last and not is_answered and _is_recent(old, message.at) else []
+        if self._holds_many_chats and not (is_last and _is_recent(old, message.at)):
             return []
-        if _resembles(message.text, old.as_message().text):
-            return turn if self._holds_many_chats else from_there
-        return turn if is_only_turn and old.state != "cleared" and not self._holds_many_chats else []
+        is_replaced = is_last if is_repeat else is_answered and _resembles(old.as_message().text, message.text)
+        return turn if is_replaced and not self._may_be_another_clients(old) else []
 
-    def _restarted(self, said: Sequence[Arriving], turns: int, states: tuple[State, ...]) -> list[MessageRow]:
-        """Earlier attempts, in these states, at the first turn of a history of this many turns.
+    def _may_be_another_clients(self, row: MessageRow) -> bool:
+        """Whether this user message opened a history of its own, or came while the thread had two histories."""
+        if row.state == "cleared" or self._arrival == "whole":
+            return False  # a reset speaks for the whole thread
+        openings = self._data.messages.find("-seq", 2, thread=self._key, opens_history=True, state__in=transcripts.LIVE)
+        return row.opens_history or (len(openings) == 2 and _is_recent(openings[1], row.at))
+
+    def _other_first_attempts(self, said: Sequence[Arriving], turns: int) -> list[MessageRow]:
+        """If the history has this many turns, the other attempts at its first turn.
 
         Sent alone, an attempt looks like the next message of a client that sends only the newest. Once a history goes
         on from one attempt, the others are known to be abandoned.
         """
-        prefix = self._prefix
+        prefix, messages = self._prefix, self._data.messages
         head = prefix.first if prefix else next((each.entry for each in said), None)
         asked = (prefix.user_messages if prefix else 0) + sum(each.message.role == "user" for each in said)
         if head is None or asked != turns:
             return []
-        messages, attempts = self._data.messages, []
-        rows = messages.find("-seq", _MOST_RESTARTS, thread=self._key, role="user", seq__below=head.seq + 1)
-        for row in rows if rows and rows[0].seq == head.seq else []:
-            is_edit = not self._holds_many_chats and _resembles(row.as_message().text, rows[0].as_message().text)
-            is_alike = row.versions[:1] == head.versions[:1] or is_edit
-            if not (row.opens_history and is_alike and (row.state in states or row.seq == head.seq)):
-                break
-            attempts.append(row.seq)
-        answered = [seq for seq in attempts[1:] if transcripts.is_answered(self._data, self._key, seq)]
-        found = messages.find("seq", thread=self._key, turn__in=answered)
-        return [row for row in found if row.state in states]
+        latest = messages.find("-seq", _MOST_RESTARTS, thread=self._key, role="user", state__not="discarded")
+        kept = next((row for row in latest if row.seq == head.seq), None)
+        if kept is None:
+            return []
+
+        def is_attempt(row: MessageRow) -> bool:
+            is_edit = not self._holds_many_chats and _resembles(row.as_message().text, kept.as_message().text)
+            is_alike = row.versions[:1] == kept.versions[:1] or is_edit
+            return row.opens_history and is_alike and _is_recent(row, kept.at)
+
+        attempts = [row.seq for row in takewhile(is_attempt, latest)]
+        if kept.seq not in attempts:
+            return []
+        others = [seq for seq in attempts if seq != kept.seq and transcripts.is_answered(self._data, self._key, seq)]
+        return messages.find("seq", thread=self._key, turn__in=others, state__in=_DISCARDABLE)
+
+
+def _regenerated(reply: Message, fork: Entry, later: Sequence[MessageRow]) -> list[MessageRow]:
+    """The rest of the fork's turn, if the same speaker had finished it."""
+    if any(row.turn != fork.turn for row in later):
+        return []  # the user went on from that reply, so it was not discarded
+    return list(later) if any(each.name == reply.name for each in _final_replies(later)) else []
 
 
 def _final_replies(rows: Sequence[MessageRow]) -> list[Message]:
     return [each for each in map(MessageRow.as_message, rows) if each.is_final_reply and not each.delegated]
 
 
-def _resembles(first: str, second: str) -> bool:
-    matcher = SequenceMatcher(None, first[:_CHARACTERS_COMPARED], second[:_CHARACTERS_COMPARED], autojunk=False)
-    return matcher.ratio() >= _LEAST_SIMILARITY_OF_AN_EDIT
+def _is_recent(row: MessageRow, at: datetime | None) -> bool:
+    """Whether the stored message was said within the retry delay of `at`, or with None, of now."""
+    return abs((at or datetime.now(UTC)) - row.at) < _LONGEST_RETRY_DELAY
+
+
+def _resembles(old: str, new: str) -> bool:
+    """Whether `new` reads as an edit of `old`: it adds to its end, or changes little."""
+    if not old.strip():
+        return False  # two pictures without text are not alike
+    matcher = SequenceMatcher(None, _ends(old), _ends(new), autojunk=False)
+    return new.startswith(old) or matcher.ratio() >= _LEAST_SIMILARITY_OF_AN_EDIT
+
+
+def _ends(text: str) -> str:
+    """Both ends count, since different messages may open with the same long template."""
+    return text if len(text) <= 2 * _CHARACTERS_COMPARED else text[:_CHARACTERS_COMPARED] + text[-_CHARACTERS_COMPARED:]
 
 
 def _mark(entry: Entry) -> _Mark:

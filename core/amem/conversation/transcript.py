@@ -153,6 +153,8 @@ class Recorder:
     def _take(self, batch: Batch, arriving: Mapping[int, Arriving]) -> None:
         request = batch.prefix.request if batch.prefix else None
         opens_history = batch.prefix is None and batch.arrival != "imported"
+        if opens_history and batch.arrival == "new":  # what is appended continues the conversation, if there is one
+            opens_history = transcripts.open_request(self._data, self._key) is None
         added_by_id: dict[str | None, Entry] = {}
         is_waiting = False  # whatever follows a provisional message is provisional too
         for position, each in arriving.items():
