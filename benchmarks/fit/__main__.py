@@ -18,7 +18,7 @@ from benchmarks.fit.training import train
 FOLDS = 4
 # A set's weight grows with this power of its probes, so that large sets do not drown the small ones.
 _SIZE_POWER = 0.4
-_WEIGHTS = {"agent-runs": 2, "coding": 0.5, "junk facts": 0.4, "facts alone": 0.4, "group chats": 0.4}
+_WEIGHTS = {"agent-runs": 2, "coding": 0.5, "junk facts": 1.2, "facts alone": 0.4, "group chats": 0.4}
 
 
 def fit(examples: dict[Store, list[Examples]], keep: Callable[[data.History], bool]) -> Model:

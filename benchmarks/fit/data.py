@@ -289,4 +289,4 @@ def _other_facts(history: History, lot: random.Random) -> Iterator[History]:
         opening, joint = lot.choice([("", " "), ("", ", "), ("talked about ", ", ")])
         text = f"{item['speaker']} {opening}{joint.join(keywords)}"
         junk.append({"text": text, "kind": "fact", "topic": None, "sources": [item["key"]], "is_junk": True})
-    yield replace(history, set="junk facts", facts=junk, probes=_some(history.probes, 40, lot))
+    yield replace(history, set="junk facts", facts=junk, probes=history.probes[::3])

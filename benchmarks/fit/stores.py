@@ -31,6 +31,8 @@ BUDGET = 1200
 _WRAPPER_TOKENS = 32
 # About this many of a probe's best rows that are not needed stay, and ever fewer of the others.
 _KEPT_NEGATIVES = 14
+# A fact says in few words what its sources say at length, and often what several of them say.
+_WORTH_OF_FACT = 3
 _FUSION_RANK = 60
 _SHARE_BY_WORDS_ALONE = 0.06
 
@@ -186,7 +188,7 @@ class Store:
             citing = [
                 number for number, fact in enumerate(pool.facts, len(rows)) if key in self._cited.get(fact.id, ())
             ]
-            needs[citing] += 1 / np.sqrt(len(citing) or 1)
+            needs[citing] += (_WORTH_OF_FACT if probe.quotes else 1) / np.sqrt(len(citing) or 1)
         if (probe.quotes or probe.evidence) and not needs.any():
             return None
         needs /= np.sqrt(len(probe.quotes) or len(probe.evidence) or 1)

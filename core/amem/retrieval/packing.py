@@ -1,6 +1,7 @@
 """Fills one token budget with what always holds, and then with the passages that are worth most for each token."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -23,7 +24,8 @@ _LINE_MARKS = 2
 # A fact repeats its sources if they have this share of its terms.
 _REPEATED_TERMS = 0.7
 # In log odds, what a note loses once a fact that cites it is shown, and a fact once its sources are.
-_COVERED = 2.5
+_COVERED = 4.0
+_POOR = 1.5
 
 #: A candidate, and the place of one of its passages.
 Part = tuple[Candidate, int]
@@ -124,7 +126,8 @@ class Packer:
         self._said: set[object] = set()
         self._sessions_with_a_person: set[str | None] = set()
         self._by_id: dict[str, Candidate] = {}
-        self._cited: set[str] = set()
+        #: By note id, the log odds of the best shown fact that cites it.
+        self._cited: dict[str, float] = {}
         self._clipped: set[Candidate] = set()
         self._count_once = cache(count)
 
@@ -223,7 +226,8 @@ class Packer:
             self._taken.setdefault(candidate, set()).add(place)
             self._said.add(_said(candidate, place))
             if isinstance(source, FactRow):
-                self._cited.update(() if source.superseded_by else source.sources)
+                odds = -math.inf if source.superseded_by else candidate.log_odds.get(0, -math.inf)
+                self._cited |= {id: max(odds, self._cited.get(id, odds)) for id in source.sources}
             elif source.role == "user":
                 self._sessions_with_a_person.add(candidate.session)
 
@@ -244,7 +248,8 @@ class Packer:
         source = candidate.source
         if isinstance(source, FactRow):
             return bool(source.sources) and all(id in self._by_id for id in source.sources)
-        return source.id in self._cited and len(candidate.passages) == 1
+        # A poor fact, which the model scores far below its source, cannot stand in for it.
+        return len(candidate.passages) == 1 and self._cited.get(source.id, -math.inf) > candidate.log_odds[0] - _POOR
 
     def _is_repeat(self, candidate: Candidate, place: int) -> bool:
         fact = candidate.source

@@ -18,6 +18,8 @@ from amem.settings import Ranking
 # In log odds, for a text of usual length in a scope with at least the usual number of texts.
 _THRESHOLD = -7.8
 _USUAL_TEXTS = 200
+# Beside a clear answer, what trails it by more than this is not worth its tokens.
+_RANGE = 6.5
 # A request that is as likely to need memory as not gets this many tokens. One that earns under the least gets none.
 _TOKENS_AT_EVEN_ODDS = 165
 _LEAST_ALLOWANCE = 40
@@ -80,9 +82,12 @@ class Ranked:
         #: Positions, best first, and of equals the newest.
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
 
-    def threshold(self, floor: float) -> float:
-        """The least worth at which a text is shown. In a small scope, each text is likely only as there are few."""
-        return _THRESHOLD + math.log(floor * max(_USUAL_TEXTS / self.pool.texts, 1)) if floor else -math.inf
+    def threshold(self, best: float, floor: float) -> float:
+        """The least worth at which a text is shown, where the `best` text has this worth."""
+        if not floor:
+            return -math.inf
+        # In a small scope, each text is likely to be the one only because there are few.
+        return math.log(floor) + max(_THRESHOLD + math.log(max(_USUAL_TEXTS / self.pool.texts, 1)), best - _RANGE)
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
