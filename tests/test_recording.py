@@ -176,6 +176,19 @@ def test_a_reset_to_the_first_turn_keeps_the_notes_of_similar_turns(open_memory)
     assert notes(chat.scope) == said(talk)
 
 
+def test_a_sliding_window_without_tool_traffic_goes_on_from_the_latest_turn_that_it_matches(open_memory):
+    texts = ["Next", "Sort file 1", "Next", "Sort file 2", "Next", "Sort file 1"]
+    history = []
+    for number, text in enumerate(texts):
+        chat = open_memory().scope("ada").thread("t")
+        call = {"id": f"c{number}", "name": "sort", "args": {}}
+        steps = [assistant(tool_calls=[call]), Message(role="tool", tool_call_id=call["id"], content="ok")]
+        reply = assistant("Done" if text == "Next" else f"Sorted at step {number}")
+        chat.record([*history[-2:], user(text), *steps, reply])
+        history += [user(text), reply]
+    assert notes(chat.scope) == said(history)
+
+
 def test_messages_that_share_only_a_template_or_an_empty_text_are_no_edits(open_memory):
     ada, template = open_memory().scope("ada"), "Answer briefly and in plain words. " * 20
     pictures = [[{"type": "image_url", "image_url": {"url": f"data:,{name}"}}] for name in ("cat", "dog")]

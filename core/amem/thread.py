@@ -1,6 +1,7 @@
 """`Thread`: one conversation of a scope.
 
-`Conversation` records its messages and reads a snapshot, and `conversation.prompt` makes the prompt from that.
+`context` has three steps: `Conversation.record` stores what is new, `Conversation.snapshot` reads what the prompt
+needs, and `prompt.context` fits that into the budget.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -55,7 +56,7 @@ class Thread(Generic[ScopeT]):
         """
         conversation = self._conversation
         recorded = conversation.record(self._listed(messages), "new", strict=strict)
-        if recorded.has_new_messages and conversation.options.budget is not None:
+        if recorded.added and conversation.options.budget is not None:
             prompt.page(conversation)
 
     def record(self, history: Messages, *, instead: Mapping[int, Message | None] | None = None) -> None:

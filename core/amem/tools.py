@@ -14,11 +14,9 @@ from amem._support.concurrency import awaitable
 from amem._support.filters import Filters
 from amem._support.messages import Message
 from amem.conversation import blocks, sections
-from amem.conversation.calls import with_origin
-from amem.conversation.credentials import Credentials
 from amem.conversation.history import Conversation
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES, tool_specs
-from amem.conversation.transcript import storable_text
+from amem.conversation.transcript import Credentials, storable_text, with_origin
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import documents, writing
 from amem.forgetting.forget import forget

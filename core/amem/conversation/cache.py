@@ -1,29 +1,35 @@
 """What a process keeps of each recent thread, so that a step costs only what is new in it."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import indexOf, is_
+from typing import TypeAlias
 
 from cachetools import LRUCache
 
 from amem._support.concurrency import fork_safe_lock
 from amem._support.messages import Message
-from amem.conversation.credentials import Credentials
-from amem.conversation.recall import TurnRecall
+from amem.conversation.context import Context, Epochs
 from amem.conversation.recognition import Prefix
-from amem.conversation.thinking import Held
+from amem.conversation.transcript import Credentials
 from amem.conversation.window import Item
+from amem.retrieval.packing import Recalled
+from amem.retrieval.query import Request
+from amem.storage.facts import FactRow
 from amem.storage.scoped import Mark
 from amem.storage.transcripts import Entry
+
+#: Tells a turn's tool results apart: the id of the call, and the start of the text.
+ResultKey: TypeAlias = tuple[str | None, str]
 
 _THREADS_KEPT = 512
 
 
 @dataclass(frozen=True, repr=False)
 class History:
-    """A history that has been recorded. `given` and `items` run side by side."""
+    """The last history that was recorded: the caller's messages, and for each the item that a prompt shows."""
 
     given: Sequence[Message] = ()
     items: Sequence[Item] = ()
@@ -105,9 +111,58 @@ class Derived:
     summaries: dict[Hashable, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, repr=False)
+class Section:
+    """One `<memory>` section of a prompt."""
+
+    text: str = ""
+    #: With the overhead of a message.
+    tokens: int = 0
+    recalled: Recalled = field(default_factory=Recalled)
+    #: The pinned facts and rules in it.
+    standing: Sequence[FactRow] = ()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TurnRecall:
+    """What a turn has recalled so far. The steps of a tool loop reuse it."""
+
+    #: Equal for as long as the turn is the same.
+    turn: Hashable = None
+    epochs: Epochs = ()
+    request: Request | None = None
+    budget: int = 0
+    #: What was recalled for the user's message.
+    first: Section = Section()
+    #: By `result_key`, for each tool result that brought something.
+    additions: dict[ResultKey, Section] = field(default_factory=dict)
+    #: The keys of the latest results that were looked at.
+    tried: Collection[ResultKey] = ()
+
+    @property
+    def sections(self) -> list[Section]:
+        return [self.first, *self.additions.values()]
+
+    @property
+    def tokens(self) -> int:
+        return sum(section.tokens for section in self.sections)
+
+
+@dataclass(frozen=True)
+class Held:
+    """The latest prompt of a turn, with what it was made from."""
+
+    context: Context
+    #: The turn's messages so far.
+    turn: Sequence[Message]
+    #: How many messages the caller's history had before the turn.
+    earlier: int
+    epochs: Epochs
+
+
 @dataclass(repr=False)
 class ThreadCache:
-    """Fields are replaced whole, so that concurrent calls need no lock."""
+    """All that is kept of one thread. Fields are replaced whole, so that concurrent calls need no lock."""
 
     derived: Derived = field(default_factory=Derived)
     recall: TurnRecall | None = None
@@ -130,7 +185,7 @@ def _is_said(item: Item) -> bool:
 
 
 def _is_request(message: Message, entry: Entry) -> bool:
-    """A delegated message is stored as the assistant's. Of a forgotten one, the entry may not know the role."""
+    """Whether the user said it. A delegated message is stored as the assistant's, and a tombstone has no role."""
     return message.role == "user" and entry.role != "assistant"
 
 
@@ -147,6 +202,6 @@ def _says_the_same(old: Message, new: Message) -> bool:
 
 
 def _with_message(item: Item, old: Message, new: Message) -> Item:
-    """An item may show other text than was given: a correction, or a note that forgotten text was removed."""
+    """The item for `new`, a copy of `old`. If it showed other text than `old`, such as a correction, it still does."""
     shown = new if item.message is old else new.model_copy(update={"content": item.message.content})
     return Item(shown, item.meter, item.entry, item.counted)

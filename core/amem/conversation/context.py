@@ -7,10 +7,8 @@ from typing import Any, TypeAlias
 
 from amem._support import validation
 from amem._support.messages import Message
-from amem.conversation.meter import Meter
-from amem.conversation.policies import PagingPolicy
 from amem.conversation.transcript import ToolNotes
-from amem.conversation.window import Item, turn_start
+from amem.conversation.window import Item, Meter, PagingPolicy, turn_start
 from amem.errors import InvalidInputError
 from amem.extraction.summarizing import Strategy
 from amem.storage.facts import FactRow

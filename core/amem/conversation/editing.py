@@ -1,8 +1,7 @@
 """`update`: the caller's edits to a note or a fact. A note's message changes with it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 from types import EllipsisType
 from typing import Any
 
@@ -20,48 +19,43 @@ from amem.types import Fact, Note
 
 # The metadata by which a passage says where it stands in its document.
 _OF_A_PASSAGE = ("document", "title", "page")
-# Among a message's versions, it stands before one that no framework's history has.
+# In a message's `versions`, this marks the next one as written by `update`, so a framework's copy is out of date.
 _CORRECTED = "corrected"
 
 
-@dataclass(frozen=True)
-class Edit:
+def update(
+    writer: NoteWriter,
+    scope: str,
+    id: str,
+    text: str | None,
+    tags: Iterable[str] | None,
+    metadata: Mapping[str, Any] | None,
+    pinned: bool | None,
+    expires: validation.When | EllipsisType | None,
+) -> Note | Fact:
     """What is None stays as it is, but for `expires`, which stays if it is `...`."""
-
-    text: str | None
-    tags: list[str] | None
-    metadata: dict[str, Any] | None
-    pinned: bool | None
-    expires: datetime | EllipsisType | None
-
-    @classmethod
-    def checked(
-        cls,
-        text: str | None,
-        tags: Iterable[str] | None,
-        metadata: Mapping[str, Any] | None,
-        pinned: bool | None,
-        expires: validation.When | EllipsisType | None,
-    ) -> "Edit":
-        if text is None and tags is None and metadata is None and pinned is None and expires is ...:
-            raise InvalidInputError("say what to change: text, tags or metadata, or a fact's pinned or expires")
-        return cls(
-            None if text is None else validation.text(text, "text"),
-            None if tags is None else validation.labels(tags, "tags"),
-            None if metadata is None else validation.metadata(metadata),
-            None if pinned is None else given.checked_pinned(pinned),
-            ... if expires is ... else given.checked_expiry(expires),
-        )
-
-
-def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
+    if text is None and tags is None and metadata is None and pinned is None and expires is ...:
+        raise InvalidInputError("say what to change: text, tags or metadata, or a fact's pinned or expires")
+    text = None if text is None else validation.text(text, "text")
+    tags = None if tags is None else validation.labels(tags, "tags")
+    metadata = None if metadata is None else validation.metadata(metadata)
+    pinned = None if pinned is None else given.checked_pinned(pinned)
+    end = ... if expires is ... else given.checked_expiry(expires)
     with writer.db.write(scope) as data:
         fact = records.find(data, id)
         if fact is None:
-            needs_vector = _edit_note(writer, data, graph.require(data, id), edit)
+            note = graph.require(data, id)
+            if pinned is not None or end is not ...:
+                raise InvalidInputError(
+                    "only a fact can be pinned or expire; make one with add_fact(text, sources=note.id)"
+                )
+            needs_vector = _edit_note(writer, data, note, text, tags, metadata)
             note = graph.require(data, id)
         else:
-            given.edit(data, fact, **vars(edit), max_revisions=writer.settings.max_revisions)
+            most = writer.settings.max_revisions
+            given.edit(
+                data, fact, text=text, tags=tags, metadata=metadata, pinned=pinned, expires=end, max_revisions=most
+            )
     if fact is not None:
         if fact.vector is None and fact.supported:
             records.embed_or_leave_queued(writer.vectors, scope, [id])
@@ -82,27 +76,32 @@ def with_text(content: str | list[Any], text: str) -> str | list[Any]:
     return [{"type": "text", "text": text}, *attachments] if attachments else text
 
 
-def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -> bool:
-    """False if that changes nothing."""
-    if edit.pinned is not None or edit.expires is not ...:
-        raise InvalidInputError("only a fact can be pinned or expire; make one with add_fact(text, sources=note.id)")
-    if note.holds_value() and (edit.text is not None or edit.metadata is not None):
+def _edit_note(
+    writer: NoteWriter,
+    data: ScopeData,
+    note: NoteRow,
+    text: str | None,
+    tags: list[str] | None,
+    metadata: dict[str, Any] | None,
+) -> bool:
+    """Apply an edit to a note, and return whether it changed anything."""
+    if note.holds_value() and (text is not None or metadata is not None):
         raise InvalidInputError(
             "this note holds a store's item, whose text and metadata follow its value; "
             "change it with put, of AMemStore or Scope.values"
         )
     before = replace(note)
-    if edit.metadata is not None:
+    if metadata is not None:
         own = {name: value for name, value in note.metadata.items() if note.document and name in _OF_A_PASSAGE}
-        note.metadata = edit.metadata | own
-    if edit.text is not None and edit.text != note.content:
-        writer.revise(data, note, writing.draft(edit.text, tags=edit.tags))
+        note.metadata = metadata | own
+    if text is not None and text != note.content:
+        writer.revise(data, note, writing.draft(text, tags=tags))
         old_messages = _edit_message(data, note)
-        writer.withdraw(data, Replaced(notes=[before], messages=old_messages, new_texts=[edit.text]))
+        writer.withdraw(data, Replaced(notes=[before], messages=old_messages, new_texts=[text]))
         writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
         return True
-    if edit.tags is not None:
-        _give_tags(note, edit.tags)
+    if tags is not None:
+        _give_tags(note, tags)
     if note == before:
         return False
     writing.record_revision(data, before, note, "corrected", writer.settings.max_revisions)
@@ -122,7 +121,7 @@ def _give_tags(note: NoteRow, tags: list[str]) -> None:
 
 
 def _edit_message(data: ScopeData, note: NoteRow) -> list[MessageRow]:
-    """Returns the message as it was."""
+    """Give the note's message, if it has one, the note's text. Returns the message as it was."""
     row = None if note.message is None else data.messages.first(seq=note.message)
     if row is None or not row.body:
         return []

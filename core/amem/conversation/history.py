@@ -15,7 +15,7 @@ from amem.conversation.cache import Derived, ThreadCache, ThreadCaches
 from amem.conversation.context import Options, Snapshot
 from amem.conversation.recognition import Arrival
 from amem.conversation.temporary import TemporaryChat, TemporaryChats
-from amem.conversation.transcript import Batch, Recorded, Recorder, Target
+from amem.conversation.transcript import Batch, Recorded, Recorder
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.extraction import graph
 from amem.extraction.writing import NoteWriter, Replaced
@@ -48,6 +48,8 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Delegation:
+    """Whose work a sub-agent's thread holds."""
+
     #: The thread of the conversation with the user.
     parent: str
     agent: str
@@ -61,24 +63,16 @@ class Delegation:
         return message
 
 
-@dataclass(frozen=True, repr=False)
-class Resent:
-    """A framework's history, once it is recorded."""
-
-    items: Sequence[Item]
-    #: The `seq` of the stored messages that it replaces.
-    abandoned: Sequence[int] = ()
-    has_new_messages: bool = False
-
-
 class Conversation:
+    """The stored side of a `Thread`."""
+
     def __init__(
         self, engine: Engine, scope: str, thread: str, options: Options, delegation: Delegation | None = None
     ) -> None:
         self.engine = engine
         self.scope = scope
         self.thread = thread
-        #: By which stored rows name the thread.
+        #: The digest by which stored rows name the thread.
         self.key = digest(thread)
         self.options = options
         self.delegation = delegation
@@ -120,7 +114,7 @@ class Conversation:
         strict: bool,
         provisional: Collection[int] = (),
         instead: Mapping[int, Message | None] | None = None,
-    ) -> Resent:
+    ) -> Recorded:
         """Store what is new. The start that `messages` share with the last history is not looked at again."""
         instead = instead or {}
         derived = self.cache.derived
@@ -149,18 +143,18 @@ class Conversation:
                 if arrival == "whole":
                     self._keep_only(data, [item.entry for item in history.items if item.entry])
                 derived = self._derived(data)
-        if is_outdated:
+        if is_outdated:  # the scope has forgotten or edited something since the cached history was recorded
             return self.record(messages, arrival, strict=strict, provisional=provisional, instead=instead)
         if data.changed or not writes:  # a write that changes nothing is rolled back
             derived.mark = data.mark
-        # One appended turn, or a lone reply, is no history.
+        # The cached history is replaced only by another history, and not by one appended turn or a lone reply.
         fewest_turns = {"new": 2, "resent": 1}.get(arrival, 0)
         if start or self.delegation or len(history.requests) >= fewest_turns:
             derived.history = history.until(start + min(recorded.waiting, default=len(rest)))
         if any(whole[position] is not batch.messages[position] for position in recorded.added):
             logger.warning("Part of a message is too large or is not JSON, and is left out of the memory")
         self._finish(messages, recorded)
-        return Resent(history.items, recorded.abandoned, bool(recorded.added))
+        return replace(recorded, items=history.items)
 
     def known_ids(self, ids: Collection[str]) -> set[str]:
         with self.transcript.read(self.scope) as data:
@@ -171,15 +165,17 @@ class Conversation:
         with self.transcript.read(self.scope) as data:
             return messages_of(self._stored(data)[1])
 
-    def snapshot(self, resent: Resent | None = None, *, window: Sequence[Message] | None = None) -> Snapshot:
-        """With the window of a `resent` history, or a `window` that is not stored, or else the transcript's."""
+    def snapshot(self, resent: Recorded | None = None, *, window: Sequence[Message] | None = None) -> Snapshot:
+        """Read all that a prompt is made from.
+
+        The window is drawn from a `resent` history, or is a `window` that is not stored, or else is the transcript's.
+        """
         options = self.options
         with self.transcript.read(self.scope) as data:
             history = None
             if resent is not None:
                 said = [item for item in resent.items if item.message.role != "system"]
-                others = resent.items if len(said) < len(resent.items) else ()
-                system = [item.message for item in others if item.message.role == "system"]
+                system = [item.message for item in resent.items if item.message.role == "system"]
                 history, items = _not_evicted(said)
             elif window is not None:
                 system, items = [], [Item(message, options.meter) for message in window if message.role != "system"]
@@ -248,15 +244,17 @@ class Conversation:
     def _write(self, data: ScopeData, batch: Batch) -> Recorded:
         if not batch.messages and batch.arrival != "whole":
             return Recorded()
-        target = Target(
-            thread=self.thread,
+        recorder = Recorder(
+            self.engine.writer,
+            data,
+            self.thread,
             parent=self.parent,
             project=self.options.project,
             tool_notes=self.options.tool_notes,
             timezone=self.options.timezone,
             credentials=self._derived(data).credentials,
         )
-        recorded = Recorder(self.engine.writer, data, target).record(batch)
+        recorded = recorder.record(batch)
         if recorded.renamed:
             self.cache.derived.window = {}
         return recorded
@@ -264,11 +262,12 @@ class Conversation:
     def _keep_only(self, data: ScopeData, entries: Sequence[Entry]) -> None:
         """Make these messages the whole conversation."""
         self.asked, self.cache.held = None, {}
-        kept, states = {entry.seq for entry in entries}, transcripts.states(data, self.key)
+        kept = {entry.seq for entry in entries}
+        states = dict(data.messages.values("seq", "state", thread=self.key))
         dropped = {seq: state for seq, state in states.items() if seq not in kept and state not in transcripts.HIDDEN}
-        transcripts.clear(data, dropped)
+        transcripts.set_state(data, dropped, "cleared")
         restored = [entry for entry in entries if states.get(entry.seq) in ("cleared", "replaced")]
-        transcripts.restore(data, [entry.seq for entry in restored])
+        transcripts.set_state(data, [entry.seq for entry in restored], "window")
         for entry in restored:
             entry.state = "window"
         thread = data.threads.first(digest=self.key)
@@ -295,7 +294,10 @@ class Conversation:
         return items
 
     def _follow_parent(self, data: ScopeData, items: Sequence[Item]) -> list[Item]:
-        """Apply to the items that the user's stored conversation also has what happened to them there."""
+        """Return the items that are copies of messages in the user's stored conversation.
+
+        They are corrected, or marked as forgotten, if their originals were.
+        """
         by_digest = {data.message_digest(self.parent, item.message.id): item for item in items if item.message.id}
         found = [(by_digest[id], entry) for id, entry in transcripts.entries_by_id(data, set(by_digest)).items()]
         _correct(data, found)
@@ -310,6 +312,7 @@ class Conversation:
             self.engine.writer.withdraw(data, Replaced(notes=notes))
 
     def _finish(self, messages: Sequence[Message], recorded: Recorded) -> None:
+        """Remember which message is being answered, and embed the new notes."""
         requests = [entry.seq for entry in recorded.entries if entry and entry.role == "user"]
         self.asked = requests[-1] if requests else self.asked
         if messages and messages[-1].is_final_reply:
@@ -343,7 +346,7 @@ class Conversation:
         return Item(shown, self.options.meter, transcripts.entry_of(row))
 
     def _unsent(self, data: ScopeData, items: Sequence[Item], abandoned: Collection[int]) -> list[Message]:
-        """The turns that led to a history of one new message, if they were moments ago."""
+        """For a client that sends only its newest message, the stored turns of the same session before it."""
         if not items or len(items) > _MESSAGES_LOOKED_BACK or turn_start(messages_of(items)) != 0:
             return []
         before = {"seq__below": items[0].seq} if items[0].seq else {}
@@ -360,7 +363,7 @@ class Conversation:
         return [seq for (seq,) in data.messages.values("seq", thread=self.key, seq__above=asked, turn=asked)]
 
     def _add_scope(self, snapshot: Snapshot, scope: str) -> None:
-        """Add what another scope shares, or for a temporary chat, what its own scope has stored."""
+        """Add the blocks of a shared scope. For a temporary chat, add its own scope's blocks, profile and rules."""
         with self.engine.db.read(scope) as data:
             if scope == self.scope:
                 snapshot.project = snapshot.project or self.project(data)

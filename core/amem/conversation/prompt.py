@@ -1,15 +1,21 @@
-"""Makes a prompt from a snapshot: shares one budget among system message, core memory, summary, recall and window."""
+"""Makes a prompt from a snapshot: shares one budget among system message, core memory, summary, recall and window.
+
+Signed thinking needs care. Claude refuses a thinking block if anything before it differs from the prompt that produced
+it. amem's prompt changes from turn to turn, so earlier turns' blocks are left out, which the API allows. The blocks of
+the turn in progress must go back, so while a turn has any, its prompt is held: it only grows at the end.
+"""
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from amem._support.messages import Message
-from amem.conversation import sections, summary, thinking, window
+from amem.conversation import sections, summary, window
+from amem.conversation.cache import Held, Section, TurnRecall
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Snapshot, in_order, with_additions
 from amem.conversation.history import Conversation
-from amem.conversation.meter import MESSAGE_OVERHEAD
-from amem.conversation.recall import Recaller, Section, TurnRecall, result_key
+from amem.conversation.recall import Recaller, result_key
+from amem.conversation.recognition import fingerprint
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.errors import BudgetError
 from amem.types import Explanation, Fact, Recall
@@ -18,27 +24,32 @@ _UNBOUNDED = 10**9
 # A longer summary is slow to rewrite, and recall serves detail better.
 _LONGEST_SUMMARY = 1000
 _SUMMARIES_CACHED = 4
+# For a held prompt. Claude's limit is 200,000 tokens or more, and an agent's default budget leaves 15% free.
+_MOST_TOKENS_OVER_BUDGET = 16_000
 
 logger = logging.getLogger("amem")
 
 
 def context(conversation: Conversation, snapshot: Snapshot, *, cut: bool, is_capped: bool) -> Context:
-    """The prompt for the next reply. It is composed afresh, unless signed thinking ties it to the turn's last one."""
+    """The prompt for the next reply. It is composed afresh, unless signed thinking ties it to the turn's last one.
+
+    With `cut`, a user message that is too long is cut. With `is_capped`, a held prompt may pass the budget only so far.
+    """
     options, cache = conversation.options, conversation.cache
     messages = messages_of(snapshot.history or snapshot.items)
     start = turn_start(messages) or 0
     turn, earlier = messages[start:], start if snapshot.history else 0
     agent = (options.system, options.budget, options.recall_budget)
-    held, is_thinking = cache.held.get(agent), thinking.is_in_progress(turn)
-    extended = None
-    if is_thinking and held and (steps := held.steps_since(turn, earlier, snapshot)) is not None:
-        extended = thinking.extended(held.context, steps, options.meter, options.budget if is_capped else None)
+    held, is_thinking = cache.held.get(agent), _is_thinking(turn)
     began_elsewhere = is_thinking and held is None  # in another process
-    prompt = Prompt(conversation, thinking.stripped(snapshot, except_turn=began_elsewhere))
-    result = prompt.compose(cut=cut) if extended is None else prompt.add_to(extended)
+    prompt = Prompt(conversation, _without_thinking(snapshot, except_turn=began_elsewhere))
+    result = None
+    if is_thinking and held and _goes_on_from(held, turn, earlier, snapshot):
+        result = prompt.extend(held.context, turn[len(held.turn) :], options.budget if is_capped else None)
+    result = result or prompt.compose(cut=cut)
     cache.recall = prompt.recall
     if turn and not turn[-1].is_final_reply:
-        cache.held = cache.held | {agent: thinking.Held(result, turn, earlier, snapshot.epochs)}
+        cache.held = cache.held | {agent: Held(result, turn, earlier, snapshot.epochs)}
     return result
 
 
@@ -46,8 +57,8 @@ def page(conversation: Conversation) -> None:
     """Evict what no longer fits, unless signed thinking holds the turn's prompt."""
     snapshot = conversation.snapshot()
     messages = messages_of(snapshot.items)
-    if not thinking.is_in_progress(messages[turn_start(messages) or 0 :]):
-        Prompt(conversation, thinking.stripped(snapshot)).page()
+    if not _is_thinking(messages[turn_start(messages) or 0 :]):
+        Prompt(conversation, _without_thinking(snapshot)).page()
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +75,7 @@ class Preview:
 
 
 def preview(conversation: Conversation, query: str, ids: Collection[str]) -> Preview:
-    """`conversation` is empty. `ids` are the notes and facts to explain, beside those that were candidates anyway."""
+    """Recall for `query` in an empty conversation, and explain its candidates and the notes and facts in `ids`."""
     prompt = Prompt(conversation, conversation.snapshot(window=[Message(role="user", content=query)]))
     made = prompt.compose(cut=False)
     text = "\n\n".join(filter(None, [made.preamble, made.recalled]))
@@ -76,16 +87,23 @@ def preview(conversation: Conversation, query: str, ids: Collection[str]) -> Pre
 
 
 class Prompt:
+    """Makes one prompt.
+
+    The system message, blocks and tool schemas are always shown. The room that they leave is split into shares for the
+    summary, recall and the window, and each may use what the others leave. Where another component keeps the window,
+    `recall_budget` takes the place of recall's share.
+    """
+
     def __init__(self, conversation: Conversation, snapshot: Snapshot, recall_budget: int | None = None) -> None:
-        """`recall_budget` replaces the share of the thread's budget, where another component keeps the window."""
         self._conversation = conversation
         self._snapshot = snapshot
         self._options = options = conversation.options
         self._meter = meter = options.meter
+        self._cost = meter.section
         self._blocks = sections.core_memory(snapshot.blocks)
         schemas = sum(map(meter.json, options.tool_schemas))
-        self._pinned = schemas + sum(map(meter.message, snapshot.system)) + self._cost(self._blocks)
-        self._room = (options.budget or _UNBOUNDED) - self._pinned
+        self._fixed_tokens = schemas + sum(map(meter.message, snapshot.system)) + self._cost(self._blocks)
+        self._room = (options.budget or _UNBOUNDED) - self._fixed_tokens
         warns = options.budget is not None and any("core_memory_append" in str(each) for each in options.tool_schemas)
         self._warning_room = self._cost(sections.PRESSURE_WARNING) + 1 if warns else 0
         cap = options.recall_budget
@@ -97,29 +115,21 @@ class Prompt:
         self._summary_share = min(int(self._room * options.shares.summary), _LONGEST_SUMMARY)
         self._window_share = self._room - self._recall_share - self._summary_share - self._warning_room
         self._shows_summary = True
-        self.recaller = Recaller(
-            retriever=conversation.engine.retriever,
-            mask=conversation.engine.db.mask,
-            scope=conversation.scope,
-            options=options,
-            snapshot=snapshot,
-            temporary=conversation.temporary,
-            previous=conversation.cache.recall,
-            least=self._recall_share,
-            most=max(min(self._recall_cap, self._room), self._recall_share),
-        )
+        most = max(min(self._recall_cap, self._room), self._recall_share)
+        self.recaller = Recaller(conversation, snapshot, self._recall_share, most)
         #: What was recalled, once the prompt is made.
         self.recall = TurnRecall()
 
     def compose(self, *, cut: bool) -> Context:
+        """Fit the window first, then the profile and the summary, and recall within what is left."""
         if self._room <= 0:
             raise BudgetError(
-                f"the system message, core blocks and tool schemas take {self._pinned} tokens, and the budget is "
+                f"the system message, core blocks and tool schemas take {self._fixed_tokens} tokens, and the budget is "
                 f"{self._options.budget}; raise it or shorten them"
             )
         items, window_tokens = self._fitted(self.page(), cut)
         left = self._room - window_tokens
-        if left < 0 and not cut:
+        if left < 0 and not cut:  # the user's message passes the budget, and the other parts keep their shares
             left = self._room - self._window_share
         warning = sections.PRESSURE_WARNING if self._is_pressed(items, left) else ""
         if warning:
@@ -139,7 +149,7 @@ class Prompt:
         recalled_tokens = self._cost(recalled) + sum(section.tokens for section in additions.values())
         return Context(
             messages=in_order(self._snapshot.system, preamble, shown, recalled, added),
-            tokens=self._pinned + preamble_tokens + recalled_tokens + window_tokens,
+            tokens=self._fixed_tokens + preamble_tokens + recalled_tokens + window_tokens,
             preamble=preamble,
             core_memory=core_memory,
             earlier=earlier,
@@ -152,17 +162,27 @@ class Prompt:
             window=shown,
         )
 
-    def add_to(self, held: Context) -> Context:
-        """A prompt that is held word for word, with what the results at its end bring."""
-        self.recall = self.recaller.resume(held.window, self._recall_cap - self._standing_room())
+    def extend(self, held: Context, steps: Sequence[Message], budget: int | None) -> Context | None:
+        """A held prompt word for word, then the new `steps` with what their results recall. None if far too long."""
+        results = [step for step in steps if step.role == "tool"]
+        cut = None if budget is None else self._meter.cut(results, budget)
+        if cut is not None:
+            shortened = iter(cut)
+            steps = [next(shortened) if step.role == "tool" else step for step in steps]
+        tokens = held.tokens + sum(map(self._meter.message, steps))
+        if budget is not None and tokens > budget + _MOST_TOKENS_OVER_BUDGET:
+            return None
+        shown = [*held.window, *steps]
+        self.recall = self.recaller.resume(shown, self._recall_cap - self._standing_room())
         had = dict(held.additions)
-        new = {at: section for at, section in self._additions(held.window).items() if at not in had}
+        new = {at: section for at, section in self._additions(shown).items() if at not in had}
         offset = len(held.messages) - len(held.window)
         return replace(
             held,
-            messages=with_additions(held.messages, [(offset + at, section.text) for at, section in new.items()]),
+            messages=with_additions([*held.messages, *steps], [(offset + at, each.text) for at, each in new.items()]),
+            window=shown,
             additions=[*held.additions, *((at, section.text) for at, section in new.items())],
-            tokens=held.tokens + sum(section.tokens for section in new.values()),
+            tokens=tokens + sum(section.tokens for section in new.values()),
         )
 
     def beside_window(self, budget: int) -> Recall:
@@ -224,10 +244,8 @@ class Prompt:
         if cut:
             items = window.cut_to_fit(items, share, room)
         else:
-            items = [
-                question,
-                *window.cut_to_fit([question.showing(Message(role="user")), *items[1:]], share, room)[1:],
-            ]
+            blank = question.showing(Message(role="user"))  # so that only the rest of the turn is cut
+            items = [question, *window.cut_to_fit([blank, *items[1:]], share, room)[1:]]
         if items[0] is not question:
             logger.warning("The user's message is cut from %d tokens to fit the prompt's budget", question.tokens)
         return items, window.size(items)
@@ -255,12 +273,7 @@ class Prompt:
         if not (thread.summaries or thread.excerpts or credentials):
             return "", ""
         cached = self._conversation.cache.derived.summaries
-        key = (
-            budget,
-            credentials,
-            *(part["text"] for part in thread.summaries[-1:]),
-            *(e["text"] for e in thread.excerpts),
-        )
+        key = (budget, credentials, *(part["text"] for part in (*thread.summaries[-1:], *thread.excerpts)))
         text = cached.get(key)
         if text is None:
             if len(cached) >= _SUMMARIES_CACHED:
@@ -270,7 +283,7 @@ class Prompt:
         return (text, section) if text or self._cost(section) <= budget else ("", "")
 
     def _summary(self, budget: int, credentials: str) -> str:
-        """Token counts do not add up exactly when texts are joined, so the fit is checked on the whole section."""
+        """The longest summary that fits. Token counts do not add up when texts are joined, so all of it is counted."""
         for room in range(budget - self._cost(sections.summary(f" {credentials}")), 0, -2):
             text = summary.summary_text(self._snapshot.thread, room, self._meter.count)
             if self._cost(sections.summary(_lines(text, credentials))) <= budget:
@@ -301,6 +314,7 @@ class Prompt:
         return window.under_pressure(items, self._free_for_window(items), self._options.policy)
 
     def _free_for_window(self, items: Sequence[Item]) -> int:
+        """The window's share, with what the summary and recall leave unused."""
         settled = self._settled_tokens(items)
         recalled = self.recaller.recall(items, self._recall_share - settled)
         summarized = self._cost(self._earlier(self._summary_share)[1])
@@ -310,8 +324,39 @@ class Prompt:
         budget = self._window_share if budget is None else budget
         return self._options.budget is not None and window.overflows(items, budget, self._options.policy)
 
-    def _cost(self, text: str) -> int:
-        return self._meter.count(text) + MESSAGE_OVERHEAD if text else 0
+
+def _is_thinking(turn: Sequence[Message]) -> bool:
+    """Whether the turn has signed thinking, and no final reply yet."""
+    if not turn or turn[-1].is_final_reply:
+        return False
+    return any(message.has_signed_thinking for message in turn if not isinstance(message.content, str))
+
+
+def _without_thinking(snapshot: Snapshot, *, except_turn: bool = False) -> Snapshot:
+    """The snapshot without signed thinking, or with only that of the latest turn."""
+    if all(isinstance(item.message.content, str) for item in snapshot.history or snapshot.items):
+        return snapshot
+
+    def strip(items: list[Item]) -> list[Item]:
+        end = (turn_start(messages_of(items)) or 0) if except_turn else len(items)
+        plain = [(item, item.without_thinking()) for item in items[:end]]
+        return [new for old, new in plain if new is old or new.message.content or new.message.tool_calls] + items[end:]
+
+    return replace(snapshot, items=strip(snapshot.items), history=snapshot.history and strip(snapshot.history))
+
+
+def _goes_on_from(held: Held, turn: Sequence[Message], earlier: int, snapshot: Snapshot) -> bool:
+    """Whether the turn has only gained steps since the held prompt, and nothing in that has been forgotten."""
+    if len(turn) < len(held.turn) or not all(map(_says_the_same, turn, held.turn)):
+        return False
+    # A model that has just asked to forget something has it before it anyway, until its turn ends.
+    calls = [call for step in turn[len(held.turn) :] for call in step.tool_calls]
+    asked_to_forget = any(call["name"] == "memory_forget" for call in calls)
+    return asked_to_forget or (earlier == held.earlier and snapshot.follows(held.epochs))
+
+
+def _says_the_same(first: Message, second: Message) -> bool:
+    return first is second or first == second or fingerprint(first) == fingerprint(second)
 
 
 def _lines(*texts: str) -> str:

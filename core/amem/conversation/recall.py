@@ -4,32 +4,26 @@ Within a tool loop, what the model has seen stays word for word, so that a provi
 """
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TypeAlias
 
 from amem._support.filters import Filters
 from amem._support.messages import Message
 from amem.conversation import sections
-from amem.conversation.calls import is_memory_result
-from amem.conversation.context import Epochs, Options, Snapshot
-from amem.conversation.meter import MESSAGE_OVERHEAD
-from amem.conversation.temporary import TemporaryChat
+from amem.conversation.cache import ResultKey, Section, TurnRecall
+from amem.conversation.context import Snapshot
+from amem.conversation.history import Conversation
+from amem.conversation.transcript import is_memory_result
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.retrieval import standing
 from amem.retrieval.candidates import Gathered, Reason
 from amem.retrieval.packing import Recalled
 from amem.retrieval.query import Request
-from amem.retrieval.retriever import Retriever
 from amem.storage.facts import FactRow
 from amem.text import fields
-from amem.text.secrets import Masker
 from amem.text.speech import is_filler, without_thinking
 from amem.types import Explanation
-
-#: Tells a turn's tool results apart: the id of the call, and the start of the text.
-ResultKey: TypeAlias = tuple[str | None, str]
 
 # In characters, of each end of a long text. A question often comes after the text that it is about.
 _ENDS_OF_MESSAGE = 1000
@@ -44,60 +38,29 @@ _MOST_RESULTS_AT_ONCE = 4
 _LEAST_BUDGET_FOR_DATE = 100
 
 
-@dataclass(frozen=True, repr=False)
-class Section:
-    """One `<memory>` section of a prompt."""
-
-    text: str = ""
-    #: With the overhead of a message.
-    tokens: int = 0
-    recalled: Recalled = field(default_factory=Recalled)
-    #: The pinned facts and rules in it.
-    standing: Sequence[FactRow] = ()
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class TurnRecall:
-    #: Equal for as long as the turn is the same.
-    turn: Hashable = None
-    epochs: Epochs = ()
-    request: Request | None = None
-    budget: int = 0
-    first: Section = Section()
-    #: By `result_key`, for each tool result that brought something.
-    additions: dict[ResultKey, Section] = field(default_factory=dict)
-    #: The keys of the latest results that were looked at.
-    tried: Collection[ResultKey] = ()
-
-    @property
-    def sections(self) -> list[Section]:
-        return [self.first, *self.additions.values()]
-
-    @property
-    def tokens(self) -> int:
-        return sum(section.tokens for section in self.sections)
-
-
 def result_key(result: Message) -> ResultKey:
     return result.tool_call_id, result.text[:_ENDS_OF_EARLIER_TURN]
 
 
-@dataclass(kw_only=True, repr=False)
 class Recaller:
-    """Serves one prompt. It gathers once for each state of the window, and packs for each budget that is tried."""
+    """Recalls for one prompt. It searches once for each state of the window, and packs for each budget that is tried.
 
-    retriever: Retriever
-    mask: Masker
-    scope: str
-    options: Options
-    snapshot: Snapshot
-    temporary: TemporaryChat | None
-    previous: TurnRecall | None
-    #: The recall budget that every turn of the thread can count on, and the most that this turn can have.
-    least: int
-    most: int
-    _question: Item | None = None
-    _gathered: dict[Hashable, list[Gathered]] = field(default_factory=dict)
+    `least` is the recall budget that every turn of the thread can count on, and `most` the most that this one can have.
+    """
+
+    def __init__(self, conversation: Conversation, snapshot: Snapshot, least: int, most: int) -> None:
+        self.conversation = conversation
+        self.snapshot = snapshot
+        self.least = least
+        self.most = most
+        self.retriever = conversation.engine.retriever
+        self.scope = conversation.scope
+        self.options = conversation.options
+        #: What the thread's last prompt recalled.
+        self.previous = conversation.cache.recall
+        self._cost = self.options.meter.section
+        self._question: Item | None = None
+        self._gathered: dict[Hashable, list[Gathered]] = {}
 
     @cached_property
     def standing(self) -> standing.Standing:
@@ -118,10 +81,11 @@ class Recaller:
         return standing.render(self._split(items)[0], self.least)
 
     def recent(self, items: Sequence[Item]) -> str:
-        """The part that goes with the user's message."""
+        """The part of the profile and rules that goes with the user's message."""
         return standing.render(self._split(items)[1], self.least)
 
     def recall(self, items: Sequence[Item], budget: int) -> TurnRecall:
+        """What the turn that ends `items` recalls. In a tool loop it is the last step's recall, with additions."""
         asked = self._asked(items)
         question = None if asked is None else items[asked].message
         turn = question and question.text, self.snapshot.query, self.snapshot.project, tuple(self.options.also)
@@ -139,7 +103,7 @@ class Recaller:
         return self._with_additions(self.previous, self.snapshot.items, budget, window)
 
     def explain(self, recall: TurnRecall, ids: Collection[str]) -> dict[str, Explanation]:
-        """The fate in `recall` of each of its candidates, and of the notes and facts with these ids."""
+        """Why `recall` showed or left out each of its candidates, and the notes and facts with these ids."""
         found = dict(recall.first.recalled.explanations)
         for section in recall.additions.values():
             found |= {id: each for id, each in section.recalled.explanations.items() if each.shown}
@@ -209,7 +173,8 @@ class Recaller:
     def _gather(self, request: Request) -> list[Gathered]:
         key = tuple(request.filters.except_messages)
         if key not in self._gathered:
-            own = self.temporary.gather(self.retriever, request, self.most) if self.temporary else []
+            chat = self.conversation.temporary
+            own = chat.gather(self.retriever, request, self.most) if chat else []
             self._gathered[key] = self.retriever.gather(self.scope, request, self.most, self.options.also) + own
         return self._gathered[key]
 
@@ -282,15 +247,12 @@ class Recaller:
     def _query(self, text: str, characters: int) -> str:
         """Both ends of a text, without credentials, since a query goes to the embedder and to traces."""
         # It is masked with a margin, so that a credential that the cut would split is still recognized.
-        masked = self.mask(_ends(text, 2 * characters), self.snapshot.credentials)
+        masked = self.conversation.engine.db.mask(_ends(text, 2 * characters), self.snapshot.credentials)
         return _ends(masked, characters, last_first=True)
-
-    def _cost(self, text: str) -> int:
-        return self.retriever.count(text) + MESSAGE_OVERHEAD if text else 0
 
 
 def _earlier_turns(messages: Sequence[Message]) -> list[str]:
-    """The last question, the reply to it and the question before. Any may be empty."""
+    """The user's last message, the reply to it and the user's message before that. Any may be empty."""
 
     def latest(role: str, wanted: int) -> list[str]:
         found: list[str] = []

@@ -42,6 +42,8 @@ _DISCARDABLE = (*transcripts.LIVE, "cleared")
 
 @dataclass(slots=True, repr=False)
 class Arriving:
+    """A message of a batch, with what has been found out about it."""
+
     message: Message
     fingerprint: str
     id_digest: str | None = None
@@ -71,6 +73,8 @@ class Prefix:
 
 
 class _Mark(NamedTuple):
+    """What is compared of a message, when a history is aligned with the transcript."""
+
     role: str
     #: None for a forgotten message, of which only the role and the position are left.
     fingerprint: str | None
@@ -87,7 +91,10 @@ def fingerprint(message: Message) -> str:
 
 
 class Recognizer:
-    """Serves one batch of messages for the thread of this name. A sub-agent's ids are those of its `parent` thread."""
+    """Matches one batch of messages with the thread of this name. A sub-agent shares the ids of its `parent` thread.
+
+    The fork is the last stored message that the batch has before its new ones.
+    """
 
     def __init__(self, data: ScopeData, thread: str, parent: str, arrival: Arrival, prefix: Prefix | None) -> None:
         self._data = data
@@ -160,6 +167,7 @@ class Recognizer:
                 each.entry = current.get(each.fingerprint)
 
     def _by_alignment(self, said: Sequence[Arriving]) -> None:
+        """Find the messages that have no known id by their text and their order."""
         limit = max(_STORED_PER_ARRIVING * len(said), _LEAST_COMPARED)
         stored = transcripts.latest_entries(self._data, self._key, limit, self._prefix.last.seq if self._prefix else 0)
         if self._arrival != "whole":
@@ -181,7 +189,7 @@ class Recognizer:
                 said[position].entry = stored[found]
 
     def _find_retries(self, said: Sequence[Arriving]) -> None:
-        """A checkpoint keeps each attempt at a message whose model call failed."""
+        """Mark a user message that repeats the one just before it. A checkpoint keeps each attempt that failed."""
         prefix = self._prefix
         before = []
         if prefix and prefix.unanswered:
@@ -193,7 +201,7 @@ class Recognizer:
                 each.retries = previous.retries or previous
 
     def _find_resent(self, said: Sequence[Arriving]) -> None:
-        """The first new message may be a stored one that the client has dropped, and sends again under a new id."""
+        """Find the stored message, if any, that the first new one sends again under a new id."""
         new = next((position for position, each in enumerate(said) if each.entry is None), None)
         if new is None or said[new].message.role != "user":
             return
@@ -210,10 +218,11 @@ class Recognizer:
                 return
 
     def _is_unsure(self, each: Arriving) -> bool:
+        """Whether the message may be stored although no id says so."""
         return each.entry is None and (each.id_digest is None or self._arrival in ("resent", "whole"))
 
     def _ids_suffice(self, said: Sequence[Arriving]) -> bool:
-        """New ids on a single turn mean a new turn, and ids that are known from the start can be relied on."""
+        """Whether unknown ids mean new messages: so they do in a single turn, or if the first id is a known one."""
         if self._arrival == "whole" or any(each.id_digest is None for each in said):
             return False
         if self._prefix:
@@ -322,7 +331,7 @@ def _ends(text: str) -> str:
 
 
 def _mark(entry: Entry) -> _Mark:
-    """A client resends a message as it first was."""
+    """The mark of a stored message's first version, since that is the one that a client resends."""
     return _Mark(entry.role, entry.versions[0] if entry.versions else None)
 
 
@@ -335,7 +344,7 @@ def _align(stored: Sequence[_Mark], incoming: Sequence[_Mark], *, is_whole_histo
     continued = _overlap_with_end(stored, incoming)
     if not is_whole_history and sum(mark.role == "user" for mark in incoming) < 2:
         return continued
-    retraced = _retrace(stored, incoming)
+    retraced = _retrace_latest(stored, incoming)
     recognized = any(stored[position].fingerprint for position in retraced.values())
     only_forgotten = all(mark.fingerprint is None for mark in stored)
     opening = range(min(1 if is_whole_history else 2, len(incoming)))
@@ -354,7 +363,19 @@ def _overlap_with_end(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dic
     return {}
 
 
-def _retrace(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dict[int, int]:
+def _retrace_latest(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dict[int, int]:
+    """The best match of the history's earlier turns. Of equal ones the latest, since a history may be only a tail."""
+    earlier = _newest_turn(incoming) or len(incoming)
+    starts = [at for at, mark in enumerate(stored) if at and mark == incoming[0]][-_MOST_RESTARTS:]
+    matches = (_retrace(stored, incoming, start) for start in (*reversed(starts), 0))
+    return max(matches, key=lambda matched: sum(index < earlier for index in matched))
+
+
+def _newest_turn(incoming: Sequence[_Mark]) -> int:
+    return max((index for index, mark in enumerate(incoming) if mark.role == "user"), default=0)
+
+
+def _retrace(stored: Sequence[_Mark], incoming: Sequence[_Mark], cursor: int = 0) -> dict[int, int]:
     """Follow the incoming messages through the transcript, past tool traffic and branches that the client dropped."""
     positions: dict[_Mark, list[int]] = {}
     for at, mark in enumerate(stored):
@@ -365,9 +386,8 @@ def _retrace(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dict[int, in
         found = bisect_left(candidates, start)
         return candidates[found] if found < len(candidates) else None
 
-    newest_turn = max((index for index, mark in enumerate(incoming) if mark.role == "user"), default=0)
+    newest_turn = _newest_turn(incoming)
     matched: dict[int, int] = {}
-    cursor = 0
     for index, mark in enumerate(incoming):
         position = next_at(mark, cursor)
         if position is None and index < newest_turn:

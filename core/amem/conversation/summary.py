@@ -1,11 +1,14 @@
-"""What becomes of evicted messages: an extract at once, and the rolling summary in the background."""
+"""What becomes of evicted messages.
+
+A background job folds them into the thread's rolling summary. Until it has, or with no LLM, the extract stands in:
+their most informative sentences, word for word.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from amem._support.messages import Message
 from amem._support.ports import TokenCounter
-from amem.conversation.calls import with_origin
-from amem.conversation.credentials import Credentials, spoken
+from amem.conversation.transcript import Credentials, spoken, with_origin
 from amem.extraction.summarizing import PIECE_TOKENS, checked_strategy, most_informative, summarizer_for
 from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
@@ -77,8 +80,8 @@ def fall_back(data: ScopeData, thread: ThreadRow, kept: list[Summary], count: To
     if lost_latest:
         transcripts.unsummarize(data, thread.digest, covered)
         thread.excerpts = []
-        waiting = transcripts.latest_in_state(data, thread.digest, "evicted", _MOST_MESSAGES_EXTRACTED_AGAIN)
-        extend_extract(data, thread, waiting, count)
+        waiting = data.messages.find("-seq", _MOST_MESSAGES_EXTRACTED_AGAIN, thread=thread.digest, state="evicted")
+        extend_extract(data, thread, reversed(waiting), count)
         if thread.excerpts:
             queue.enqueue(data, "summarize", [thread.digest], needs_llm=True)
     data.threads.save([thread])
@@ -107,7 +110,7 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
     key = task.jobs[0].target
     with task.db.read(task.scope) as data:
         thread = data.threads.first(digest=key)
-        evicted = transcripts.in_state(data, key, "evicted", _MESSAGES_PER_STEP) if task.model else []
+        evicted = data.messages.find("seq", _MESSAGES_PER_STEP, thread=key, state="evicted") if task.model else []
         waiting, mask = list(with_origin(data, evicted)), _masker(data, key)
     summary = ""
     covered: set[int] = set()
@@ -126,7 +129,7 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
             transcripts.mark_summarized(data, covered, step)
             data.threads.save([thread])
         task.finish(data, task.jobs)
-        if summary and transcripts.in_state(data, key, "evicted", 1):
+        if summary and data.messages.first(thread=key, state="evicted"):
             queue.enqueue(data, "summarize", [key], needs_llm=True)
 
 

@@ -1,25 +1,31 @@
-"""Writes messages to a thread's transcript, once each, and makes notes of what was said."""
+"""The transcript: stores each of a thread's messages once, and makes notes of what was said.
 
+It also finds the call that a tool's result answers, and the credentials that a conversation holds.
+"""
+
+import json
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any, TypeAlias
 
 from amem._support import validation
 from amem._support.messages import BeforeStore, Message, as_message
-from amem.conversation.calls import Call, Calls, as_noted, is_memory_result, outdated_notes
-from amem.conversation.credentials import Credentials, credentials_in
 from amem.conversation.recognition import Arrival, Arriving, Prefix, Recognizer
 from amem.conversation.recognition import fingerprint as fingerprint
 from amem.conversation.sections import without_recalled
+from amem.conversation.tool_specs import TOOL_NAMES
+from amem.conversation.window import Item
 from amem.errors import InvalidInputError
 from amem.extraction import graph, writing
 from amem.extraction.writing import NoteWriter, Replaced
-from amem.storage import transcripts
+from amem.storage import lookups, transcripts
 from amem.storage.rows import MessageRow, NoteRow, ThreadRow, digest
 from amem.storage.scoped import ScopeData
 from amem.storage.transcripts import TOMBSTONED, Entry
+from amem.text import secrets
+from amem.text.quoting import one_line
 from amem.text.speech import without_thinking
 
 #: Whether tools' results become notes, or the names of the tools whose results do.
@@ -30,25 +36,21 @@ SCRUBBED = "scrubbed"
 SCRUBBED_TEXT = "[This result was removed because it held forgotten text.]"
 _NO_OUTPUT = "(no output)"
 _NOT_STORED = "[not stored]"
+#: One of a message's `tool_calls`: its "id", "name" and "args".
+Call: TypeAlias = dict[str, Any]
+
+# A result follows its call closely, so the search among stored messages is bounded.
+_REPLIES_SEARCHED = 50
+_RESULTS_SEARCHED = 500
+_CHARACTERS_BEFORE = 80
 
 logger = logging.getLogger("amem")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Target:
-    """The thread that is written to, and how."""
-
-    thread: str
-    #: The conversation with the user. A sub-agent's messages join its open turn.
-    parent: str
-    project: str | None = None
-    tool_notes: ToolNotes = False
-    timezone: tzinfo | None = None
-    credentials: Credentials = field(default_factory=Credentials)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
 class Batch:
+    """Messages that arrive together."""
+
     #: None stands for a message that is not to be stored.
     messages: Sequence[Message | None]
     arrival: Arrival
@@ -63,6 +65,8 @@ class Batch:
 
 @dataclass(repr=False)
 class Recorded:
+    """What became of a batch."""
+
     #: One for each message given; None for one that is not stored.
     entries: list[Entry | None] = field(default_factory=list)
     #: The positions of the messages that the transcript did not have before.
@@ -75,10 +79,8 @@ class Recorded:
     waiting: list[int] = field(default_factory=list)
     #: Whether a stored message took a new id.
     renamed: bool = False
-
-    @property
-    def new_messages(self) -> int:
-        return len(self.added)
+    #: The caller's whole history as a prompt may show it. `Conversation.record` fills this in.
+    items: Sequence[Item] = ()
 
 
 def storable(before_store: BeforeStore | None, messages: Iterable[Message]) -> list[Message | None]:
@@ -103,8 +105,8 @@ def record(
     writer: NoteWriter, data: ScopeData, thread: str, messages: Sequence[Message | None], *, project: str | None = None
 ) -> Recorded:
     """Store an imported conversation."""
-    target = Target(thread=thread, parent=thread, project=project)
-    return Recorder(writer, data, target).record(Batch(messages=messages, arrival="imported"))
+    recorder = Recorder(writer, data, thread, parent=thread, project=project)
+    return recorder.record(Batch(messages=messages, arrival="imported"))
 
 
 def project_of(thread: ThreadRow | None, given: str | None) -> str | None:
@@ -115,17 +117,75 @@ def project_of(thread: ThreadRow | None, given: str | None) -> str | None:
     return kept or given
 
 
-class Recorder:
-    """Stores one batch, within the caller's transaction."""
+class Credentials:
+    """Finds the credentials in a thread's stored messages, searching each message only once.
 
-    def __init__(self, writer: NoteWriter, data: ScopeData, target: Target) -> None:
+    With them, a later message that repeats one without its label can be masked, and the conversation can still be
+    shown them after they have left its window.
+    """
+
+    def __init__(self) -> None:
+        #: By a message's `seq`, each of its credentials with a line that shows it.
+        self._lines: dict[int, dict[str, str]] = {}
+
+    def of_threads(self, data: ScopeData, threads: Iterable[str]) -> set[str]:
+        """The credentials in the threads with these digests."""
+        seqs = [seq for thread in threads for seq in transcripts.with_secrets(data, thread)]
+        self._read(data, seqs)
+        return {credential for seq in seqs for credential in self._lines[seq]}
+
+    def evicted_lines(self, data: ScopeData, thread: str) -> list[str]:
+        """Each credential that has left the thread's window, with the words before it. The user's come first."""
+        stored = data.messages.values("seq", "role", "state", seq__in=transcripts.with_secrets(data, thread))
+        evicted = sorted((role != "user", -seq) for seq, role, state in stored if state in transcripts.OUT_OF_WINDOW)
+        seqs = [-seq for _, seq in evicted]
+        self._read(data, seqs)
+        lines: dict[str, str] = {}
+        for seq in seqs:
+            for credential, line in self._lines[seq].items():
+                lines.setdefault(credential, line)
+        return list(lines.values())
+
+    def _read(self, data: ScopeData, seqs: Iterable[int]) -> None:
+        for row in data.messages.find(seq__in=[seq for seq in seqs if seq not in self._lines]):
+            message = row.as_message()
+            text, lines, done = spoken(message), {}, 0
+            for credential in sorted(credentials_in(data, message), key=text.find):
+                start = text.find(credential)
+                before = text[max(start - _CHARACTERS_BEFORE, done) : start].rpartition("\n")[2]
+                done = start + len(credential)
+                lines[credential] = f"{row.role}: {one_line(before + credential)}"
+            self._lines[row.seq] = lines
+
+
+class Recorder:
+    """Stores one batch in `thread`, within the caller's transaction.
+
+    `parent` is the conversation with the user. For a sub-agent it is another thread, whose open turn the messages join.
+    """
+
+    def __init__(
+        self,
+        writer: NoteWriter,
+        data: ScopeData,
+        thread: str,
+        *,
+        parent: str,
+        project: str | None,
+        tool_notes: ToolNotes = False,
+        timezone: tzinfo | None = None,
+        credentials: Credentials | None = None,
+    ) -> None:
         self._writer = writer
         self._data = data
-        self._target = target
-        self._key = digest(target.thread)
+        self._name = thread
+        self._parent = parent
+        self._tool_notes = tool_notes
+        self._timezone = timezone or UTC
+        self._credential_finder = credentials or Credentials()
+        self._key = digest(thread)
         self._thread = data.threads.first(digest=self._key)
-        parent = self._thread if target.parent == target.thread else data.thread_named(target.parent)
-        self._project = project_of(parent, target.project)
+        self._project = project_of(self._thread if parent == thread else data.thread_named(parent), project)
         self._now = datetime.now(UTC)
         self._result = Recorded()
         self._rows: list[MessageRow] = []
@@ -135,8 +195,7 @@ class Recorder:
         self._known_credentials: set[str] | None = None
 
     def record(self, batch: Batch) -> Recorded:
-        target = self._target
-        recognizer = Recognizer(self._data, target.thread, target.parent, batch.arrival, batch.prefix)
+        recognizer = Recognizer(self._data, self._name, self._parent, batch.arrival, batch.prefix)
         positions = [position for position, message in enumerate(batch.messages) if message is not None]
         arriving = dict(zip(positions, recognizer.recognize(list(filter(None, batch.messages))), strict=True))
         abandoned = recognizer.abandoned(list(arriving.values()))
@@ -151,6 +210,7 @@ class Recorder:
         return self._result
 
     def _take(self, batch: Batch, arriving: Mapping[int, Arriving]) -> None:
+        """Decide for each message whether it waits, is new, takes a new id, or edits a stored one."""
         request = batch.prefix.request if batch.prefix else None
         opens_history = batch.prefix is None and batch.arrival != "imported"
         if opens_history and batch.arrival == "new":  # what is appended continues the conversation, if there is one
@@ -184,7 +244,7 @@ class Recorder:
             elif each.is_resent:
                 self._rename(each)
             elif replacement and (each.is_known_by_id or position in batch.instead):
-                self._note_version(each.entry, replacement)
+                self._edit_if_changed(each.entry, replacement)
             if role == "user":
                 request = each.entry
             opens_history = opens_history and role == "system"
@@ -192,7 +252,7 @@ class Recorder:
 
     def _open_request(self, asked: int | None) -> Entry | None:
         """The message that a reply answers: its writer's own, if that is still open, and otherwise the latest."""
-        key = digest(self._target.parent)
+        key = digest(self._parent)
         latest = transcripts.open_request(self._data, key)
         if asked is None or latest is None or latest.seq == asked:
             return latest
@@ -211,7 +271,7 @@ class Recorder:
             role=arriving.message.role,
             id_digest=arriving.id_digest,
             turn=answered.turn if answered else seq,
-            at=arriving.message.at or self._now.astimezone(self._target.timezone or UTC),
+            at=arriving.message.at or self._now.astimezone(self._timezone),
             stored_at=self._now,
             opens_history=opens_history,
         )
@@ -240,8 +300,8 @@ class Recorder:
 
     def _credentials(self) -> set[str]:
         if self._known_credentials is None:
-            threads = {self._key, digest(self._target.parent)}
-            self._known_credentials = self._target.credentials.of_threads(self._data, threads)
+            threads = {self._key, digest(self._parent)}
+            self._known_credentials = self._credential_finder.of_threads(self._data, threads)
         return self._known_credentials
 
     def _learn_credentials(self, message: Message) -> bool:
@@ -253,7 +313,7 @@ class Recorder:
 
     def _draft(self, message: Message, call: Call | None, seq: int, turn: int) -> list[NoteRow]:
         """The note that a message makes, if any. `call` is the one that a tool's result answers, where it is known."""
-        wanted, tool = self._target.tool_notes, call["name"] if call else message.name
+        wanted, tool = self._tool_notes, call["name"] if call else message.name
         if message.role == "system" or is_memory_result(message, call):
             return []
         if message.role == "tool" and not (wanted if isinstance(wanted, bool) else tool in wanted):
@@ -277,7 +337,7 @@ class Recorder:
             speaker=message.name,
             role=message.role,
             at=message.at,
-            thread=self._target.thread,
+            thread=self._name,
             project=self._project,
             metadata=message.metadata,
         )
@@ -286,7 +346,7 @@ class Recorder:
             writing.mask_credentials(self._data, note, known)
         return [note]
 
-    def _note_version(self, entry: Entry, message: Message) -> None:
+    def _edit_if_changed(self, entry: Entry, message: Message) -> None:
         version = fingerprint(message)
         if entry.state not in ("forgotten", "withheld") and not {version, SCRUBBED}.intersection(entry.versions):
             entry.versions = [*entry.versions, version]
@@ -306,7 +366,7 @@ class Recorder:
     def _write(self) -> None:
         data, writer = self._data, self._writer
         if self._rows and self._thread is None:
-            data.threads.insert([ThreadRow(digest=self._key, name=self._target.thread, project=self._project)])
+            data.threads.insert([ThreadRow(digest=self._key, name=self._name, project=self._project)])
         elif self._rows and self._thread and self._thread.project != self._project:
             data.threads.set({"project": self._project}, digest=self._key)
         data.messages.insert(self._rows)
@@ -338,7 +398,7 @@ class Recorder:
                 old_notes.append(replace(note))
                 self._revise(note, edited[0])
         for old in old_messages:
-            for note, call in outdated_notes(data, old):
+            for note, call in _outdated_notes(data, old):
                 old_notes.append(replace(note))
                 note.call = data.mask(call, self._credentials())
                 self._revise(note, writing.draft(note.content))
@@ -354,11 +414,102 @@ class Recorder:
         if any(row.role == "system" for row in self._rows):
             given = {entry.seq for entry in self._result.entries if entry}
             current = transcripts.instructions(self._data, self._key)
-            transcripts.mark_replaced(self._data, [entry.seq for entry in current if entry.seq not in given])
+            transcripts.set_state(self._data, [entry.seq for entry in current if entry.seq not in given], "replaced")
+
+
+def is_memory_result(message: Message, call: Call | None) -> bool:
+    """A memory tool's result is a copy of text that is stored already, so it is not indexed, summarized or searched."""
+    if message.role != "tool":
+        return False
+    return message.name in TOOL_NAMES or (call is not None and call["name"] in TOOL_NAMES)
+
+
+class Calls:
+    """Finds the call that each tool result answers. It is given a thread's messages in order, from `seq` `start` on."""
+
+    def __init__(self, data: ScopeData, thread: str, start: int | None = None) -> None:
+        self._data = data
+        self._thread = thread
+        self._start = start
+        self._followed: dict[str | None, Call] = {}
+        self._earlier: dict[str | None, Call] | None = None
+
+    def follow(self, message: Message) -> Call | None:
+        """Take in the next message, and return the call that it answers. Of calls that share an id, the latest."""
+        self._followed.update({call["id"]: call for call in message.tool_calls})
+        if message.role != "tool":
+            return None
+        call = self._followed.get(message.tool_call_id) or self._stored().get(message.tool_call_id)
+        if call and message.tool_call_id is None and message.name not in (None, call["name"]):
+            return None  # with no ids, only the names can tell calls apart
+        return call
+
+    def _stored(self) -> dict[str | None, Call]:
+        if self._earlier is None:
+            replies = transcripts.replies_before(self._data, self._thread, self._start, _REPLIES_SEARCHED)
+            self._earlier = {call["id"]: call for row in replies for call in row.body.get("tool_calls", [])}
+        return self._earlier
+
+
+def answered_by(data: ScopeData, result: MessageRow) -> Call | None:
+    """The call that a stored message answers."""
+    return Calls(data, result.thread, result.seq).follow(result.as_message())
+
+
+def as_noted(call: Call | None) -> dict[str, Any] | None:
+    """What the note of a result keeps of its call."""
+    return {"name": call["name"], "args": call["args"]} if call else None
+
+
+def _outdated_notes(data: ScopeData, edited: MessageRow) -> Iterator[tuple[NoteRow, dict[str, Any] | None]]:
+    """Each tool note whose call was changed by an edit, with the new call. `edited` is the message before the edit."""
+    ids = {call["id"] for call in edited.body.get("tool_calls", [])}
+    if not ids:
+        return
+    results = data.messages.find("seq", _RESULTS_SEARCHED, thread=edited.thread, role="tool", seq__above=edited.seq)
+    for result in results:
+        if result.body.get("tool_call_id") not in ids:
+            continue
+        note = data.notes.first(message=result.seq)
+        call = as_noted(answered_by(data, result))
+        if note and note.call != call:
+            yield note, call
+
+
+def with_origin(data: ScopeData, rows: Iterable[MessageRow]) -> Iterator[tuple[MessageRow, bool]]:
+    """Each of `rows`, and whether it is a memory tool's result. They come in order, and skip no tool call."""
+    threads: dict[str, Calls] = {}
+    for row in rows:
+        if row.thread not in threads:
+            threads[row.thread] = Calls(data, row.thread, row.seq)
+        if row.role == "tool" or "tool_calls" in row.body:
+            message = row.as_message()
+            yield row, is_memory_result(message, threads[row.thread].follow(message))
+        else:
+            yield row, False
+
+
+def stored_memory_results(data: ScopeData, since_version: int = 0) -> list[MessageRow]:
+    rows = lookups.tool_traffic(data, TOOL_NAMES, since_version)
+    return [row for row, is_copy in with_origin(data, rows) if is_copy]
+
+
+def credentials_in(data: ScopeData, message: Message) -> set[str]:
+    """The credentials in a message and its tool calls; none if the memory does not mask them."""
+    return set() if data.mask is secrets.unmasked else secrets.credentials(spoken(message))
+
+
+def spoken(message: Message) -> str:
+    """A message's text and tool calls."""
+    calls = (
+        f"[calls {call['name']} {json.dumps(call['args'], ensure_ascii=False, default=str)}]"
+        for call in message.tool_calls
+    )
+    return " ".join(filter(None, [message.text, *calls]))
 
 
 def _through(before_store: BeforeStore, message: Message) -> Message | None:
-    """Hooks are written for a message's text, so one that leaves the calls alone also gets each text in them."""
+    """The message after `before_store`. A hook that leaves the tool calls alone is also given each text in them."""
     result = before_store(message)
     if result is None:
         return None

@@ -1,20 +1,85 @@
-"""The window: which turns stay in a prompt, and the rules that hold whatever the paging policy says."""
+"""The window: what its messages cost, which turns stay in it, and how a turn that is too long is cut.
 
+A paging policy chooses the turns that leave. `page` adds the rules that hold whatever the policy says.
+"""
+
+import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
 
-from amem._support.messages import Message
-from amem.conversation.meter import Meter
-from amem.conversation.policies import PagingPolicy, Turn
+from amem._support import validation
+from amem._support.messages import Message, as_json, block_text
+from amem._support.ports import TokenCounter
 from amem.errors import BudgetError, InvalidInputError
 from amem.storage.transcripts import Entry
+from amem.text.tokens import largest_fitting
+from amem.text.words import terms
 
 # A turn that must shed steps sheds enough for several more, so that the prompt's prefix seldom changes.
 _TARGET_WITHIN_TURN = 0.7
 # The least size of the turn to come, as a share of the window.
 _PRESSURE_MARGIN = 0.2
 _ATTACHMENT_CUT = "[attachment cut]"
+# The role and the separators that chat formats put around each message.
+_MESSAGE_OVERHEAD = 4
+_MEDIA = ("image", "audio", "video", "file", "document")
+_CUT = "\n[… {:,} characters cut …]\n"
+_MOST_CHARACTERS_PER_TOKEN = 16
+# A list that is cut keeps a few items however small the room, and one more for every few characters allowed.
+_FEWEST_ITEMS = 10
+_CHARACTERS_PER_ITEM = 4
+# The names of the fields in which providers keep a model's reasoning encrypted. The model does not read those as text.
+_OPAQUE_FIELDS = ("signature", "encrypted")
+# Claude's search results are encrypted too, but the model reads them, and they are billed on every later turn.
+_CHARACTERS_PER_ENCRYPTED_TOKEN = 4
+_ARGUMENT_FIELDS = ("input", "args", "arguments")
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Counts what a message costs in a prompt."""
+
+    count: TokenCounter
+    #: Providers bill an image by its size in pixels, not by the length of its encoding.
+    media_tokens: int
+
+    def message(self, message: Message) -> int:
+        blocks = [message.content] if isinstance(message.content, str) else message.content
+        calls = [[call["id"], call["name"], call["args"]] for call in message.tool_calls]
+        extras = {name: value for name, value in (message.model_extra or {}).items() if value}
+        others = filter(None, (calls, _readable(extras), message.name, message.tool_call_id))
+        return _MESSAGE_OVERHEAD + sum(map(self._block, blocks)) + sum(map(self.json, others))
+
+    def section(self, text: str) -> int:
+        """What a text of amem's own costs as a message. An empty one is not sent."""
+        return self.count(text) + _MESSAGE_OVERHEAD if text else 0
+
+    def json(self, value: object) -> int:
+        return self.count(value if isinstance(value, str) else json.dumps(as_json(value), ensure_ascii=False))
+
+    def cut(self, messages: Sequence[Message], budget: int) -> list[Message] | None:
+        """The messages with their longest texts cut in the middle, visibly, so that they fit. None if they cannot."""
+
+        def fits(length: int) -> bool:
+            return sum(self.message(_cut_message(message, length)) for message in messages) <= budget
+
+        length = largest_fitting(budget * _MOST_CHARACTERS_PER_TOKEN, fits)
+        return None if length is None else [_cut_message(message, length) for message in messages]
+
+    def uncuttable(self, messages: Sequence[Message]) -> int:
+        """What the messages cost with their texts cut as far as can be."""
+        return sum(self.message(_cut_message(message, 0)) for message in messages)
+
+    def _block(self, block: str | dict[str, Any]) -> int:
+        text = block_text(block)
+        if text is not None:
+            return self.count(text)
+        assert isinstance(block, dict)
+        is_media = any(kind in str(block.get("type") or list(block)) for kind in _MEDIA)
+        if is_media:
+            return self.media_tokens
+        return self.json(_readable(block)) + _search_result_characters(block) // _CHARACTERS_PER_ENCRYPTED_TOKEN
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -54,6 +119,95 @@ class Item:
 Step: TypeAlias = list[Item]
 
 
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """A user message with the replies and tool traffic that follow it."""
+
+    messages: tuple[Message, ...] = field(repr=False)
+    tokens: int
+
+    @property
+    def text(self) -> str:
+        return "\n".join(message.text for message in self.messages)
+
+    @property
+    def pinned(self) -> bool:
+        """Whether any of its messages has `metadata={"pinned": True}`."""
+        return any(message.metadata.get("pinned") is True for message in self.messages)
+
+
+class PagingPolicy(Protocol):
+    def __call__(self, queue: Sequence[Turn], budget: int, /) -> Iterable[Turn]:
+        """The turns that leave a window of `budget` tokens. `queue` is oldest first.
+
+        It must be pure, since it is also asked what it would do. Whatever it returns, the newest turn stays, and
+        the oldest turns leave until the window fits.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class FifoPolicy:
+    """Once the window passes `trigger`, the oldest turns leave until it is within `target`.
+
+    An int is a number of tokens, a float a share of the window's budget. The gap between the two keeps the prompt's
+    prefix stable, and summary calls rare.
+    """
+
+    trigger: float = 1.0
+    target: float = 0.7
+
+    def __post_init__(self) -> None:
+        for name, size in (("trigger", self.trigger), ("target", self.target)):
+            if validation.amount(size, name) > 1 and isinstance(size, float):
+                raise InvalidInputError(f"{name} must be a whole number of tokens or a share up to 1.0")
+        if type(self.trigger) is type(self.target) and self.target > self.trigger:
+            raise InvalidInputError("target must not be above trigger")
+
+    def __call__(self, queue: Sequence[Turn], budget: int, /) -> list[Turn]:
+        trigger = _tokens(self.trigger, budget)
+        target = min(_tokens(self.target, budget), trigger)
+        size = sum(turn.tokens for turn in queue)
+        if size <= trigger:
+            return []
+        leaving = []
+        for turn in self._leaving_order(queue):
+            if size <= target:
+                break
+            leaving.append(turn)
+            size -= turn.tokens
+        return leaving
+
+    def _leaving_order(self, queue: Sequence[Turn]) -> Sequence[Turn]:
+        return queue[:-1]
+
+
+def _tokens(size: float, budget: int) -> float:
+    return min(size * budget if isinstance(size, float) else size, budget)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelevancePolicy(FifoPolicy):
+    """Like FIFO, but turns that share words with the newest one stay longer, and pinned turns longest."""
+
+    def _leaving_order(self, queue: Sequence[Turn]) -> Sequence[Turn]:
+        asked = set(terms(queue[-1].text))
+        shared = [asked.intersection(terms(turn.text)) for turn in queue[:-1]]
+        # A word that most turns have says little about any of them.
+        doc_freq = {term: sum(term in each for each in shared) for term in asked}
+
+        def priority(position: int) -> tuple[bool, float]:
+            relevance = sum(1 / doc_freq[term] for term in shared[position])
+            return queue[position].pinned, relevance + position / len(queue)
+
+        return [queue[position] for position in sorted(range(len(shared)), key=priority)]
+
+
+def checked_policy(policy: PagingPolicy | None) -> PagingPolicy:
+    if policy is not None and (not callable(policy) or isinstance(policy, type)):
+        raise InvalidInputError("policy must be a function or an object such as FifoPolicy()")
+    return policy or FifoPolicy()
+
+
 def turn_start(messages: Sequence[Message]) -> int | None:
     """The position of the user message that is being answered. A notice that middleware added after it is not one."""
     roles = [message.role for message in reversed(messages)]
@@ -82,7 +236,7 @@ def _flat(steps: Iterable[Step]) -> list[Item]:
 
 
 def _turns(items: Sequence[Item]) -> list[list[Step]]:
-    """Leaves out what no provider accepts: replies before any user message, and calls or results without partner."""
+    """The items as turns of steps, without what no provider accepts: opening replies, and unpaired calls or results."""
     steps: list[Step] = []
     unanswered: dict[str | None, list[Step]] = {}
     for item in items:
@@ -142,7 +296,7 @@ def under_pressure(items: Sequence[Item], budget: int, policy: PagingPolicy) -> 
 
 
 def page(items: Sequence[Item], budget: int, policy: PagingPolicy) -> list[Item]:
-    """What stays. Only the newest user message and the last step of its turn may still exceed the budget."""
+    """The items that stay. Only the newest user message and the last step of its turn may still exceed the budget."""
     turns = _turns(items)
     if not turns:
         return []
@@ -182,9 +336,68 @@ def cut_to_fit(items: Sequence[Item], *budgets: int) -> list[Item]:
 
 
 def _outline(message: Message) -> Message:
-    """Its text and the names of its calls, without attachments, reasoning or arguments."""
+    """The message with its text and the names of its calls, without attachments, reasoning or arguments."""
     if message.has_signed_thinking:
         return message
     content = message.text or (_ATTACHMENT_CUT if message.role == "tool" and message.content else "")
     calls = [{**call, "args": {}} for call in message.tool_calls]
     return message.model_copy(update={"content": content, "tool_calls": calls})
+
+
+def _search_result_characters(value: Any) -> int:
+    if isinstance(value, dict):
+        own = value.get("encrypted_content") if value.get("type") == "web_search_result" else None
+        return len(own) if isinstance(own, str) else _search_result_characters(list(value.values()))
+    return sum(map(_search_result_characters, value)) if isinstance(value, list) else 0
+
+
+def _readable(value: Any) -> Any:
+    """`value` without its signatures. A tool's arguments are text, whatever they are called."""
+    if isinstance(value, list):
+        return [_readable(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "redacted_thinking":
+        return {}
+    return {
+        name: item if name in _ARGUMENT_FIELDS else _readable(item)
+        for name, item in value.items()
+        if not any(word in str(name).lower() for word in _OPAQUE_FIELDS)
+    }
+
+
+def _cut_message(message: Message, length: int) -> Message:
+    content = (
+        _cut_strings(message.content, length)
+        if isinstance(message.content, str)
+        else [_cut_block(block, length) for block in message.content]
+    )
+    calls = [{**call, "args": _cut_strings(call["args"], length)} for call in message.tool_calls]
+    if content == message.content and calls == message.tool_calls:
+        return message
+    return message.model_copy(update={"content": content, "tool_calls": calls})
+
+
+def _cut_block(block: str | dict[str, Any], length: int) -> Any:
+    if isinstance(block, str):
+        return _cut_strings(block, length)
+    text = block_text(block)
+    if text is not None:
+        return {**block, "text": _cut_strings(text, length)}
+    if block.get("type") == "tool_use" and "input" in block:  # Anthropic repeats a call's arguments here
+        return {**block, "input": _cut_strings(block["input"], length)}
+    return block
+
+
+def _cut_strings(value: Any, length: int) -> Any:
+    """Tool arguments stay valid JSON: long strings and lists in them are cut, each by itself."""
+    if isinstance(value, dict):
+        return {key: _cut_strings(item, length) for key, item in value.items()}
+    if isinstance(value, list):
+        most = _FEWEST_ITEMS + length // _CHARACTERS_PER_ITEM
+        rest = [f"[… {len(value) - most:,} items cut …]"] if len(value) > most else []
+        return [_cut_strings(item, length) for item in value[:most]] + rest
+    if not isinstance(value, str) or len(value) <= length + len(_CUT):
+        return value
+    tail = length // 3  # a question often comes after the text that it is about
+    return value[: length - tail] + _CUT.format(len(value) - length) + value[len(value) - tail :]

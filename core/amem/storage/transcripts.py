@@ -30,7 +30,9 @@ class Entry:
     seq: int
     role: str
     state: State
+    #: The `seq` of the user's message that opened its turn.
     turn: int
+    #: The fingerprint of each text that it has had, oldest first.
     versions: list[str]
 
 
@@ -124,36 +126,24 @@ def results_holding(data: ScopeData, words: Collection[str]) -> list[MessageRow]
     return [MessageRow(**row) for row in rows.mappings()]
 
 
-def states(data: ScopeData, thread: str) -> dict[int, State]:
-    """The state of each message, by its `seq`."""
-    return dict(data.messages.values("seq", "state", thread=thread))
-
-
 def threads_awaiting_summary(data: ScopeData) -> list[str]:
     return list({thread for (thread,) in data.messages.values("thread", state="evicted")})
 
 
-def in_state(data: ScopeData, thread: str, state: State, limit: int | None = None) -> list[MessageRow]:
-    """Oldest first."""
-    return data.messages.find("seq", limit, thread=thread, state=state)
-
-
-def latest_in_state(data: ScopeData, thread: str, state: State, limit: int) -> list[MessageRow]:
-    """Oldest first."""
-    return data.messages.find("-seq", limit, thread=thread, state=state)[::-1]
-
-
 def replies_before(data: ScopeData, thread: str, seq: int | None, limit: int) -> list[MessageRow]:
     """The assistant's last messages before `seq`, or with None before the end. Oldest first."""
-    if seq is None:
-        return data.messages.find("-seq", limit, thread=thread, role="assistant")[::-1]
-    return data.messages.find("-seq", limit, thread=thread, role="assistant", seq__below=seq)[::-1]
+    before = {} if seq is None else {"seq__below": seq}
+    return data.messages.find("-seq", limit, thread=thread, role="assistant", **before)[::-1]
+
+
+def set_state(data: ScopeData, seqs: Collection[int], state: State) -> None:
+    data.messages.set({"state": state}, seq__in=seqs)
 
 
 def evict(data: ScopeData, seqs: Collection[int]) -> list[MessageRow]:
-    """Returns those that were still in the window."""
+    """Move these messages out of the window, and return those that were still in it."""
     leaving = data.messages.find("seq", seq__in=seqs, state="window")
-    _set_state(data, [row.seq for row in leaving], "evicted")
+    set_state(data, [row.seq for row in leaving], "evicted")
     return leaving
 
 
@@ -167,21 +157,9 @@ def unsummarize(data: ScopeData, thread: str, after_step: int) -> None:
     data.messages.set(waiting, thread=thread, state="summarized", summary_step__above=after_step)
 
 
-def mark_replaced(data: ScopeData, seqs: Collection[int]) -> None:
-    _set_state(data, seqs, "replaced")
-
-
-def clear(data: ScopeData, seqs: Collection[int]) -> None:
-    _set_state(data, seqs, "cleared")
-
-
 def discard(data: ScopeData, seqs: Collection[int]) -> None:
-    """The messages give up their ids, so that they are stored again if the user returns to their branch."""
+    """Mark messages as abandoned. They give up their ids, so they are stored again if their branch comes back."""
     data.messages.set({"state": "discarded", "id_digest": None}, seq__in=seqs)
-
-
-def restore(data: ScopeData, seqs: Collection[int]) -> None:
-    _set_state(data, seqs, "window")
 
 
 def forget(data: ScopeData, rows: Collection[MessageRow]) -> None:
@@ -199,7 +177,3 @@ def drop_thread(data: ScopeData, thread: str) -> None:
 
 def _entries(data: ScopeData, order: str, limit: int | None, **where: object) -> list[Entry]:
     return [Entry(*values) for values in data.messages.values(*_ENTRY_COLUMNS, order=order, limit=limit, **where)]
-
-
-def _set_state(data: ScopeData, seqs: Collection[int], state: State) -> None:
-    data.messages.set({"state": state}, seq__in=seqs)
