@@ -5,8 +5,8 @@ from amem._support.messages import Message
 from amem._support.ports import CutOffReply, Embedder, Reply
 from amem.conversation.blocks import Blocks
 from amem.conversation.context import Context, Shares
-from amem.conversation.policies import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
 from amem.conversation.tool_specs import ToolSpec, tool_specs
+from amem.conversation.window import FifoPolicy, PagingPolicy, RelevancePolicy, Turn
 from amem.errors import (
     AmemError,
     BudgetError,

@@ -24,8 +24,7 @@ from amem.conversation.context import (
     checked_shares,
     checked_tool_notes,
 )
-from amem.conversation.meter import Meter
-from amem.conversation.policies import PagingPolicy, checked_policy
+from amem.conversation.window import Meter, PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
 from amem.extraction import documents, enrichment, given, graph, paging, records, writing
 from amem.extraction.summarizing import Strategy, checked_strategy
@@ -205,8 +204,7 @@ class Scope(Generic[Memory]):
         A value's note takes only tags; `Values.put` changes the rest.
         Only a fact takes `pinned` and `expires`, and `expires=None` removes its end.
         """
-        edit = editing.Edit.checked(text, tags, metadata, pinned, expires)
-        return editing.update(self._engine.writer, self.id, id, edit)
+        return editing.update(self._engine.writer, self.id, id, text, tags, metadata, pinned, expires)
 
     def supersede(self, id: str, *, by: str | None) -> Note:
         """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""

@@ -12,10 +12,9 @@ from itertools import groupby
 from typing import Literal
 
 from amem._support.ports import TokenCounter
-from amem.conversation.calls import stored_memory_results
 from amem.conversation.sections import without_recalled
 from amem.conversation.summary import extend_extract, fall_back
-from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT
+from amem.conversation.transcript import SCRUBBED, SCRUBBED_TEXT, stored_memory_results
 from amem.extraction import documents, records, rules
 from amem.extraction.writing import Replaced
 from amem.forgetting.phrases import Phrase

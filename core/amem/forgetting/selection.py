@@ -7,7 +7,7 @@ from typing import Any
 
 from amem._support import validation
 from amem._support.filters import Filters
-from amem.conversation.calls import stored_memory_results
+from amem.conversation.transcript import stored_memory_results
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import graph, records
 from amem.forgetting.phrases import Phrase

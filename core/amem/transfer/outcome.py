@@ -65,7 +65,7 @@ class Outcome:
     ) -> list[NoteRow]:
         """Returns the notes that need vectors."""
         recorded = transcript.record(writer, data, thread, messages, project=project)
-        self.messages += recorded.new_messages
+        self.messages += len(recorded.added)
         self.left_out.add("forgotten", sum(each is not None and each.state == "forgotten" for each in recorded.entries))
         self.left_out.add("before_store", sum(each is None for each in messages))
         self.threads.append(thread)

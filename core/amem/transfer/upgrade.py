@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from amem.conversation import calls
+from amem.conversation import transcript
 from amem.extraction import graph, records, rules, writing
 from amem.extraction.writing import NoteWriter, Replaced
 from amem.storage.migrations.format_3.conversations import holds_credential
@@ -49,10 +49,10 @@ class Upgrade:
         for note in notes:
             if note.role == "tool" and not note.call and (result := data.messages.first(seq=note.message or 0)):
                 # In version 1, only the transcript has the call that a tool's note answers.
-                call = calls.answered_by(data, result)
-                note.call = data.mask(calls.as_noted(call))
+                call = transcript.answered_by(data, result)
+                note.call = data.mask(transcript.as_noted(call))
                 data.notes.save([note], "call")
-                if calls.is_memory_result(result.as_message(), call):
+                if transcript.is_memory_result(result.as_message(), call):
                     copies.append(note)
         if copies:  # such a result repeats stored text, and forgetting the original would miss it
             graph.remove(data, copies)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from amem._support.ports import Floats
-from amem.conversation.credentials import credentials_in
+from amem.conversation.transcript import credentials_in
 from amem.extraction import writing
 from amem.storage.facts import FactRow
 from amem.storage.rows import BlockRow, DocumentRow, MessageRow, NoteRow, ThreadRow
