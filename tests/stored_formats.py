@@ -60,6 +60,9 @@ def fill(open_memory, location):
     errand = [user("Find it"), assistant(tool_calls=[{"id": "d", "name": "find", "args": {"what": "it"}}])]
     ada.thread("errand", tool_notes=True).append([*errand, Message(role="tool", content="Found", tool_call_id="d")])
     ada.values.put(["drinks", "warm"], {"kinds": ["tea", None]}, text="Warm drinks")
+    ada.add_fact("Ada is in Lisbon", pinned=True, expires="2999-03-01")
+    ada.add_fact("The shop uses poetry", pinned=True, project="shop")
+    ada.thread("work", project="shop").append([user("Deploy with db_password=Gurke77"), assistant("Deployed")])
     ada.forget(thread="t", message_id="u5")
     ada.flush()
     return ada
@@ -86,6 +89,11 @@ def describe(scope):
         past = [scope.get(id) for fact in facts for id in fact.contradicts]
         description["facts"] = fields([*facts, *past], FACT)
         description["fact revisions"] = [fields(scope.history(fact.id), REVISION) for fact in (*facts, *past)]
+    if profile := scope.profile():
+        description["profile"] = fields(profile, "text project expires")
+        description["projects"] = [note.project for note in scope.notes()]
+        description["work"] = fields(scope.thread("work", budget=None).messages(), MESSAGE)
+        description["held back"] = fields(scope.facts(held_back=True), FACT)
     return json.loads(json.dumps(description, default=str))
 
 
