@@ -256,14 +256,15 @@ class Recognizer:
             return []
         turn = [row for row in later if row.turn == old.turn]
         is_last = all(row.turn <= old.turn for row in later)
-        is_answered = bool(_final_replies(turn))
         is_repeat = fingerprint(message) in old.versions
         if fork is None and self._data.messages.first(thread=self._key, state__in=transcripts.LIVE) is None:
-            # After a reset to nothing this may be a new chat, so only a failed attempt at the same message goes.
-            return turn if is_repeat and is_last and not is_answered and _is_recent(old, message.at) else []
+            # After a reset to nothing this may be a new chat, so only the same message, sent again soon, replaces.
+            return turn if is_repeat and is_last and _is_recent(old, message.at) else []
         if self._holds_many_chats and not (is_last and _is_recent(old, message.at)):
             return []
-        is_replaced = is_last if is_repeat else is_answered and _resembles(old.as_message().text, message.text)
+        # A message that never got its reply stays: the user may have gone on to a second one.
+        is_edit = bool(_final_replies(turn)) and _resembles(old.as_message().text, message.text)
+        is_replaced = is_last if is_repeat else is_edit
         return turn if is_replaced and not self._may_be_another_clients(old) else []
 
     def _may_be_another_clients(self, row: MessageRow) -> bool:
