@@ -448,7 +448,7 @@ def test_the_users_message_is_cut_only_for_a_budget_that_the_caller_chose(open_m
     ada.add("The lease of my flat ends in June")
     contract = user("Check the lease of my flat. " + "The tenant shall pay. " * 1600)
     for chat, cut in ((ada.thread("default budget"), None), (ada.thread("adapter's", 2000), False)):
-        context = chat.context(pending=contract, cut=cut)
+        context = chat.context(pending=contract, cut=cut, query="The lease of my flat")
         assert context.window == [contract] and "June" in context.recalled and context.tokens > 8000
     assert not caplog.text
     assert ada.thread("chosen", 4000).context(pending=contract).tokens <= 4000 and "message is cut" in caplog.text
