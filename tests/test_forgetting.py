@@ -281,3 +281,10 @@ def test_forgetting_reaches_all_of_format_1(open_memory, folder, source):
     assert ada.forget(phrase="printer").reset and ada.forget(phrase="bike").blocks == ["user"]
     assert not re.search(rb"printer|bike|teal", bytes_of(folder))
     assert kept and kept <= {note.id for note in ada.notes()}
+
+
+def test_the_rest_of_a_blocks_line_stays_as_it_was_written(open_memory):
+    ada = open_memory().scope("ada")
+    ada.blocks.set("user", "我喜欢茶。我的密码是青蛙。我住北京。\n  - Rows.  Skis. Says 青蛙.\n青蛙\nWalks.")
+    ada.forget(phrase="青蛙")
+    assert ada.blocks.get("user").text == "我喜欢茶。我住北京。\n  - Rows.  Skis.\nWalks."

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal
 
 from amem._support.ports import TokenCounter
@@ -24,7 +24,7 @@ from amem.storage import lookups, queue
 from amem.storage.facts import FactRevision, FactRow
 from amem.storage.rows import FIELDS, BlockRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData, first_seq_of, version_of
-from amem.text.chunks import sentences
+from amem.text.chunks import sentence_ends, sentences
 from amem.text.requests import plain_requests
 from amem.text.words import statement
 
@@ -382,19 +382,20 @@ def _written_fields(revision: RevisionRow) -> str:
 
 
 def _without(text: str, reached: set[str], phrase: Phrase | None) -> str:
-    """A block's text without those sentences, and without any that the phrase runs over, as "Dr. Li" does."""
-    lines = [sentences(line) for line in text.split("\n")]
-    pieces = [(number, sentence) for number, line in enumerate(lines) for sentence in line]
-    going = {position for position, (_, sentence) in enumerate(pieces) if sentence in reached}
+    """A block's text without those sentences, and without any that the phrase runs over from one to the next."""
+    lines = [f"{line}\n" for line in text.split("\n")]
+    pieces = [
+        (number, line[start:end])
+        for number, line in enumerate(lines)
+        for start, end in pairwise([0, *sentence_ends(line)])
+    ]
+    going = {position for position, (_, sentence) in enumerate(pieces) if sentence.strip() in reached}
     if phrase:
-        spaced = [sentence + ("\n" if sentence is lines[number][-1] else " ") for number, sentence in pieces]
-        going |= phrase.pieces_holding(spaced)
-    kept: dict[int, str] = dict(enumerate(text.split("\n")))
+        going |= phrase.pieces_holding([sentence for _, sentence in pieces])
     for number in {pieces[position][0] for position in going}:
-        kept[number] = " ".join(each for at, (line, each) in enumerate(pieces) if line == number and at not in going)
-        if not kept[number]:
-            del kept[number]
-    return "\n".join(kept.values())
+        rest = "".join(each for at, (line, each) in enumerate(pieces) if line == number and at not in going).rstrip()
+        lines[number] = rest and f"{rest}\n"
+    return "".join(lines).removesuffix("\n")
 
 
 def _rename_block(data: ScopeData, versions: list[BlockRow]) -> None:
