@@ -13,6 +13,7 @@ import pytest
 from pydantic.alias_generators import to_camel
 
 from amem import Imported, InvalidInputError
+from amem.storage.rows import digest
 from amem.testing import ScriptedLLM
 from amem.transfer import accounts, reading
 from support import analyst, bytes_of, exported
@@ -348,6 +349,38 @@ def test_claudes_memories_are_known_by_their_text(ada, save):
     later = save({"conversations_memory": "- Rows on Sundays\n## Health\n- Takes sertraline\n- Has a greyhound"})
     assert ada.import_file(later).facts == 1
     assert texts(ada) == ["Has a greyhound", "Rows on Sundays"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "left"),
+    [
+        (["Takes sertraline", "Has a greyhound"], ["Has a greyhound", "Rows on Sundays"]),
+        (["Has a greyhound", "Takes sertraline"], ["Has a greyhound", "Rows on Sundays"]),
+        (["Takes sertraline"], []),  # nothing shows which of the two lines is the forgotten one
+    ],
+)
+def test_a_line_that_format_2_knew_by_position_stays_forgotten(ada, save, lines, left):
+    for position, line in enumerate(lines, 1):
+        ada.add_fact(line, key=f"claude:{digest('a1 conversations', 'Life')}:{position}")
+    ada.forget(phrase="sertraline")
+    for markdown in (["## Life", "Rows on Sundays", *lines], ["## Health", *lines]):
+        ada.import_file(save({"account_uuid": "a1", "conversations_memory": "\n".join(markdown)}))
+        assert sorted(fact.text for fact in ada.facts()) == left
+
+
+def test_any_file_under_people_names_its_person(ada, save):
+    files = [memory_file("People/dana-li.md", "Is vegan"), memory_file("/people/sam/health.md", "Has asthma")]
+    ada.import_file(save({"memory_files": files}))
+    assert texts(ada) == ["About Dana Li: Is vegan", "About Sam Health: Has asthma"]
+
+
+def test_users_who_are_named_beside_their_lists_are_kept_apart(memory, ada, save):
+    pages = [{"user_id": user, "results": [{"id": user, "memory": f"Is called {user}"}]} for user in ("bo", "cy")]
+    for arranged in (pages, [dict(sorted(page.items())) for page in pages]):
+        with pytest.raises(InvalidInputError, match="2 users"):
+            ada.import_file(save(arranged))
+    memory.import_file(save(pages), split_by="user_id")
+    assert [texts(memory.scope(user)) for user in ("ada", "bo", "cy")] == [[], ["Is called bo"], ["Is called cy"]]
 
 
 def test_a_later_export_of_claudes_memory_ends_the_lines_that_it_lacks(ada, save):

@@ -538,3 +538,27 @@ def test_several_users_are_found_wherever_a_log_names_them(ada, save, log):
 
 def test_one_user_with_an_id_and_a_name_is_not_several(ada, save):
     assert ada.import_file(save([{"text": text, "user_id": 7, "user": "Ada"} for text in "ab"])).notes == 2
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        lambda user: {"account_id": user},
+        lambda user: {"request": {"user": user}},
+        lambda user: {"config": {"configurable": {"user_id": user}}},
+    ],
+)
+def test_users_are_found_in_any_object_of_an_entry(ada, save, named):
+    log = [{"role": "user", "content": f"I am {user}", **named(user)} for user in ("bo", "cy")]
+    with pytest.raises(InvalidInputError, match="2 users"):
+        ada.import_file(save(json.dumps(log)))
+
+
+@pytest.mark.parametrize("ids", [[0, 1, 0, 1], ["request-4f9a", "request-4f9a", "request-77c1", "request-77c1"]])
+@pytest.mark.parametrize("as_two_lists", [False, True])
+def test_messages_that_share_an_id_within_a_file_are_all_kept(ada, save, ids, as_two_lists):
+    texts = ["I am allergic to nuts", "Noted.", "I row", "Nice."]
+    log = [{"id": ids[n], "role": ["user", "assistant"][n % 2], "content": text} for n, text in enumerate(texts)]
+    path = save(json.dumps([{"messages": log[:2]}, {"messages": log[2:]}] if as_two_lists else log))
+    assert [ada.import_file(path, thread="t").messages for _ in range(2)] == [4, 0]
+    assert [message.text for message in ada.thread("t").messages()] == texts

@@ -26,7 +26,7 @@ from amem.extraction.writing import NoteWriter
 from amem.storage.facts import FactRow
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
-from amem.transfer import products
+from amem.transfer import products, upgrade
 from amem.transfer.choices import Choices, Product
 from amem.transfer.outcome import LeftOut, Outcome, Progress
 from amem.transfer.owners import Owners
@@ -123,7 +123,7 @@ class AccountExport:
                 for reason, amount in part.left_out.items():
                     self._left_out.add(reason, amount)
                 if part.size:
-                    self._stage(self._owners.scope_of(entry.value), part)
+                    self._stage(self._owners.scope_of(entry.value, wrapper=entry.wrapper), part)
             progress(next(self._records_read), None)
 
     def read_zip(self, file: IO[bytes], progress: Progress) -> Product:
@@ -240,6 +240,7 @@ def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) ->
 def _store_facts(data: ScopeData, part: Part, outcome: Outcome, max_revisions: int) -> list[str]:
     """Returns the ids of the facts that need vectors."""
     earlier = [fact for fact in data.facts.scan("seq") if _is_claudes(fact)] if part.sections else []
+    upgrade.tombstone_lines_by_text(data, part, earlier)
     said = {fact.text for fact in earlier}
     new, changed = [], []
     for fact in part.facts:

@@ -11,6 +11,7 @@ from typing import Any
 from amem._support.concurrency import paced
 from amem._support.messages import BeforeStore, Message
 from amem.conversation import transcript
+from amem.conversation.recognition import fingerprint
 from amem.errors import InvalidInputError
 from amem.extraction import writing
 from amem.storage.rows import NoteRow, digest
@@ -52,11 +53,16 @@ class _Chat:
     thread: str | None
     messages: list[Message] = field(default_factory=list)
 
-    def identified(self, file_name: str) -> list[Message]:
+    def identified(self, file_name: str, fingerprints: dict[str, str]) -> list[Message]:
+        """The messages, each with an id of its own. `fingerprints` has, by id, those that the file gave this thread."""
         identities = _Identities(file_name)
         identified, latest = [], None
         for message in paced(self.messages):
-            id = message.id or identities.next(digest(message.name or "", transcript.fingerprint(message)), message.at)
+            version = fingerprint(message)
+            id = message.id or identities.next(digest(message.name or "", version), message.at)
+            # Logs number each chat from 0, or give a reply its question's id. One message must not replace the other.
+            if fingerprints.setdefault(id, version) != version:
+                id = f"import:{digest(id, version)}"
             latest = message.at or latest  # logs often date only the user's messages
             identified.append(message.model_copy(update={"id": id, "at": latest}))
         return identified
@@ -112,8 +118,12 @@ class Log:
         self, writer: writing.NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress
     ) -> Outcome:
         """Store all of it in one transaction. A chat with no name gets the chosen thread, or the file's name."""
-        chats = [(chat, transcript.storable(before_store, chat.identified(self._file_name))) for chat in self.chats]
         chosen, project = self._choices.thread, self._choices.project
+        fingerprints: dict[Hashable, dict[str, str]] = defaultdict(dict)
+        chats = []
+        for position, chat in enumerate(self.chats):
+            identified = chat.identified(self._file_name, fingerprints[chat.thread or chosen or position])
+            chats.append((chat, transcript.storable(before_store, identified)))
         numbered = chain([self._file_name], (f"{self._file_name}-{number}" for number in count(2)))
         free = (name for name in numbered if name not in self._by_thread)
         outcome = Outcome()
@@ -242,7 +252,7 @@ def _conversation_of(entry: Entry) -> tuple[Hashable, Sequence[object]]:
 
 
 def _same(one: Message, other: Message) -> bool:
-    return one.id == other.id and transcript.fingerprint(one) == transcript.fingerprint(other)
+    return one.id == other.id and fingerprint(one) == fingerprint(other)
 
 
 def _may_continue(
@@ -259,6 +269,6 @@ def _may_continue(
     given = {data.message_digest(thread, message.id): message for message in messages if message and message.id}
     shared = stored.keys() & given.keys()
     # A forgotten message has no versions left to differ from.
-    agreeing = sum(not stored[id] or transcript.fingerprint(given[id]) in stored[id] for id in shared)
+    agreeing = sum(not stored[id] or fingerprint(given[id]) in stored[id] for id in shared)
     is_distinct = all(message.id or message.at for message in chat.messages)
     return agreeing == min(len(stored), len(given)) or (is_distinct and 2 * agreeing > len(shared))

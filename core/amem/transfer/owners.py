@@ -12,9 +12,9 @@ _USER_FIELDS = {
     f"{person}{suffix}"
     for person in ("user", "enduser", "customer", "member", "patient")
     for suffix in ("", "id", "uuid", "name", "email")
-} | {"accountuuid"}
-# Objects in which logs and frameworks keep such fields.
-_HOLDERS = {"metadata", "meta", "context", "additionalkwargs", "kwargs", "data"}
+} | {"accountid", "accountuuid", "clientid", "guestid", "tenantid", "visitorid"}
+# These objects hold what was said or looked up, which may name any user.
+_CONTENTS = {"content", "mapping", "args", "arguments", "output", "artifact"}
 
 
 class Owners:
@@ -28,15 +28,19 @@ class Owners:
         #: Of the records that go to `scope`, the values of each field that names a user, and its path in the file.
         self._users: dict[str, set[str]] = defaultdict(set)
         self._paths: dict[str, str] = {}
+        #: The wrappers of those records, by `id()`. They are read last, since a user may be named after the list.
+        self._wrappers: dict[int, object] = {}
 
     def note_owners(self, conversation: Hashable, records: Iterable[object]) -> None:
         """Logs often name the user only on the user's own lines, so the others go by their conversation."""
         self._by_conversation[conversation].update(filter(None, map(self._named_by, records)))
 
-    def scope_of(self, record: object, conversation: Hashable = None, messages: Iterable[object] = ()) -> str:
-        """`messages` are those that the record holds."""
+    def scope_of(
+        self, record: object, conversation: Hashable = None, messages: Iterable[object] = (), *, wrapper: object = None
+    ) -> str:
+        """`messages` are those that the record holds, and `wrapper` is the object that holds the record."""
         owners = self._by_conversation.get(conversation, set())
-        owner = self._named_by(record) or (next(iter(owners)) if len(owners) == 1 else None)
+        owner = self._named_by(record) or self._named_by(wrapper) or (next(iter(owners)) if len(owners) == 1 else None)
         if owner is not None:
             self._is_field_seen = True
             return owner
@@ -47,10 +51,14 @@ class Owners:
                 "give it that field, or name one scope for all such entries"
             )
         for each in (record, *messages):
-            self._note_users(list(_users_in(each)))
+            self._note_users(each)
+        self._wrappers[id(wrapper)] = wrapper
         return self._scope
 
     def check(self) -> None:
+        """Call this once the whole file is read."""
+        for wrapper in self._wrappers.values():
+            self._note_users(wrapper)
         if self._split_by and not self._is_field_seen:
             raise InvalidInputError(f"none of its entries has a field {self._split_by!r} to split by")
         field = max(self._users, key=lambda each: len(self._users[each]), default=None)
@@ -63,7 +71,8 @@ class Owners:
             "If they share one memory, say so with --group (group=True)"
         )
 
-    def _note_users(self, named: list[tuple[str, str]]) -> None:
+    def _note_users(self, record: object) -> None:
+        named = list(_users_in(record))
         fields = [(_plain(path), path, user) for path, user in named]
         if len(named) == 1:  # records may name their users in different ways
             fields.append(("", *named[0]))
@@ -94,11 +103,12 @@ def _lookup(record: object, field: str) -> object:
     return None
 
 
-def _users_in(record: object, path: str = "", within: str = "", levels_left: int = 3) -> Iterator[tuple[str, str]]:
-    """The path and the value of each field that names a user. `within` is the name of the object that is read."""
+def _users_in(record: object, path: str = "", parent: str = "", levels_left: int = 3) -> Iterator[tuple[str, str]]:
+    """The path and the value of each field that names a user, by itself or with its `parent`, as in user.id."""
     for name, value in record.items() if isinstance(record, dict) and levels_left else ():
-        field = within + _plain(name)
-        if isinstance(value, dict):
-            yield from _users_in(value, f"{path}{name}.", "" if field in _HOLDERS else field, levels_left - 1)
-        elif field in _USER_FIELDS and isinstance(value, str | int | float) and str(value).strip():
+        field = _plain(name)
+        names_a_user = field in _USER_FIELDS or parent + field in _USER_FIELDS
+        if isinstance(value, dict) and field not in _CONTENTS:
+            yield from _users_in(value, f"{path}{name}.", field, levels_left - 1)
+        elif names_a_user and isinstance(value, str | int | float) and str(value).strip():
             yield f"{path}{name}", str(value).strip()

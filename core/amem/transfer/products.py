@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,6 +37,8 @@ class Part:
     facts: list[FactRow] = field(default_factory=list)
     #: The sections of Claude's memory that `facts` give in full, each with its time if the export has one.
     sections: dict[str, datetime | None] = field(default_factory=dict)
+    #: By the key of a line of Claude's memory, a digest of its heading and its position under that, counted from 1.
+    positions: dict[str, tuple[str, int]] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)
 
     @property
@@ -315,41 +318,56 @@ class _ClaudeMemory(_Shape):
 
 def claude_memory(record: object, order: DateOrder | None) -> Part:
     memory = _shaped(_ClaudeMemory, record)
-    files = [(each.path, each.content, _time(each.updated_at, order)) for each in memory.memory_files]
-    # The files took the place of the undated summaries, so those are older than any file.
-    earliest = min((at for _, _, at in files if at), default=None)
-    summarized = earliest and earliest - timedelta(days=1)
-    summaries = {"conversations": memory.conversations_memory, **memory.project_memories}
     part = Part()
-    for name, markdown, at in files:
-        path = PurePosixPath(name)
-        subject = re.sub(r"[-_]+", " ", path.stem)
-        person = subject.title() if "people" in path.parts[:-1] else None
+
+    def add_section(name: str, kind: str, markdown: str, at: datetime | None, topic: str, person: str) -> str:
         section = f"{memory.account_uuid}/{name.lstrip('/')}"
-        part.sections[section] = at
-        part.facts += _memory_facts(_FRONT_MATTER.sub("", markdown), section, at, person or subject, person)
-    for name, summary in summaries.items():
+        front_matter = _FRONT_MATTER.match(markdown)
+        skipped = len(list(_statements(front_matter[0]))) if front_matter else 0
+        positions = Counter({"": skipped})
+        for heading, statement in _statements(_FRONT_MATTER.sub("", markdown)):
+            text = f"About {person}: {statement}" if person else statement
+            # A fact is known by its text, since lines move from one export to the next.
+            key = f"claude:{digest(*text.casefold().rstrip('.').split())}"
+            about = {"source": "claude", "section": section}
+            part.facts.append(given.draft(text, topic=heading or topic, at=at, key=key, metadata=about))
+            positions[heading] += 1
+            part.positions[key] = digest(f"{memory.account_uuid or None} {kind}{name}", heading), positions[heading]
+        return section
+
+    for file in memory.memory_files:
+        at, (subject, person) = _time(file.updated_at, order), _subject_and_person(file.path)
+        part.sections[add_section(file.path, "file ", file.content, at, subject, person)] = at
+    # The files took the place of the undated summaries, so those are older than any file.
+    earliest = min(filter(None, part.sections.values()), default=None)
+    summarized = earliest and earliest - timedelta(days=1)
+    for name, summary in {"conversations": memory.conversations_memory, **memory.project_memories}.items():
         if summary:
-            section = f"{memory.account_uuid}/{name}"
-            part.sections[section] = None
-            part.facts += _memory_facts(summary, section, summarized, "", None)
+            kind = "project " if name in memory.project_memories else ""
+            part.sections[add_section(name, kind, summary, summarized, "", "")] = None
     return part
 
 
-def _memory_facts(
-    markdown: str, section: str, at: datetime | None, topic: str, person: str | None
-) -> Iterator[FactRow]:
-    """A fact is known by its text, since lines move from one export to the next."""
+def _subject_and_person(path: str) -> tuple[str, str]:
+    """What a memory file is about. A file under /people/ is about someone other than the user."""
+    _, is_person, name = f"/{path}".casefold().partition("/people/")
+    if is_person:
+        person = re.sub(r"[-_/]+", " ", name.removesuffix(PurePosixPath(name).suffix)).title()
+        return person, person
+    return re.sub(r"[-_]+", " ", PurePosixPath(path).stem), ""
+
+
+def _statements(markdown: str) -> Iterator[tuple[str, str]]:
+    """Each line without its markup, after the heading that it stands under. A long line comes in pieces."""
+    heading = ""
     for line in map(str.strip, markdown.splitlines()):
-        if heading := _HEADING.fullmatch(line):
-            topic = heading[heading.lastindex or 0]
+        if found := _HEADING.fullmatch(line):
+            heading = found[found.lastindex or 0]
             continue
         statement = _WIKI_LINK.sub(r"\1", _BULLET_AND_TAG.sub("", line))
         for piece in map(str.strip, chunks.split(statement, _FACT_TOKENS)):
             if any(map(str.isalnum, piece)):
-                text = f"About {person}: {piece}" if person else piece
-                key = f"claude:{digest(*text.casefold().rstrip('.').split())}"
-                yield given.draft(text, topic=topic, at=at, key=key, metadata={"source": "claude", "section": section})
+                yield heading, piece
 
 
 # mem0: a memory is a statement that a model has already drawn out, and so a fact.

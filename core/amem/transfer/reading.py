@@ -127,6 +127,8 @@ class Entry:
     where: str
     #: Which of the file's top-level lists it is a member of, counted from 1. It is 0 outside any.
     list_number: int = 0
+    #: The other fields of the object whose list this is a member of. Those after the list are added as they are read.
+    wrapper: dict[str, Any] | None = None
 
     def members(self, values: list[Any]) -> Iterator["Entry"]:
         """The entries of a list within this value."""
@@ -154,28 +156,29 @@ class _JsonReader:
         while opening := self._peek():
             if opening == "[":
                 lists += 1
-                yield from self._list(lists, may_wrap=True)
+                yield from self._list(lists, None)
             else:
-                yield from self._entry(f"line {self._line}", 0, may_wrap=True)
+                yield from self._entry(f"line {self._line}", 0, None)
 
-    def _list(self, number: int, *, may_wrap: bool) -> Iterator[Entry]:
+    def _list(self, number: int, wrapper: dict[str, Any] | None) -> Iterator[Entry]:
         opening_line = self._line
         for position, _ in enumerate(self._members("]"), 1):
             where = f"line {self._line}" + (f", entry {position}" if self._line == opening_line else "")
-            yield from self._entry(where, number, may_wrap=may_wrap)
+            yield from self._entry(where, number, wrapper)
 
-    def _entry(self, where: str, number: int, *, may_wrap: bool) -> Iterator[Entry]:
-        if not (may_wrap and self._wrappers and self._peek() == "{"):
-            yield Entry(self._value(), where, number)
+    def _entry(self, where: str, number: int, wrapper: dict[str, Any] | None) -> Iterator[Entry]:
+        if wrapper is not None or not self._wrappers or self._peek() != "{":
+            yield Entry(self._value(), where, number, wrapper)
             return
-        fields, wraps = {}, False
+        fields: dict[str, Any] = {}
+        wraps = False
         for _ in self._members("}"):
             name = self._value()
             if not isinstance(name, str) or not self._take(":"):
                 raise self._fault(_NOT_JSON)
             if name in self._wrappers and self._peek() == "[":
                 wraps = True
-                yield from self._list(number, may_wrap=False)
+                yield from self._list(number, fields)
             else:
                 fields[name] = self._value()
         if not wraps:

@@ -1,16 +1,19 @@
-"""Brings an earlier release's export to today's format, as the migrations do for a store."""
+"""What earlier releases wrote and no migration can reach: their exports, and their tombstones of Claude's memory."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
 from amem.conversation import transcript
 from amem.extraction import graph, records, rules, writing
 from amem.extraction.writing import NoteWriter, Replaced
+from amem.storage.facts import FactRow
 from amem.storage.migrations.format_3.conversations import holds_credential
 from amem.storage.migrations.format_3.facts import bounded_links
 from amem.storage.migrations.format_3.old_notes import without_thinking
 from amem.storage.rows import MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData
+from amem.transfer.products import Part
 
 
 class Upgrade:
@@ -60,3 +63,25 @@ class Upgrade:
         with_rules = {id for (sources,) in data.facts.values("sources", kind="rule", supported=True) for id in sources}
         rules.recognize(data, [note for note in notes if note.id not in with_rules])
         records.follow_notes(data, {note.id for note in notes if note.superseded_by})
+
+
+def tombstone_lines_by_text(data: ScopeData, part: Part, stored: list[FactRow]) -> None:
+    """Keep out the lines of Claude's memory that were imported in format 2, and then forgotten.
+
+    Their keys were their positions under their headings, and a tombstone is only a hash of the key. The `stored` lines
+    show how far a heading's lines have moved since. If none is left, any line from that position on may be the one.
+    """
+    stored_keys = {fact.text: fact.key or "" for fact in stored}
+    shifts: dict[str, set[int]] = defaultdict(set)
+    new = {}
+    for fact in part.facts if part.positions else ():
+        heading, position = part.positions[fact.key or ""]
+        stored_key = stored_keys.get(data.mask(fact.text))
+        if stored_key is None:
+            new[fact.key or ""] = heading, position
+        elif stored_key.startswith(f"claude:{heading}:"):
+            shifts[heading].add(int(stored_key.rpartition(":")[2]) - position)
+    for key, (heading, position) in new.items():
+        old_positions = [position + shift for shift in shifts[heading]] or range(1, position + 1)
+        if data.tombstoned(data.key_tombstone(f"claude:{heading}:{each}") for each in old_positions):
+            data.add_tombstones([data.key_tombstone(key)])
