@@ -216,3 +216,13 @@ def test_credentials_in_an_export_are_masked_outside_their_conversation(open_mem
     records = [json.loads(line) for line in exported(copy).splitlines()]
     assert {record["type"] for record in records if secret.lower() in json.dumps(record).lower()} == {"message"}
     assert copy.thread("t").messages() == chat.messages()
+
+
+def test_a_block_with_the_longest_name_gets_another_that_is_valid(open_memory, tmp_path):
+    memory = open_memory()
+    for scope, text in (("guest", "Rows"), ("ada", "Skis")):
+        memory.scope(scope).blocks.set("x" * 64, text, limit=5)
+    for source, target in (("guest", "ada"), ("ada", "copy")):
+        memory.scope(source).export(tmp_path / "export.jsonl")
+        memory.scope(target).import_file(tmp_path / "export.jsonl")
+    assert sorted(block.text for block in memory.scope("copy").blocks) == ["Rows", "Skis"]

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from amem._support.ports import TokenCounter
+from amem.conversation import blocks
 from amem.errors import InvalidInputError
 from amem.forgetting import purge
 from amem.forgetting.forget import forget_rows, rename_thread
@@ -20,12 +21,10 @@ from amem.forgetting.traces import COUNTER
 from amem.indexes.vectors import Vectors
 from amem.storage import merging, paths, transcripts
 from amem.storage.aliases import Alias
+from amem.storage.merging import names_to_try
 from amem.storage.rows import BlockRow, digest
 from amem.storage.scoped import ScopeData
 from amem.types import Merged
-
-# Leaves room for a suffix within the longest name of a block.
-_LONGEST_BLOCK_NAME_KEPT = 50
 
 
 class _Identified(NamedTuple):
@@ -123,12 +122,8 @@ def _thread_names(data: ScopeData) -> set[str]:
     return {name for (name,) in data.threads.values("name")}
 
 
-def _other_names(name: str) -> Iterator[str]:
-    return (f"{name}-merged" if number == 1 else f"{name}-merged-{number}" for number in itertools.count(1))
-
-
-def _free_name(name: str, taken: Collection[str]) -> str:
-    return next(other for other in _other_names(name) if other not in taken)
+def _free_name(names: Iterator[str], taken: Collection[str]) -> str:
+    return next(name for name in names if name not in taken)
 
 
 def _give_new_ids(guest: ScopeData, account: ScopeData) -> None:
@@ -142,7 +137,7 @@ def _give_new_ids(guest: ScopeData, account: ScopeData) -> None:
 
 def _rename_threads(guest: ScopeData, account: ScopeData) -> dict[str, str]:
     own, others = _thread_names(guest), _thread_names(account)
-    renamed = {name: _free_name(name, own | others) for name in sorted(own & others)}
+    renamed = {name: _free_name(names_to_try(name), own | others) for name in sorted(own & others)}
     for old, new in renamed.items():
         rename_thread(guest, old, new)
     return renamed
@@ -170,16 +165,16 @@ def _keys_in_account(key: str, guest: str, account: str) -> Iterator[str]:
     """The key as the account should have it, and then others to try. A value's namespace may name its user."""
     path = paths.path_of(key)
     if not path:
-        return itertools.chain([key], _other_names(key))
+        return names_to_try(key)
     *namespace, last = path
     if guest in namespace:
         namespace[namespace.index(guest)] = account
-    return (paths.key_of([*namespace, name]) for name in itertools.chain([last], _other_names(last)))
+    return (paths.key_of([*namespace, name]) for name in names_to_try(last))
 
 
 def _rename_documents(guest: ScopeData, account: ScopeData) -> dict[str, str]:
     own, others = ({key for (key,) in data.documents.values("key")} for data in (guest, account))
-    renamed = {key: _free_name(key, own | others) for key in sorted(own & others)}
+    renamed = {key: _free_name(names_to_try(key), own | others) for key in sorted(own & others)}
     for old, new in renamed.items():
         guest.documents.set({"digest": digest(new), "key": new}, digest=digest(old))
         for (number,) in guest.pages.values("number", document=digest(old)):
@@ -207,7 +202,7 @@ def _join_blocks(guest: ScopeData, account: ScopeData) -> dict[str, str]:
         ]
         guest.blocks.delete(name=name)
         if len(joined[-1].text) > latest.size_limit:
-            renamed[name] = _free_name(name[:_LONGEST_BLOCK_NAME_KEPT], {*own, *others, *renamed.values()})
+            renamed[name] = _free_name(names_to_try(name, blocks.LONGEST_NAME), {*own, *others, *renamed.values()})
             guest.blocks.insert(replace(version, name=renamed[name]) for version in versions)
         elif any(version.text != latest.text for version in joined):
             account.blocks.set({"current": False}, name=name)

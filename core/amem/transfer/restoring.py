@@ -2,15 +2,14 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import count
 from typing import Any
 
 from amem.conversation import blocks
 from amem.extraction import records, writing
 from amem.storage import queue, rows
 from amem.storage.facts import FactRow
+from amem.storage.merging import names_to_try
 from amem.storage.rows import digest
 from amem.storage.scoped import PAGE, ScopeData
 from amem.text.secrets import credentials
@@ -92,7 +91,7 @@ class Restorer:
             is_same = any(at in times for at, _ in exported) or all(version in versions for _, version in exported)
             return is_same or not stored
 
-        name = self._thread_names[row.digest] = _first_name(row.name, fits)
+        name = self._thread_names[row.digest] = next(filter(fits, names_to_try(row.name)))
         if self._data.thread_named(name) is None:
             self._note_renaming(row.name, name)
             self._new_threads[row.digest] = row
@@ -131,7 +130,7 @@ class Restorer:
 
         if not self._old_notes.isdisjoint(exported):
             return
-        key = _first_name(row.key, fits)
+        key = next(filter(fits, names_to_try(row.key)))
         if key != row.key and self._data.removals.count(id__in=exported):  # a version that the scope has replaced
             self.outcome.left_out.add("differing")
         elif self._data.documents.first(digest=digest(key)) is None:
@@ -179,7 +178,7 @@ class Restorer:
         row.sources = [self._note_ids[id] for id in row.sources]
         for revision in row.history:
             revision["sources"] = [self._note_ids.get(id, id) for id in revision["sources"]]
-        key = row.key and _first_name(row.key, lambda key: self._fact_fits(key, row.text))
+        key = row.key and next(key for key in names_to_try(row.key) if self._fact_fits(key, row.text))
         row.key_digest = key and digest(key)
         if (row.text, row.key_digest or tuple(row.sources[:1])) not in self._old_facts:
             self._note_renaming(row.key, key)
@@ -229,7 +228,7 @@ class Restorer:
         """The scope's note that stands for `row`. If its key is another note's, `row` gets a free one."""
         if row.key is None or digest(row.key) not in self._old_notes:
             return None
-        for key in _names(row.key):
+        for key in names_to_try(row.key):
             known = self._data.notes.first(key_digest=digest(key))
             if known is None:
                 break
@@ -246,7 +245,7 @@ class Restorer:
     def _merge_block(self, row: rows.BlockRow) -> None:
         """Append the lines that no version of the scope's block has had, or keep them apart if they do not fit."""
         lines = list(filter(str.strip, row.text.splitlines()))
-        for name in _names(row.name):
+        for name in names_to_try(row.name, blocks.LONGEST_NAME):
             versions = self._data.blocks.find("number", name=name)
             seen = {line for version in versions for line in version.text.splitlines()}
             lines = [line for line in lines if line not in seen]
@@ -276,16 +275,6 @@ class Restorer:
             if mutual != links or current is not None:
                 stored[id] = [mutual, successor if current is None else None]
                 self._data.notes.set({"links": mutual, "superseded_by": stored[id][1]}, id=id)
-
-
-def _names(name: str) -> Iterator[str]:
-    yield name
-    yield f"{name}-merged"
-    yield from (f"{name}-merged-{number}" for number in count(2))
-
-
-def _first_name(name: str, fits: Callable[[str], bool]) -> str:
-    return next(filter(fits, _names(name)))
 
 
 def _mend_fact(fact: FactRow, new: dict[str, FactRow], note_ids: dict[str, str]) -> None:
