@@ -15,7 +15,8 @@ from amem.types import Block
 
 DEFAULT_LIMIT = 2000
 _VERSIONS_KEPT = 50
-_NAME = re.compile(r"\w[\w .-]{0,63}")
+LONGEST_NAME = 64
+_NAME = re.compile(rf"\w[\w .-]{{0,{LONGEST_NAME - 1}}}")
 _LONGEST_IN_PROJECT = 55
 
 

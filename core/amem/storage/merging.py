@@ -1,10 +1,12 @@
 """Moving all of one scope's rows into another, within a transaction that holds both."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import count
 
 from sqlalchemy import Text, bindparam, select, type_coerce, update
 
+from amem._support import validation
 from amem.storage import schema
 from amem.storage.rows import ScopeRow
 from amem.storage.scoped import ScopeData, column_names, first_seq_of, in_pages
@@ -14,6 +16,15 @@ _LEFT_BEHIND = ("amem_removals", "amem_saved_indexes", "amem_commits")
 _HOLD_A_SEQ = ("seq", "turn", "message")
 _HOLD_IDS = ("id", "note", "target", "links", "sources", "contradicts", "superseded_by", "history")
 _ID = re.compile(r"[A-Za-z0-9]+")
+_ROOM_FOR_A_SUFFIX = len("-merged-999999")
+
+
+def names_to_try(name: str, longest: int = validation.MAX_NAME) -> Iterator[str]:
+    """The name of what moves into a scope, and then those that it may take if the scope uses that name already."""
+    yield name
+    start = name[: longest - _ROOM_FOR_A_SUFFIX]
+    yield f"{start}-merged"
+    yield from (f"{start}-merged-{number}" for number in count(2))
 
 
 def move(guest: ScopeData, account: ScopeData) -> None:
