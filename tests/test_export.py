@@ -32,7 +32,7 @@ def test_a_scope_round_trips_whole_and_a_second_import_adds_nothing(reopen, arch
     assert copy.flush().waiting == 0 and describe(copy) == describe(ada)
     assert imported.notes == ada.stats().notes
     assert imported.messages == sum(len(ada.thread(name).messages()) for name in ada.threads())
-    assert [fact.text for fact in copy.facts()][-2:] == ["Ada works in York", "Always use metric units"]
+    assert [fact.text for fact in copy.facts()][-4:-2] == ["Ada works in York", "Always use metric units"]
     once = exported(copy)
     assert (copy.import_file(file).notes, copy.import_file(file).messages, exported(copy)) == (0, 0, once)
     assert copy.forget(thread="t", message_id="u2").messages == 2
