@@ -16,6 +16,10 @@ from benchmarks.fit.stores import BUDGET, CachedEmbedder, Examples, Store
 from benchmarks.fit.training import train
 
 FOLDS = 4
+TITLES = (
+    *("Cross-validated", "Tokens", "Set left out", "Vectors", "Vectors and BM25"),
+    *("Idle tokens", "Private", "Half the budget", "Without facts"),
+)
 # A set's weight grows with this power of its probes, so that large sets do not drown the small ones.
 _SIZE_POWER = 0.4
 _WEIGHTS = {"agent-runs": 2, "coding": 0.5, "junk facts": 1.2, "facts alone": 0.4, "group chats": 0.4}
@@ -36,9 +40,9 @@ def folds(histories: Iterable[data.History]) -> dict[tuple[str, str], int]:
 def report(examples: dict[Store, list[Examples]], sets: list[str], *, is_quick: bool) -> None:
     fold_of = folds(store.history for store in examples)
     by_fold = [fit(examples, lambda each, fold=fold: fold_of[each.origin] != fold) for fold in range(FOLDS)]
-    print(f"Recall within {BUDGET:,} tokens. The last two columns are for the requests that need nothing.\n")
-    titles = ("Cross-validated", "Tokens", "Set left out", "Vectors", "Vectors and BM25", "Idle tokens", "Private")
-    print(f"| Set | Probes | {' | '.join(titles)} |\n|{'---|' * (len(titles) + 2)}")
+    print(f"Recall within {BUDGET:,} tokens. Idle requests need nothing. Sets with facts give coverage.\n")
+    without_facts = {each.history.origin: each for each in examples if each.history.set == each.history.origin[0]}
+    print(f"| Set | Probes | {' | '.join(TITLES)} |\n|{'---|' * (len(TITLES) + 2)}")
     for name in sets:
         stores = [store for store in examples if store.history.set == name]
         origins = {store.history.origin[0] for store in stores}
@@ -51,13 +55,17 @@ def report(examples: dict[Store, list[Examples]], sets: list[str], *, is_quick: 
                 figures = {"Idle tokens": outcome.tokens, "Private": outcome.is_private}
                 if probe.quotes or probe.evidence:
                     figures = {"Cross-validated": outcome.recall, "Tokens": outcome.tokens}
+                if probe.evidence and store.history.facts:
+                    model, plain = by_fold[fold_of[store.history.origin]], without_facts[store.history.origin]
+                    figures["Half the budget"] = store.ask(probe, model, BUDGET // 2).recall
+                    figures["Without facts"] = plain.ask(probe, model).recall
                 if probe.quotes and unseen:
                     figures["Set left out"] = store.ask(probe, unseen).recall
                     figures["Vectors"] = store.search_plainly(probe, with_bm25=False)
                     figures["Vectors and BM25"] = store.search_plainly(probe, with_bm25=True)
                 for title, figure in figures.items():
                     columns[title].append(figure)
-        cells = (f"{fmean(columns[each]):.{0 if 'okens' in each else 3}f}" if columns[each] else "" for each in titles)
+        cells = (f"{fmean(columns[each]):.{0 if 'okens' in each else 3}f}" if columns[each] else "" for each in TITLES)
         print(f"| {name} | {len(columns['Tokens'])} | {' | '.join(cells)} |", flush=True)
 
 

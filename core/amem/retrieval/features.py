@@ -37,7 +37,7 @@ SIGNALS = {
     "links": "+linked +cited feedback_cosine",
     "salience": f"""{" ".join(speech.Traits._fields)} note_length novelty centroid_cosine echo opens_session
         closes_session place_in_session session_size session_uses_tools +asked_figures +personal_advice passage
-        siblings position field fact unsourced fluency""",
+        siblings position field fact unsourced keyword_list""",
     "request": """readable foreign query_terms query_first_person query_second_person query_resumes query_recollects
         query_quantity query_advice query_names_speaker query_period earlier_turns session_margin best_cosine
         best_bm25 scope_size""",
@@ -360,8 +360,9 @@ class Features:
         facts.values[:, _TRAITS] = [_fact_traits(fact.text) for fact in pool.facts]
         facts["fact"], facts["unsourced"] = 1, anchors == NONE
         cites = anchors != NONE
-        # A weak model's facts are lists of keywords, with fewer function words than their sources.
-        facts["fluency"][cites] = facts["function_words"][cites] - self._catalog.trait("function_words")[anchors[cites]]
+        # A weak model's facts are lists of keywords, with under half the function words of their sources.
+        expected = np.maximum(self._catalog.trait("function_words")[anchors[cites]] / 2, 0.01)
+        facts["keyword_list"][cites] = np.maximum(1 - facts["function_words"][cites] / expected, 0) * (expected > 0.1)
         facts["cited"][cites] = _share(pool.match[anchors[cites]], max(self._rough.max(), 1))
         positions = dict(zip(pool.rows.tolist(), range(notes), strict=True))
         cited = table["cited"]

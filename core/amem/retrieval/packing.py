@@ -24,7 +24,7 @@ _LINE_MARKS = 2
 # A fact repeats its sources if they have this share of its terms.
 _REPEATED_TERMS = 0.7
 # In log odds, what a note loses once a fact that cites it is shown, and a fact once its sources are.
-_COVERED = 4.0
+_COVERED = 3.5
 _POOR = 1.5
 
 #: A candidate, and the place of one of its passages.
