@@ -172,7 +172,7 @@ def _parts(report: Report) -> Iterator[str]:
         yield _overall(scored, measure, TITLES[measure])
         yield _by_category(scored, measure, TITLES[measure], categories)
         if measure == "passage_recall" and report["quotes_by_role"]:
-            yield _by_role(scored, report["quotes_by_role"])
+            yield _role_table(scored, report["quotes_by_role"])
     answered = [row for row in rows if "llm_calls" in row["overall"]]
     if answered:
         yield _costs(answered, report["notes"])
@@ -211,7 +211,7 @@ def _by_category(rows: list[dict[str, Any]], measure: str, title: str, categorie
     return _table(title, rows, columns)
 
 
-def _by_role(rows: list[dict[str, Any]], roles: dict[str, int]) -> str:
+def _role_table(rows: list[dict[str, Any]], roles: dict[str, int]) -> str:
     columns = [
         (f"{one_line(role)} ({count})", [_interval(row["passage_recall_by_role"][role]) for row in rows])
         for role, count in roles.items()

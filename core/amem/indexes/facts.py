@@ -1,12 +1,11 @@
 """A scope's facts in memory, with their words and vectors."""
 
 import json
-from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
 
-from amem._support.ports import Floats
+from amem._support.ports import Floats, Positions
 from amem.indexes.saving import Parts, nested, to_json, within
 from amem.indexes.words import Packed, Postings, WordIndex
 from amem.storage.facts import FactRow
@@ -157,7 +156,7 @@ class FactIndex:
         cosines: Floats = np.vecdot(self._vectors[: len(self)], query)
         return cosines
 
-    def vectors(self, positions: Sequence[int]) -> Floats:
+    def vectors(self, positions: Positions) -> Floats:
         """As `cosines` last saw them."""
         return self._vectors[positions]
 

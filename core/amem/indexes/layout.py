@@ -2,17 +2,17 @@
 
 import json
 import math
+import os
 import re
 import threading
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 from cachetools import LRUCache, cached
 
-from amem._support.ports import Floats, Positions
+from amem._support.ports import Positions
 from amem.storage.rows import NoteRow
 from amem.text import chunks, fields, passages, speech
 from amem.text.passages import Passage
@@ -28,10 +28,31 @@ _CACHED_CHARACTERS = 4_000_000
 _WORD_JOINT = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Layout:
-    """A note's passages. What ranking needs of them is worked out once, when it is first asked for."""
+_cache_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_cache_lock.acquire, after_in_parent=_cache_lock.release, after_in_child=_cache_lock.release
+    )
 
+
+class PassageIndex:
+    """What ranking needs of each passage, whatever the query."""
+
+    def __init__(self, found: list[Passage]) -> None:
+        texts = [passage.text for passage in found]
+        self.tokens = list(map(count_tokens, texts))
+        self.traits = np.array(list(map(speech.traits, texts, self.tokens)), np.float32)
+        #: The place of each passage's heading or record, or its own if it has none.
+        self.parents = np.array([own if each.parent is None else each.parent for own, each in enumerate(found)])
+        #: For each term, the places of the passages that have it.
+        self.postings: dict[str, list[int]] = {}
+        for place, text in enumerate(texts):
+            for term in set(index_terms(as_words(text, keep=True))):
+                self.postings.setdefault(term, []).append(place)
+
+
+@dataclass(eq=False, repr=False)
+class Layout:
     passages: list[Passage]
     #: The texts to embed, and for each passage the position of the one that holds it.
     chunks: list[str]
@@ -39,32 +60,13 @@ class Layout:
     #: The note is JSON, and its passages are fields.
     is_fields: bool
     characters: int
+    _index: PassageIndex | None = None
 
-    @cached_property
-    def tokens(self) -> list[int]:
-        return [count_tokens(passage.text) for passage in self.passages]
-
-    @cached_property
-    def traits(self) -> Floats:
-        """A row of `speech.Traits` for each passage."""
-        texts = (passage.text for passage in self.passages)
-        return np.array(list(map(speech.traits, texts, self.tokens)), np.float32)
-
-    @cached_property
-    def parents(self) -> Positions:
-        """The position of each passage's heading or record, or its own if it has none."""
-        return np.array(
-            [own if each.parent is None else each.parent for own, each in enumerate(self.passages)], np.intp
-        )
-
-    @cached_property
-    def postings(self) -> dict[str, list[int]]:
-        """For each term, the positions of the passages that have it."""
-        found: dict[str, list[int]] = {}
-        for position, passage in enumerate(self.passages):
-            for term in set(index_terms(as_words(passage.text, keep=True))):
-                found.setdefault(term, []).append(position)
-        return found
+    @property
+    def index(self) -> PassageIndex:
+        # Before Python 3.12, cached_property would hold one lock for all layouts while a long one is read.
+        self._index = self._index or PassageIndex(self.passages)
+        return self._index
 
 
 def searchable_fields(note: NoteRow) -> str:
@@ -101,7 +103,7 @@ def layout_of(note: NoteRow) -> Layout:
     return _layout(note.content, note.role == "tool", json.dumps(note.call["args"]) if note.call else "")
 
 
-@cached(LRUCache(_CACHED_CHARACTERS, getsizeof=lambda layout: layout.characters), lock=threading.Lock())
+@cached(LRUCache(_CACHED_CHARACTERS, getsizeof=lambda layout: layout.characters), lock=_cache_lock)
 def _layout(text: str, is_result: bool, arguments: str) -> Layout:
     value = fields.parsed(text) if is_result else None
     if value is None:

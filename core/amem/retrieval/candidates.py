@@ -271,7 +271,11 @@ class Reader:
         layouts = {id: layout_of(note) for id, note in notes.items()}
         for id, layout in layouts.items():
             candidate = found[id]
-            candidate.passages, candidate.tokens, candidate.is_fields = layout.passages, layout.tokens, layout.is_fields
+            candidate.passages, candidate.tokens, candidate.is_fields = (
+                layout.passages,
+                layout.index.tokens,
+                layout.is_fields,
+            )
             candidate.log_odds = {}
         if scored := {ranked.positions[id]: layout for id, layout in layouts.items() if id in ranked.positions}:
             owners, places, features = ranked.features.of_passages(list(scored), list(scored.values()))

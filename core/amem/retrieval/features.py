@@ -10,8 +10,9 @@ from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from amem._support.ports import Floats, Positions
+from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.catalog import NONE, Role
 from amem.indexes.layout import Layout
 from amem.indexes.words import idf, saturated
@@ -122,7 +123,7 @@ class Table:
     def __getitem__(self, name: str) -> Floats:
         return self.values[:, _COLUMN[name]]
 
-    def __setitem__(self, name: str, column: object) -> None:
+    def __setitem__(self, name: str, column: ArrayLike) -> None:
         self.values[:, _COLUMN[name]] = column
 
     def multiply(self) -> None:
@@ -180,7 +181,10 @@ class Features:
         }
         if not counted.any():
             counted = counted + 1
-        return np.array([columns[name] if name in columns else counted * table[name] for name in OF_NEED]).max(axis=1)
+        found: Floats = np.max(
+            [columns[name] if name in columns else counted * table[name] for name in OF_NEED], axis=1
+        )
+        return found
 
     def of_passages(self, positions: Sequence[int], layouts: Sequence[Layout]) -> tuple[Positions, Positions, Floats]:
         """For the notes at these positions of `wholes`: each passage's note, its place in that, and its features.
@@ -196,12 +200,12 @@ class Features:
         held = np.zeros((len(pool.forms), len(note)), np.bool_)
         term_of = {form: term for term, forms in enumerate(pool.forms) for form in forms}
         for start, layout in zip(starts.tolist(), layouts, strict=True):
-            for form in term_of.keys() & layout.postings.keys():
-                held[term_of[form], start:][layout.postings[form]] = True
+            for form in term_of.keys() & layout.index.postings.keys():
+                held[term_of[form], start:][layout.index.postings[form]] = True
         holders = np.add.reduceat(held, starts, axis=1, dtype=np.float32)
         rare = (held * (pool.weights[:, None] / np.sqrt(np.maximum(holders, 1))).repeat(sizes, axis=1)).sum(axis=0)
         # Every flight in a list has a gate, but only the record with the flight's number is wanted.
-        parents = np.concatenate([layout.parents for layout in layouts]) + starts[note]
+        parents = np.concatenate([layout.index.parents for layout in layouts]) + starts[note]
         of_record = rare.copy()
         np.maximum.at(of_record, parents, rare)
         of_record = np.maximum(of_record, of_record[parents])
@@ -218,7 +222,7 @@ class Features:
         note, owners, place, has_chunk = note[kept], owners[kept], place[kept], has_chunk[kept]
 
         table = Table(self.wholes.values[owners])
-        table.values[:, _TRAITS] = np.concatenate([layout.traits for layout in layouts])[kept]
+        table.values[:, _TRAITS] = np.concatenate([layout.index.traits for layout in layouts])[kept]
         table["passage"], table["position"] = 1, place / sizes[note]
         table["siblings"] = (np.log(np.minimum(sizes, _MOST_PASSAGES)) / 2)[note]
         table["field"] = np.array([layout.is_fields for layout in layouts])[note]
@@ -420,7 +424,7 @@ class Features:
         for name, cosines in zip(_BY_CHUNK, np.maximum.reduceat(self._chunk_cosines, starts, axis=1), strict=True):
             table[name] = cosines
 
-    def _passage_terms(self, table: Table, held: np.ndarray, session_weights: Floats) -> None:
+    def _passage_terms(self, table: Table, held: Mask, session_weights: Floats) -> None:
         pool = self._pool
         table["passage_terms"] = np.vecdot(held, pool.weights**2)
         table["passage_message_terms"] = np.log1p(np.vecdot(held, pool.message_weights))
@@ -450,7 +454,8 @@ class Features:
 
 
 def _share(values: Floats, best: float) -> Floats:
-    return np.minimum(values / np.float32(best), np.float32(_MOST_SHARE))
+    shares: Floats = np.minimum(values / np.float32(best), np.float32(_MOST_SHARE))
+    return shares
 
 
 def _rank(values: Floats) -> Floats:
@@ -460,7 +465,7 @@ def _rank(values: Floats) -> Floats:
     return ranks
 
 
-def _rank_by_side(values: Floats, is_assistants: np.ndarray) -> Floats:
+def _rank_by_side(values: Floats, is_assistants: Mask) -> Floats:
     """People's passing remarks would otherwise rank under the assistant's long replies."""
     return _rank(values * is_assistants) + _rank(values * ~is_assistants)
 

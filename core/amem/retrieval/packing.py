@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 
 from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, standing
@@ -39,11 +39,21 @@ class Recalled:
     #: The profile and the rules, which do not depend on the query.
     standing: str = ""
     timeline: str = ""
-    #: The fate of every candidate, by id.
-    explanations: dict[str, Explanation] = field(default_factory=dict)
+    #: The rank, score and shares of each candidate, by id.
+    scores: dict[str, tuple[int | None, float, dict[str, float]]] = field(default_factory=dict)
+    #: By id, for the candidates, the rules and the pinned facts.
+    reasons: dict[str, Reason] = field(default_factory=dict)
     #: The ids of the notes that are shown only in part.
     excerpted: frozenset[str] = frozenset()
     by_words_alone: bool = False
+
+    @cached_property
+    def explanations(self) -> dict[str, Explanation]:
+        found = {}
+        for id, reason in self.reasons.items():
+            rank, score, why = self.scores.get(id) or (None, 0.0, {})
+            found[id] = Explanation(shown=reason.is_shown, rank=rank, score=score, why=why, reason=reason.value)
+        return found
 
 
 def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: TokenCounter, ranking: Ranking) -> Recalled:
@@ -52,8 +62,9 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
     held = [fact for each in gathered for fact in each.standing]
     always = standing.Standing()
     if request.rules and held:
-        options = {"project": request.project, "speaker": request.asker, "now": request.now}
-        always = standing.select(held, budget=budget, count=count, **options)  # type: ignore[arg-type]
+        always = standing.select(
+            held, project=request.project, speaker=request.asker, now=request.now, budget=budget, count=count
+        )
     offered = [candidate for each in gathered for candidate in each.candidates]
     restating = _restating(offered, [*always.facts, *(fact for fact in held if fact.id in request.except_ids)])
 
@@ -93,7 +104,8 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
         recall=Recall(text, [hit.note for hit in hits], tokens, sorted(hits, key=lambda hit: -hit.score), facts),
         standing=always.text,
         timeline=timeline,
-        explanations=_explanations(reasons, offered),
+        scores={each.source.id: (each.rank, each.score, each.why) for each in offered},
+        reasons=reasons,
         excerpted=excerpted,
         by_words_alone=gathered[0].by_words_alone,
     )
@@ -103,15 +115,6 @@ def _restating(offered: Sequence[Candidate], stands: Sequence[FactRow]) -> set[C
     """The candidates that are among these rules and pinned facts, or say nothing more than one of them."""
     said = {statement(fact.text) for fact in stands}
     return {each for each in offered if said and len(each.passages) == 1 and statement(each.passages[0].text) in said}
-
-
-def _explanations(reasons: dict[str, Reason], offered: Sequence[Candidate]) -> dict[str, Explanation]:
-    ranked = {each.source.id: (each.rank, each.score, each.why) for each in offered}
-    found = {}
-    for id, reason in reasons.items():
-        rank, score, why = ranked.get(id) or (None, 0.0, {})
-        found[id] = Explanation(shown=reason.is_shown, rank=rank, score=score, why=why, reason=reason.value)
-    return found
 
 
 class Packer:
@@ -130,6 +133,7 @@ class Packer:
         self._cited: dict[str, float] = {}
         self._clipped: set[Candidate] = set()
         self._count_once = cache(count)
+        self._overhead = cache(self._measure_overhead)
 
     def fill(self, candidates: Sequence[Candidate]) -> None:
         """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
@@ -199,13 +203,20 @@ class Packer:
         return parts
 
     def _cost(self, parts: Sequence[Part]) -> int:
-        cost, headings = sum(self._tokens(*part) for part in parts), set(self._headings)
+        cost, headings = 0, {}
+        for candidate, place in parts:
+            cost += self._tokens(candidate, place)
         for candidate in {candidate for candidate, _ in parts if candidate not in self._taken}:
-            cost += self._count_once(rendering.label(candidate)) + _LINE_MARKS
-            if (key := rendering.heading_key(candidate)) not in headings:
-                headings.add(key)
-                cost += self._count_once(rendering.heading(candidate, self._scope))
-        return cost
+            label, key, heading = self._overhead(candidate)
+            cost += label
+            if key not in self._headings:
+                headings[key] = heading
+        return cost + sum(headings.values())
+
+    def _measure_overhead(self, candidate: Candidate) -> tuple[int, object, int]:
+        """The tokens of its label, what identifies its heading, and the tokens of that."""
+        label, heading = rendering.label(candidate), rendering.heading(candidate, self._scope)
+        return self._count_once(label) + _LINE_MARKS, heading, self._count_once(heading)
 
     def _tokens(self, candidate: Candidate, place: int) -> int:
         """With one more for the mark beside a passage."""
@@ -221,7 +232,7 @@ class Packer:
             source = candidate.source
             if candidate not in self._taken:
                 self.reasons[candidate] = Reason.MATCH if candidate is parts[0][0] else Reason.CONTEXT
-                self._headings.add(rendering.heading_key(candidate))
+                self._headings.add(self._overhead(candidate)[1])
                 self._by_id[source.id] = candidate
             self._taken.setdefault(candidate, set()).add(place)
             self._said.add(_said(candidate, place))

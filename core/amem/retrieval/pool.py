@@ -153,7 +153,10 @@ class Pool:
             np.array([*required, *(other for row in seeds.tolist() for other in catalog.links(row))], np.intp),
         ]
         if self.last_session != NONE:
-            found += [np.flatnonzero(catalog.session == self.last_session)[-_LAST_SESSION_NOTES:], [self.last_session]]
+            found += [
+                np.flatnonzero(catalog.session == self.last_session)[-_LAST_SESSION_NOTES:],
+                np.array([self.last_session]),
+            ]
         rows = np.concatenate(found)
         while len(rows := np.setdiff1d(rows[(rows != NONE) & self.allowed[rows]], self.rows)):
             self.rows = np.concatenate([self.rows, rows])

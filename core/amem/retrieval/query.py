@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
+from functools import lru_cache
 
 import regex
 
@@ -188,12 +189,16 @@ def _in_first_person(text: str, known_speakers: list[str], language: Language) -
         for name in dict.fromkeys([speaker, speaker.split()[0]]):
             if fold(name) in folded and (found := (pattern := _mention_of(name)).search(text)):
                 mentions.append((found.start(), speaker))
-                replacements = ("I", "my") if language.code == "en" else ("", "")
-                spoken = pattern.sub(lambda match, by=replacements: by[bool(match[1])], spoken)  # type: ignore[misc]
+                spoken = pattern.sub(_as_first_person if language.code == "en" else "", spoken)
                 break
     return spoken, [speaker for _, speaker in sorted(mentions)]
 
 
+def _as_first_person(mention: regex.Match[str]) -> str:
+    return "my" if mention[1] else "I"
+
+
+@lru_cache(maxsize=256)
 def _mention_of(name: str) -> regex.Pattern[str]:
     """A name that is also a word, such as Bill, counts only with its capital. The tokenizer knows such words whole."""
     is_word = count_tokens(f" {name.lower()}") == 1

@@ -86,15 +86,19 @@ def note_line(who: str, text: str) -> str:
 
 def speaker(note: NoteRow) -> str:
     if note.document:
-        return f"{one_line(str(note.metadata.get('title', ''))[:_LONGEST_NAME])}, page {note.page}"
+        return f"{_name(str(note.metadata.get('title', '')))}, page {note.page}"
     if note.call:
         return f"tool {one_line(shorten(call_text(note), _LONGEST_CALL))}"
-    return one_line((note.speaker or note.role or "")[:_LONGEST_NAME])
+    return _name(note.speaker or note.role or "")
+
+
+def _name(name: str) -> str:
+    return name if name.isalnum() and len(name) <= _LONGEST_NAME else one_line(name[:_LONGEST_NAME])
 
 
 def _fact_label(candidate: Candidate, fact: FactRow) -> str:
     """A fact names its subject. Its speaker is shown if it is in their own words, or only a tool said it."""
-    name = one_line((fact.speaker or "")[:_LONGEST_NAME])
+    name = _name(fact.speaker or "")
     marks = (name or "user") if fact.author == "recognizer" else name if name.startswith("tool ") else ""
     if fact.superseded_by:
         marks += PAST

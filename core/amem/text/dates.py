@@ -158,7 +158,7 @@ def _date_words(code: str) -> tuple[regex.Pattern[str], dict[str, str]]:
     """A pattern for a language's words for months and days, and the English for each."""
     with no_fork():
         table = import_module(f"dateparser.data.date_translation_data.{code}").info
-    english = {}
+    english: dict[str, str] = {}
     for name in (*_MONTHS, *_WEEKDAYS):
         spellings = table[name.lower()]
         shortest = min(_SHORTEST_NAME, max(map(len, spellings)))  # abbreviations are often other words too
