@@ -1,6 +1,5 @@
 """Editing a message, correcting a note and replacing a document withdraw derived text, as forgetting does."""
 
-
 import pytest
 
 from amem import Message

@@ -4,7 +4,6 @@ None derives from RuntimeError, which LlamaIndex's sync wrappers report as a nes
 """
 
 
-
 class AmemError(Exception):
     """The base of every error that amem raises."""
 
