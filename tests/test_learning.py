@@ -141,6 +141,10 @@ def test_an_unrelated_fact_ends_no_allergy_and_an_assistants_word_replaces_nothi
         ("У меня аллергия на орехи", "У пользователя аллергия на орехи"),
         ("我对花生过敏", "用户对花生过敏"),
         ("أسكن في عمّان منذ سنتين", "المستخدم يسكن في عمّان"),
+        ("我吃素", "用户是素食者"),
+        ("Я переехал в Рим", "Пользователь живёт в Риме, куда переехал"),
+        ("Mañana a las 5 tengo dentista", "El usuario tiene dentista el 21 de noviembre"),
+        ("I moved to NYC last Friday", "The user moved to New York City on Friday 14 November 2025"),
         ("My parcel is TRK68417315", "The user's parcel has the tracking number TRK68417315"),
     ],
 )

@@ -100,6 +100,7 @@ def test_the_model_ranks_what_it_pins(open_memory):
         ("Merk dir, dass ich kein Auto habe", "Merk dir, dass ich kein Auto habe"),
         ("请记住我对花生过敏", "请记住我对花生过敏"),
         ("Remember that time we went to Rome", None),
+        ("Remember that movie with the shark", None),
         ("Do you remember that I moved?", None),
         ("I remember that song", None),
         ("Remember that I'm out today", None),

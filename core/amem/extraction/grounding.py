@@ -15,7 +15,7 @@ from amem.extraction.reply import Description, ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
-from amem.text.languages import language_of
+from amem.text.languages import language_of, languages
 from amem.text.words import STOP_WORDS, fold, words
 
 _SHARE_OF_POOR_FACTS = 1 / 3
@@ -27,6 +27,7 @@ _GRAM = 4
 _SHARE_OF_A_QUOTE = 0.75
 # Words match by their first letters, which does for a stemmer in any language.
 _PREFIX = 4
+_HAN = regex.compile(r"\p{Han}")
 _NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{N}]+")
 _NUMBER = regex.compile(r"\d+(?:[.,]\d{3}(?!\d))*")
 _YEAR = regex.compile(r"(?:19|20)\d\d")
@@ -118,7 +119,8 @@ def _grounds(fact: ProposedFact, request: Request) -> Grounds:
     # A bare "yes" says what the turn before it asked.
     evidence = " ".join(map(_text, [*sources, *_turn_before(quoted, request)]))
     everything = " ".join([*map(_text, request.shown), *(known.text for known in request.known)])
-    if not claimed & content_words(evidence) or not _numbers(fact.text) <= _numbers(everything):
+    is_related = claimed & content_words(evidence) or _han_words(fact.text) & _han_words(evidence)
+    if not is_related or not _numbers(fact.text) <= _numbers(everything):
         return Grounds(sources=_in_order(sources), quoted=None)
     return Grounds(sources=_in_order(sources), quoted=quoted.note, is_first_hand=_is_first_hand(fact, quoted))
 
@@ -141,6 +143,11 @@ def content_words(text: str) -> set[str]:
     return {
         word[:_PREFIX] for word in found if word not in STOP_WORDS and not (language and language.is_stop_word(word))
     }
+
+
+def _han_words(text: str) -> set[str]:
+    """One Chinese character can be a word, which pairs of characters would miss."""
+    return set(_HAN.findall(text)) - languages()["chinese"].stop
 
 
 def _is_first_hand(fact: ProposedFact, quoted: Shown) -> bool:
