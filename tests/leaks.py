@@ -17,12 +17,16 @@ def leaky(prompt):
         return "Said " + " ".join(copied)
     fields = {"keywords": copied, "tags": copied, "context": " ".join(copied)}
     everything = [*shown.earlier, *shown.new]
-    notes = {n: fields | {"links": everything, "context": f"{n} {fields['context']}"} for n in shown.new}
+    # amem keeps a description only if it has words of its own note.
+    notes = {
+        number: fields | {"links": everything, "context": f"{number} {fields['context']} {text[:120]}"}
+        for number, text in shown.new.items()
+    }
     # One fact keeps to its source, and the other does not.
     facts = [
         {"text": said, "topic": topic, "sources": [number], "pinned": "zq" in said}
         for number, text in shown.new.items()
-        for said, topic in ((text[:120], "talk"), (f"{text[:40]} {copied[-1]}", copied[-1]))
+        for said, topic in ((f"It was said that {text[:120]}", "talk"), (f"{text[:40]} {copied[-1]}", copied[-1]))
     ]
     return shown.reply(notes, dict.fromkeys(shown.earlier, fields), facts=facts)
 

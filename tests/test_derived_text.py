@@ -122,7 +122,7 @@ def test_replacing_a_document_blanks_the_results_that_showed_it(open_memory):
 def test_a_search_result_that_showed_a_message_of_everyday_words_is_blanked(open_memory):
     chat = open_memory().scope("ada").thread("t")
     chat.append([user("I am pregnant", id="m"), assistant("Good news"), user("What did I say?")])
-    tool_turn(chat, "conversation_search", query="am")
+    tool_turn(chat, "conversation_search", since="2000-01-01")
     assert "pregnant" in chat.messages()[-1].text
     chat.scope.forget(thread="t", message_id="m")
     assert "pregnant" not in exported(chat.scope)

@@ -64,7 +64,7 @@ def test_links_to_sections_lead_to_a_heading(page):
 def test_the_prompt_in_the_manual_is_the_one_that_amem_makes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page, names = ROOT / "docs" / "conversations.md", {}
-    for block in code_blocks(page)[:2]:
+    for block in code_blocks(page)[:3]:
         exec(block, names)
     assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
 

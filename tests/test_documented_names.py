@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from pathlib import Path
+from typing import Unpack, get_args, get_origin
 
 LINES = Path(__file__).with_name("documented_names.txt").read_text(encoding="utf-8").splitlines()
 
@@ -12,7 +13,11 @@ def missing_arguments(name, arguments):
     if not arguments:
         return []
     taken = inspect.signature(found.__init__ if inspect.isclass(found) else found).parameters
-    return [each for each in arguments if each not in taken and each not in getattr(found, "model_fields", ())]
+    names = {*taken, *getattr(found, "model_fields", ())}
+    for parameter in taken.values():
+        if get_origin(parameter.annotation) is Unpack:
+            names.update(get_args(parameter.annotation)[0].__annotations__)
+    return [each for each in arguments if each not in names]
 
 
 def test_every_documented_name_takes_its_documented_arguments():

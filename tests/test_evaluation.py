@@ -378,9 +378,8 @@ def test_an_llm_analyzes_and_answers(endpoint):
     assert amem["categories"]["single-hop"]["bleu1"]["mean"] == 0.25
     assert amem["overall"]["llm_calls"] == 1 and amem["overall"]["llm_tokens"] > amem["overall"]["recalled_tokens"]
     analyses = [prompt for prompt in endpoint.prompts if AnalysisPrompt.read(prompt)]
-    assert amem["setup_llm_calls"] == 2
-    tasks = [[task for task in ("links", "extend", "updates") if f'"{task}"' in prompt] for prompt in analyses[1::2]]
-    assert tasks == [["links", "extend"], ["links"], [], ["links", "updates"]]
+    assert amem["setup_llm_calls"] == 1
+    assert ['"related"' in prompt for prompt in analyses] == [True, True, False, True]
     assert recall_of(rows["without evolution"]) == 1
 
 

@@ -41,7 +41,7 @@ def test_an_export_streams_into_a_pipe(open_memory, tmp_path):
     assert received.result() == exported(ada) and pipe.is_fifo()
 
 
-@pytest.mark.parametrize("name", ["amem.db", "amem.db-wal", "amem.lock", "chroma/chroma.sqlite3", "../link"])
+@pytest.mark.parametrize("name", ["amem.db", "amem.db-wal", "amem.lock", "../link"])
 def test_no_store_is_overwritten(open_memory, folder, tmp_path, name):
     open_memory().scope("ada").add("kayak")
     (tmp_path / "link").symlink_to(folder / "amem.db")

@@ -190,8 +190,8 @@ def test_the_prompt_text_is_what_a_new_conversation_is_given(browser, ada, asked
     context = ada.thread("new", budget=None, recall_budget=BUDGET, store=False).context([user(QUERY)])
     given = "\n\n".join(message.text for message in context.messages)
     blocks, recalled = text.split("\n\n<memory>")
-    assert blocks == ada.blocks.render()
-    assert blocks in given
+    assert blocks == context.preamble
+    assert blocks.startswith(ada.blocks.render().removesuffix("</core_memory>"))
     assert f"<memory>{recalled}" in given
     assert VET in recalled
     expect(page.locator("#prompt")).to_contain_text(f"The model gets {ada.memory.count_tokens(text)} tokens")

@@ -38,8 +38,10 @@ def test_a_later_step_sees_a_note_only_when_an_earlier_step_evolved_it(tmp_path)
 def test_the_demo_recalls_the_evidence_in_a_new_process(tmp_path):
     output = printed("demo.py", tmp_path)
     assert len(set(re.findall(r"Process (\d+)", output))) == 2
-    rule, follow_up, news, detail = re.findall(r"<memory>.*?</memory>", " ".join(output.split()))
-    assert "- Marta: From now on, give all amounts in grams." in rule
+    constraint, corrected, needless, follow_up, news, detail, _ = " ".join(output.split()).split("The model gets")
+    assert "may have nuts in it" in constraint and "- Marta: From now on, give all amounts in grams." in constraint
+    assert "at 220 degrees" in corrected and "notebook says 260" in corrected
+    assert "<memory>" not in needless
     assert "the city won't allow a flue" in follow_up
     assert "ticket R-2046" in news.partition("(the last conversation)")[2]
     assert "warranty_months: 36" in detail
