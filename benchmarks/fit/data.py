@@ -5,12 +5,13 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from amem.evaluation import datasets
 from amem.evaluation.scoring import letters_and_digits
+from amem.text.dates import mentioned_periods
 from amem.text.speech import is_filler, words_and_language
 from amem.text.words import STOP_WORDS, words
 from benchmarks.fit import coding
@@ -19,7 +20,7 @@ OWN = Path(__file__).parent.parent / "data"
 HELD_OUT = "gate.json"
 _FACTS = "facts.json"
 _DAYS_AWAY = timedelta(days=3)
-_NEEDLESS = (Path(__file__).parent / "needless_requests.txt").read_text().splitlines()
+_NEEDLESS = json.loads((OWN / "needless.json").read_bytes())
 _RESUMING = (
     *("Any news?", "any update on that?", "So, where were we", "Let's continue", "Can we pick up where we left off?"),
     *("Why was that?", "what did we talk about last time", "Is it sorted yet?", "What's the status?", "carry on"),
@@ -33,6 +34,8 @@ _ABOUT_ME = (
     "Who am I?",
 )
 _ABOUT_A_PERIOD = ("What did we talk about {}?", "what have we been working on {}", "Sum up what happened {}", "{}")
+_EVENTS = ("Eye test", "Saw the notary", "Piano tuner", "We had the roof checked", "Job interview", "Flight to Cork")
+_OTHER_DAYS = (("yesterday", -1), ("tomorrow", 1), ("3 days ago", -3), ("on {0.day} {0:%B}", 9))
 _IN_VAIN = ("I don't know.", "I'm sorry, I don't have that information.", "I can't find anything about that.")
 
 
@@ -143,9 +146,12 @@ def variants(histories: list[History]) -> list[History]:
             found += _other_facts(history, lot)
         elif history.threads:
             found += [*_small_stores(history, lot), *_general_probes(history, lot), *_first_notes(history, lot)]
-        elif all(item.get("speaker") for item in history.items):
-            chat = [item | {"role": "user"} for item in history.items]
-            found.append(replace(history, set="group chats", items=chat, probes=_some(history.probes, 30, lot)))
+            found += _diaries(history, lot)
+        else:
+            found += _general_probes(history, lot)
+            if all(item.get("speaker") for item in history.items):
+                chat = [item | {"role": "user"} for item in history.items]
+                found.append(replace(history, set="group chats", items=chat, probes=_some(history.probes, 30, lot)))
     return found
 
 
@@ -158,9 +164,14 @@ def _spoken(thread: dict[str, Any], role: str) -> list[str]:
     return [text for text in said if text.strip() and not is_filler(text)]
 
 
-def _is_english(history: History) -> bool:
+def _language(history: History) -> str:
     language = words_and_language(" ".join(probe.message for probe in history.probes))[1]
-    return language is not None and language.code == "en"
+    return language.code if language else "en"
+
+
+def _needless(history: History, most: int, lot: random.Random) -> list[Probe]:
+    """Requests in the history's language that need no memory."""
+    return [Probe(message=text, quotes=()) for text in _some(_NEEDLESS.get(_language(history), []), most, lot)]
 
 
 def _small_stores(history: History, lot: random.Random) -> Iterator[History]:
@@ -171,9 +182,7 @@ def _small_stores(history: History, lot: random.Random) -> Iterator[History]:
         letters_and_digits(" ".join(each.get("content") or "" for each in thread["messages"]))
         for thread in history.threads
     ]
-    is_english = _is_english(history)
-    needless = [probe for probe in history.probes if not probe.quotes]
-    needless += [Probe(message=text, quotes=()) for text in _NEEDLESS if is_english]
+    is_english = _language(history) == "en"
     answerable = [probe for probe in history.probes if probe.quotes]
     for number, probe in enumerate(_some(answerable, 10 if history.private else 2, lot)):
         quotes = list(map(letters_and_digits, probe.quotes))
@@ -183,7 +192,7 @@ def _small_stores(history: History, lot: random.Random) -> Iterator[History]:
         kept.update(_some(list(range(len(texts))), lot.choice([0, 1, 2, 4, 12]), lot))
         threads = [history.threads[position] for position in sorted(kept)]
         small = replace(history, set="small stores", name=f"{history.scope}/{number}", threads=threads, private=())
-        probes = [probe, *_some(needless, 1, lot)]
+        probes = [probe, *_needless(history, 1, random.Random(small.scope))]
         said = [each for thread in threads for each in thread["messages"] if each["role"] == "user"]
         if number % 2 and all(any(quote in letters_and_digits(each["content"]) for each in said) for quote in quotes):
             items = [{"text": each["content"], "at": lot.choice([each["at"], said[0]["at"]])} for each in said]
@@ -200,7 +209,8 @@ def _small_stores(history: History, lot: random.Random) -> Iterator[History]:
             resuming = (
                 [Probe(message=lot.choice(_RESUMING), quotes=ends, kind="goes on")] if is_english and ends else []
             )
-            yield replace(small, probes=probes + resuming)
+            replies = [text for thread in threads for role in ("assistant", "tool") for text in _spoken(thread, role)]
+            yield replace(small, probes=probes + resuming + _topics(replies, 1, random.Random(small.scope)))
 
 
 def _first_notes(history: History, lot: random.Random) -> Iterator[History]:
@@ -243,6 +253,26 @@ def _first_notes(history: History, lot: random.Random) -> Iterator[History]:
             )
 
 
+def _diaries(history: History, lot: random.Random) -> Iterator[History]:
+    """Remarks over two months, one of which names another day. The probes ask for a day or a month."""
+    said = [text for thread in history.threads for text in _spoken(thread, "user") if len(text) < 120]
+    said = [text for text in dict.fromkeys(said) if not mentioned_periods(text, datetime.now(UTC))]
+    for number in range(3 if history.private and _language(history) == "en" and len(said) > 20 else 0):
+        start, texts = datetime(2024, lot.randint(1, 9), 1, 12, tzinfo=UTC), _some(said, lot.choice([4, 12, 40]), lot)
+        days = sorted(start + timedelta(days=lot.randrange(55)) for _ in texts)
+        items = [{"text": text, "at": day.isoformat()} for text, day in zip(texts, days, strict=True)]
+        wording, ahead = lot.choice(_OTHER_DAYS)
+        meant = (at := lot.choice(days)) + timedelta(days=ahead)
+        items.append({"text": f"{lot.choice(_EVENTS)} {wording.format(meant)}", "at": at.isoformat()})
+        periods = {f"on {meant.day} {meant:%B}": f"{meant:%Y-%m-%d}", f"in {days[-1]:%B}": f"{days[-1]:%Y-%m}"}
+        probes = []
+        for period, prefix in periods.items():
+            quotes = [item["text"] for item in items if item["at"].startswith(prefix)]
+            quotes += [items[-1]["text"]] * meant.isoformat().startswith(prefix)
+            probes.append(Probe(message=lot.choice(_ABOUT_A_PERIOD).format(period), quotes=tuple(quotes)))
+        yield History(set="diaries", name=f"{history.scope}/{number}", origin=history.origin, probes=probes, items=items)
+
+
 def _topics(texts: list[str], most: int, lot: random.Random) -> list[Probe]:
     """A word or two, as typed into a search box. The texts that hold the word are needed."""
     counts = Counter(word for text in texts for word in set(words(text)))
@@ -253,8 +283,9 @@ def _topics(texts: list[str], most: int, lot: random.Random) -> list[Probe]:
 def _general_probes(history: History, lot: random.Random) -> Iterator[History]:
     """More probes for the same store."""
     probes = _topics([text for thread in history.threads for text in _spoken(thread, "user")], 2, lot)
-    if _is_english(history):
-        probes += [Probe(message=text, quotes=()) for text in _some(_NEEDLESS, 3, lot)]
+    probes += _needless(history, 12, lot)
+    probes += _topics([text for thread in history.threads for text in _spoken(thread, "assistant")], 1, lot)
+    if history.threads and _language(history) == "en":
         openings = [
             (thread["messages"][0]["at"], said[0]) for thread in history.threads if (said := _spoken(thread, "user"))
         ]
@@ -280,7 +311,7 @@ def _other_facts(history: History, lot: random.Random) -> Iterator[History]:
     facts = [fact | {"is_unsourced": True} for fact in _some(history.facts, lot.choice([20, 60, 300]), lot)]
     cited = {key for fact in facts for key in fact["sources"]}
     probes = [replace(probe, quotes=()) for probe in history.probes if cited.issuperset(probe.evidence)]
-    probes = [*_some(probes, 20, lot), *(Probe(message=text, quotes=()) for text in _some(_NEEDLESS, 3, lot))]
+    probes = [*_some(probes, 20, lot), *_needless(history, 5, lot)]
     unrelated = [item for item in history.items if item["key"] not in cited][: lot.choice([0, 40])]
     yield replace(history, set="facts alone", items=unrelated, facts=facts, probes=probes)
     junk = []

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from amem._support.ports import Floats
+from amem._support.ports import Floats, Mask
 from amem.retrieval.features import INCREASING, NAMES
 from amem.retrieval.model import Model
 from benchmarks.fit.stores import Examples
 
-HIDDEN = 40
-STEPS = 3500
+NETWORKS = 4
+HIDDEN = 24
+STEPS = 2500
 BATCH = 1024
 RATE = 0.01
 WEIGHT_DECAY = 1.5e-3
@@ -19,16 +20,36 @@ WEIGHT_DECAY = 1.5e-3
 _SHARE_NEEDED = 0.25
 # A feature that is seldom set is not scaled up beyond this.
 _LEAST_SPREAD = 0.12
+# Weight decay switches many units off.
+_LEAST_OUTPUT = 0.02
 # The share of requests that are taken to need no memory.
 _SHARE_NEEDLESS = 0.25
 
 
-def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
-    """Each probe's examples come with the probe's weight."""
-    lot = np.random.default_rng(seed)
+def train(examples: Sequence[tuple[Examples, float]]) -> Model:
+    """The mean of several networks, which varies far less with the seed than one does, and is itself one network.
+
+    Each probe's examples come with the probe's weight.
+    """
     features = np.concatenate([each.features for each, _ in examples])
     is_needed = np.concatenate([each.is_needed for each, _ in examples])
     weights = np.concatenate([each.weights * weight for each, weight in examples]).astype(np.float64)
+    networks = [_network(features, is_needed, weights, np.random.default_rng(seed)) for seed in range(NETWORKS)]
+    inputs, biases, outputs, intercepts = (np.concatenate(parts, axis=-1) for parts in zip(*networks, strict=True))
+    is_used = np.abs(outputs) > _LEAST_OUTPUT
+    need_weights, need_intercept = _need(examples)
+    return Model(
+        weights=inputs[:, is_used],
+        biases=biases[is_used],
+        outputs=outputs[is_used] / NETWORKS,
+        intercept=float(intercepts.mean()),
+        need_weights=need_weights,
+        need_intercept=need_intercept,
+    )
+
+
+def _network(features: Floats, is_needed: Mask, weights: np.ndarray, lot: np.random.Generator) -> list[Floats]:
+    """The hidden units' weights, biases and outputs, and the intercept."""
     mean, spread = features[::7].mean(axis=0), np.maximum(features[::7].std(axis=0), _LEAST_SPREAD)
 
     # Rows are drawn by weight, the needed ones far more often. The intercept is corrected for that at the end.
@@ -70,15 +91,7 @@ def train(examples: Sequence[tuple[Examples, float]], seed: int = 0) -> Model:
         outputs[:] = signs * np.maximum(outputs * signs, 0)
         inputs[increasing] = signs * np.maximum(inputs[increasing] * signs, 0)
     raw = inputs / spread[:, None]
-    need_weights, need_intercept = _need(examples)
-    return Model(
-        weights=raw,
-        biases=biases - mean @ raw,
-        outputs=outputs,
-        intercept=float(intercept[0] - oversampling),
-        need_weights=need_weights,
-        need_intercept=need_intercept,
-    )
+    return [raw, biases - mean @ raw, outputs, intercept - oversampling]
 
 
 def _need(examples: Sequence[tuple[Examples, float]]) -> tuple[Floats, float]:

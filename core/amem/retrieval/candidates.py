@@ -31,7 +31,7 @@ _USUAL_TOKENS = 30
 _LINE_TOKENS = 6
 _LENGTH_COST = 0.8
 # Candidates are read until they would fill the budget this many times.
-_BUDGETS_READ = 1.7
+_BUDGETS_READ = 2.0
 _LONGEST_OCCASION = 45
 # What a prompt and a `Note` need. Decoding the other columns would take a third of the time of reading.
 _COLUMNS = [

@@ -34,7 +34,7 @@ SIGNALS = {
         +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage
         +last_session +task_lead +task_opening +task_cosine""",
     "speaker": "+named_speaker user assistant tool +you_and_assistant",
-    "date": "+said_in_period +mentions_period +date_match mentions_date recency",
+    "date": "+said_in_period +mentions_period +date_match +rank_in_period +same_hour +same_day mentions_date recency",
     "links": "+linked +cited feedback_cosine",
     "salience": f"""{" ".join(speech.Traits._fields)} note_length novelty centroid_cosine echo opens_session
         closes_session place_in_session session_size session_uses_tools +asked_figures +personal_advice passage
@@ -75,35 +75,17 @@ NAMES = list(SIGNAL_OF)
 INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() if name.startswith("+")}
 
 #: Whether a request needs memory at all is told by the most that any pooled text has of these features.
-OF_NEED = [
-    "cosine",
-    "bm25",
-    "bm25_alone",
-    "own_cosine",
-    "self_cosine",
-    "own_terms",
-    "session_coverage",
-    "date_match",
-    "last_session",
-    "resumes_last",
-    "named_speaker",
-    "earlier_turns",
-    "query_terms",
-    "no_terms",
-    "long_query",
-    "query_first_person",
-    "query_second_person",
-    "query_recollects",
-    "query_advice",
-    "readable",
-    "foreign",
-]
+_OF_NEED = """cosine bm25 bm25_alone own_cosine self_cosine foreign_cosine personal_cosine own_terms session_coverage
+    date_match resumes_last named_speaker earlier_turns no_terms long_query query_first_person query_recollects
+    query_advice query_quantity query_period readable foreign scope_size"""
+OF_NEED = _OF_NEED.split()
 
 _COLUMN = {name: column for column, name in enumerate(NAMES)}
 _TRAITS = slice(_COLUMN["length"], _COLUMN["length"] + len(speech.Traits._fields))
 _WORST_RANK = 200
 _FEEDBACK_NOTES = 3
 _LINK_SEEDS = 10
+_TIME_SEEDS = 6
 # The share of a term's weight that reaches a note from the two notes before it and the two after it.
 _REACH = np.array([0.8, 0.6, 0.5, 0.4], np.float32)[:, None, None]
 # A best match below these is no yardstick, since chance reaches as much.
@@ -111,6 +93,7 @@ _LEAST_BEST_COSINE = 0.2
 _LEAST_BEST_BM25 = 0.3
 _MOST_SHARE = 1.3
 _MOST_PASSAGES = 120
+LARGE_SCOPE = 400
 _BY_CHUNK = ("chunk_cosine", "chunk_message_cosine", "feedback_cosine", "centroid_cosine", "residual_cosine")
 
 
@@ -148,6 +131,7 @@ class Features:
         if len(self._placed):
             placed = Table(np.zeros((len(self._placed), len(NAMES)), np.float32, order="F"))
             self._surroundings(placed, self._anchors[self._placed])
+            self._times(placed, self._anchors[self._placed])
             self._sessions(placed, self._anchors[self._placed])
             table.values[self._placed] += placed.values
         table.values[: self._notes, _TRAITS] = self._catalog.traits[pool.rows]
@@ -174,6 +158,9 @@ class Features:
             "own_cosine": own * table["cosine"],
             "own_terms": own * table["passage_terms"],
             "self_cosine": 2 * own * table["cosine"] * table["first_person"] * (1 - table["question"]),
+            "personal_cosine": own * table["cosine"] * table["query_first_person"],
+            # To an embedder that knows only English, all texts in one other language look alike.
+            "foreign_cosine": counted * table["cosine"] * table["foreign"],
             "resumes_last": table["last_session"] * np.maximum(table["query_resumes"], no_terms),
             "no_terms": no_terms,
             "long_query": 3 * np.maximum(table["query_terms"] - 1, 0),
@@ -294,6 +281,19 @@ class Features:
         table["said_in_period"], table["mentions_period"] = pool.dated[:, rows]
         moment = catalog.moment[rows]
         table["recency"] = (moment - moment.min()) / (np.ptp(moment) or 1)
+
+    def _times(self, table: Table, rows: Positions) -> None:
+        """What was said around the time of the best matches is often about the same event, in whichever thread."""
+        pool, moment = self._pool, self._catalog.moment[rows]
+        dated = pool.dated[:, rows].max(axis=0)
+        rough = self._rough[self._placed]
+        table["rank_in_period"] = _rank(rough * dated)
+        rough = rough + dated * pool.period_idf / 2
+        seeds = top(rough, _TIME_SEEDS)
+        weights = (rough[seeds] / (rough.max() or 1)) ** 4
+        hours = np.abs(moment[:, None] - moment[seeds]) / 3600
+        for name, reach in (("same_hour", 1), ("same_day", 24)):
+            table[name] = np.vecdot(np.exp(-hours / reach), weights) / (weights.sum() or 1)
 
     def _sessions(self, table: Table, rows: Positions) -> None:
         pool, catalog, matches = self._pool, self._catalog, self._pool.matches
@@ -448,7 +448,7 @@ class Features:
             "earlier_turns": max((turn.weight for turn in query.turns[1:]), default=0),
             "best_cosine": self._best_cosine,
             "best_bm25": math.log1p(self._best_bm25),
-            "scope_size": math.log(min(pool.texts, 1000) + 1) / 5,
+            "scope_size": math.log(min(pool.texts, LARGE_SCOPE) + 1) / 5,
         }.items():
             table[name] = value
 

@@ -9,19 +9,18 @@ from amem._support.ports import Floats, Mask, Positions
 from amem.indexes.cache import ScopeView
 from amem.indexes.calibration import DEFAULT_MODELS
 from amem.indexes.catalog import NONE
-from amem.retrieval.features import OF_NEED, Features
+from amem.retrieval.features import LARGE_SCOPE, OF_NEED, Features
 from amem.retrieval.model import Model
 from amem.retrieval.pool import Pool, top
 from amem.retrieval.query import Embedding, Query
 from amem.settings import Ranking
 
-# In log odds, for a text of usual length in a scope with at least the usual number of texts.
-_THRESHOLD = -7.8
-_USUAL_TEXTS = 200
-# Beside a clear answer, what trails it by more than this is not worth its tokens.
-_RANGE = 6.5
+# In log odds times the number of texts, up to that of a large scope: the least that a text of usual length needs,
+# and how far it may trail a clear answer.
+_THRESHOLD = -3.5
+_RANGE = 2.5
 # A request that is as likely to need memory as not gets this many tokens. One that earns under the least gets none.
-_TOKENS_AT_EVEN_ODDS = 165
+_TOKENS_AT_EVEN_ODDS = 180
 _LEAST_ALLOWANCE = 40
 _TOKENS_IF_PERSONAL = 100
 _CHANCE = DEFAULT_MODELS["query"]
@@ -87,7 +86,7 @@ class Ranked:
         if not floor:
             return -math.inf
         # In a small scope, each text is likely to be the one only because there are few.
-        return math.log(floor) + max(_THRESHOLD + math.log(max(_USUAL_TEXTS / self.pool.texts, 1)), best - _RANGE)
+        return math.log(floor) + max(_THRESHOLD, best - _RANGE) - math.log(min(self.pool.texts, LARGE_SCOPE) + 2)
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
