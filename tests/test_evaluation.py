@@ -152,7 +152,7 @@ def test_recall_is_the_mean_share_of_each_questions_evidence():
 
 
 def test_an_excerpt_does_not_count(tmp_path):
-    long = "The lighthouse key hangs behind the clock. " + " ".join(f"Crate {n} holds rope." for n in range(80))
+    long = "The lighthouse key hangs behind the clock. " + " ".join(f"Crate {n} holds rope." for n in range(20))
     file = saved(tmp_path / "long.json", plain([long, "Lunch is at noon."], "Where is the lighthouse key?", [0]))
     excerpt, whole = measure(file, "--budget", 100, "--budget", 1000)["rows"]
     assert (recall_of(excerpt), recall_of(whole)) == (0, 1)

@@ -23,7 +23,7 @@ TITLES = (
 # A set's weight grows with this power of its probes, so that large sets do not drown the small ones.
 _SIZE_POWER = 0.4
 _WEIGHTS = {"agent-runs": 2, "locomo-5": 2, "locomo-5 with facts": 2, "junk facts": 1.5}
-_WEIGHTS |= {"coding": 0.5, "diaries": 0.5, "facts alone": 0.4, "group chats": 0.4}
+_WEIGHTS |= {"coding": 0.5, "records": 0.6, "diaries": 0.5, "facts alone": 0.4, "group chats": 0.4}
 
 
 def fit(examples: dict[Store, list[Examples]], keep: Callable[[data.History], bool]) -> Model:

@@ -14,7 +14,7 @@ from amem.evaluation.scoring import letters_and_digits
 from amem.text.dates import mentioned_periods
 from amem.text.speech import is_filler, words_and_language
 from amem.text.words import STOP_WORDS, words
-from benchmarks.fit import coding
+from benchmarks.fit import coding, records
 
 OWN = Path(__file__).parent.parent / "data"
 HELD_OUT = "gate.json"
@@ -85,6 +85,7 @@ def read(folder: Path) -> list[History]:
         if path.name != HELD_OUT:
             histories += read_file(path)
     histories += [_with_threads("coding", person) for person in coding.people()]
+    histories += [_with_threads("records", person) for person in records.people()]
     facts = json.loads((folder / _FACTS).read_bytes()) if (folder / _FACTS).exists() else {}
     with_facts = [each for each in histories if each.name in facts]
     return histories + [replace(each, set=f"{each.set} with facts", facts=facts[each.name]) for each in with_facts]

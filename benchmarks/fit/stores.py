@@ -30,7 +30,7 @@ BUDGET = 1200
 # What a conversation puts around the recalled text.
 _WRAPPER_TOKENS = 32
 # About this many of a probe's best rows that are not needed stay, and ever fewer of the others.
-_KEPT_NEGATIVES = 14
+_KEPT_NEGATIVES = 24
 # A fact says in few words what its sources say at length, and often what several of them say.
 _WORTH_OF_FACT = 3
 _FUSION_RANK = 60

@@ -10,12 +10,12 @@ from amem.retrieval.features import INCREASING, NAMES
 from amem.retrieval.model import Model
 from benchmarks.fit.stores import Examples
 
-NETWORKS = 4
-HIDDEN = 24
-STEPS = 2500
-BATCH = 1024
+NETWORKS = 3
+HIDDEN = 40
+STEPS = 4000
+BATCH = 1536
 RATE = 0.01
-WEIGHT_DECAY = 1.5e-3
+WEIGHT_DECAY = 1e-3
 # Each batch has this share of needed rows, and their weights make up for that.
 _SHARE_NEEDED = 0.25
 # A feature that is seldom set is not scaled up beyond this.

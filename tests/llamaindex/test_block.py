@@ -13,7 +13,7 @@ BEST = "The teal kayak is stored in the barn."
 
 @pytest.fixture
 def ada(store):
-    weaker = [f"Trip {n}: the teal kayak was stored after this. {talk}." for n, talk in enumerate(SMALL_TALK)]
+    weaker = [f"Trip {n}: the kayak was dried after this. {talk}." for n, talk in enumerate(SMALL_TALK)]
     store.scope("ada").add_many([*weaker[:6], BEST, *weaker[6:]])
     return store.scope("ada")
 

@@ -32,6 +32,8 @@ _LINE_TOKENS = 6
 _LENGTH_COST = 0.8
 # Candidates are read until they would fill the budget this many times.
 _BUDGETS_READ = 2.0
+# In log odds, how far a passage may trail the best one of its note.
+_PASSAGE_RANGE = 4.5
 _LONGEST_OCCASION = 45
 # What a prompt and a `Note` need. Decoding the other columns would take a third of the time of reading.
 _COLUMNS = [
@@ -229,7 +231,8 @@ class Reader:
                 place: worth(odds, candidate.tokens[place], self._ranking) for place, odds in candidate.log_odds.items()
             }
             # A note that passes as a whole keeps its best passage, even if its odds are spread over many.
-            bar = min(least, max(worths_of.values()))
+            best = max(worths_of.values())
+            bar = min(max(least, best - _PASSAGE_RANGE) if self._ranking.floor else least, best)
             candidate.log_odds = {
                 place: candidate.log_odds[place] for place, value in worths_of.items() if value >= bar
             }

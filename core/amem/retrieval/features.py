@@ -29,12 +29,13 @@ SIGNALS = {
         +chunk_cosine_gap +residual_cosine +field_cosine +field_residual +field_gap""",
     "words": """+bm25 +bm25_share +bm25_rank +rarest_term +passage_terms +passage_message_terms +passage_terms_gap
         +terms_rare_in_session +terms_rare_in_note""",
-    "neighbors": "+previous_cosine +next_cosine +previous_bm25 +next_bm25 +nearby_terms +record_terms",
+    "neighbors": "+previous_cosine +next_cosine +previous_bm25 +next_bm25 +nearby_terms +record_terms +record_gap",
     "sitting": """+session_bm25 +session_bm25_share +session_tool_bm25 +session_best +session_best_share
         +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage
         +last_session +task_lead +task_opening +task_cosine""",
     "speaker": "+named_speaker user assistant tool +you_and_assistant",
-    "date": "+said_in_period +mentions_period +date_match +rank_in_period +same_hour +same_day mentions_date recency",
+    "date": """+said_in_period +mentions_period +date_match +rank_in_period +same_hour +same_day
+        mentions_date recency""",
     "links": "+linked +cited feedback_cosine",
     "salience": f"""{" ".join(speech.Traits._fields)} note_length novelty centroid_cosine echo opens_session
         closes_session place_in_session session_size session_uses_tools +asked_figures +personal_advice passage
@@ -217,6 +218,7 @@ class Features:
         table["terms_rare_in_note"], table["record_terms"] = rare[kept], of_record[kept]
         for name, cosines in zip(_BY_CHUNK, self._chunk_cosines, strict=True):
             table[name] = np.where(has_chunk, cosines[chunk[kept]], table[name])
+        table["record_gap"] = _below_best(table["record_terms"], note) * table["field"]
         table["passage_terms_gap"] = _below_best(table["passage_terms"], note)
         table["chunk_cosine_gap"] = _below_best(table["chunk_message_cosine"], note)
         table.multiply()

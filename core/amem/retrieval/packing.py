@@ -138,11 +138,12 @@ class Packer:
     def fill(self, candidates: Sequence[Candidate]) -> None:
         """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
         ranking = self._ranking
-        queue = [
-            (-worth(log_odds, candidate.tokens[place], ranking), number, place, False)
-            for number, candidate in enumerate(candidates)
-            for place, log_odds in candidate.log_odds.items()
-        ]
+
+        def entries(number: int) -> list[tuple[float, int, int, bool]]:
+            each = candidates[number]
+            return [(-worth(odds, each.tokens[at], ranking), number, at, False) for at, odds in each.log_odds.items()]
+
+        queue = [entry for number in range(len(candidates)) for entry in entries(number)]
         heapq.heapify(queue)
         best = queue[0] if queue else None
         while queue and self._room >= _SMALLEST_ENTRY:
@@ -160,13 +161,21 @@ class Packer:
             if not is_costed and queue and value < -queue[0][0]:
                 heapq.heappush(queue, (-value, number, place, True))
             elif cost <= self._room:
+                if candidate not in self._taken and len(candidate.log_odds) > 1:
+                    for entry in entries(number):  # its label and context are now paid for
+                        heapq.heappush(queue, entry)
                 self._take(parts, cost)
         if best and not self._steps:
             self._take_excerpt(candidates[best[1]], best[2])
 
     def shown(self) -> dict[Candidate, set[int]]:
         """The places that were taken of each candidate, in the order of the text."""
-        return {each: self._taken[each] for each in rendering.in_order(self._taken, self._scope)}
+        # A fact may have been taken before the notes that turned out to say all of it.
+        facts = [each for each in self._taken if isinstance(each.source, FactRow) and self.reasons[each] is not Reason.CONTEXT]
+        repeats = {each for each in facts if self._has_its_sources(each) and self._is_repeat(each, 0)}
+        self.reasons |= {each: Reason.REPEAT if each in repeats else Reason.MATCH for each in facts}
+        kept = [each for each in self._taken if each not in repeats]
+        return {each: self._taken[each] for each in rendering.in_order(kept, self._scope)}
 
     def undo(self) -> bool:
         """Give back what was taken last. False if nothing is left."""
@@ -175,7 +184,7 @@ class Packer:
         for candidate, place in self._steps.pop():
             self._taken[candidate].discard(place)
             if not self._taken[candidate]:
-                del self._taken[candidate]
+                del self._taken[candidate], self._by_id[candidate.source.id]
                 self.reasons[candidate] = Reason.BUDGET
         return True
 
@@ -254,6 +263,11 @@ class Packer:
                 text = text if text.endswith("…") else f"{text} …"
             bare.passages = [Passage(text)]
             self._take(self._with_context(bare, 0), room)
+
+    def _has_its_sources(self, fact: Candidate) -> bool:
+        """Whether all the notes that it cites are shown whole."""
+        assert isinstance(fact.source, FactRow)
+        return all(id in self._by_id and not self.is_partial(self._by_id[id]) for id in fact.source.sources)
 
     def _is_covered(self, candidate: Candidate) -> bool:
         source = candidate.source

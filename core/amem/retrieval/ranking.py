@@ -19,10 +19,13 @@ from amem.settings import Ranking
 # and how far it may trail a clear answer.
 _THRESHOLD = -3.5
 _RANGE = 2.5
+_PRIOR_TEXTS = 20
 # A request that is as likely to need memory as not gets this many tokens. One that earns under the least gets none.
 _TOKENS_AT_EVEN_ODDS = 180
 _LEAST_ALLOWANCE = 40
-_TOKENS_IF_PERSONAL = 100
+# Whatever those odds, a request gets a few lines if one text has this share of its terms, by their rarity.
+_A_FEW_LINES = 100
+_SHARE_OF_TERMS = 0.45
 _CHANCE = DEFAULT_MODELS["query"]
 _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
@@ -86,7 +89,7 @@ class Ranked:
         if not floor:
             return -math.inf
         # In a small scope, each text is likely to be the one only because there are few.
-        return math.log(floor) + max(_THRESHOLD, best - _RANGE) - math.log(min(self.pool.texts, LARGE_SCOPE) + 2)
+        return math.log(floor) + max(_THRESHOLD, best - _RANGE) - math.log(min(self.pool.texts, LARGE_SCOPE) + _PRIOR_TEXTS)
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
@@ -95,8 +98,11 @@ class Ranked:
         features, query = self.features.of_need(), self.pool.query
         tokens = _TOKENS_AT_EVEN_ODDS * math.exp(self.model.need(features))
         # "I'm vegetarian" bears on "Suggest a restaurant", though the two are hardly alike. Missing it costs much.
-        if (query.has("first_person") or query.has("advice")) and features[OF_NEED.index("self_cosine")] > _CHANCE:
-            tokens = max(tokens, _TOKENS_IF_PERSONAL)
+        is_personal = query.has("first_person") or query.has("advice")
+        bears_on_it = is_personal and features[OF_NEED.index("self_cosine")] > _CHANCE
+        has_its_words = (self.features.wholes["passage_terms"] * (1 - self.features.wholes["echo"])).max() > _SHARE_OF_TERMS
+        if bears_on_it or has_its_words:
+            tokens = max(tokens, _A_FEW_LINES)
         tokens /= floor
         return tokens if tokens >= _LEAST_ALLOWANCE else 0
 

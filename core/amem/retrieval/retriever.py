@@ -29,7 +29,7 @@ from amem.types import Explanation, Hit
 
 # No prompt is longer, and numpy's integers hold it.
 _LARGEST_BUDGET = 10**9
-_TOKENS_PER_POOLED_NOTE = 12
+_TOKENS_PER_POOLED_NOTE = 14
 
 logger = logging.getLogger("amem")
 
