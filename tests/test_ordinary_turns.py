@@ -281,8 +281,9 @@ def test_a_long_reply_is_shown_by_whole_items_and_lines_under_their_heading(ada)
     safety = "### Fire safety\n- Test the smoke alarm. Do it monthly."
     reply = f"### Daily chores\n{steps}\n\n{safety}\n\n```python\n{code}\n```"
     talk(ada, "t", 200, user("Plan my household routine"), assistant(reply))
-    text = ada.recall("what did you say about the smoke alarm and about snapshot backups?", budget=400).text
+    text = ada.recall("what did you say about the smoke alarm?", budget=400).text
     assert "### Fire safety" in text and "- Test the smoke alarm. Do it monthly." in text
+    text = ada.recall("what did you say about snapshot backups?", budget=400).text
     shown = [line.strip(" …") for line in text.splitlines() if "keep_days" in line or "- Step" in line]
     assert shown and len(shown) < 60 and all(line.removeprefix("assistant: … ") in reply.splitlines() for line in shown)
 

@@ -85,6 +85,7 @@ NO_RULES = [
     "Always busy on Mondays.",
     "Always Sunny is hilarious.",
     "Going forward is hard.",
+    "and garden spending is capped at 40 a month from now on",
     "Write a poem. Never rhyme.",
     "Traduce al inglés. Responde siempre en español.",
     "My landlord texted. From now on, pay rent to the new account.",

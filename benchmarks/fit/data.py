@@ -271,7 +271,9 @@ def _diaries(history: History, lot: random.Random) -> Iterator[History]:
             quotes = [item["text"] for item in items if item["at"].startswith(prefix)]
             quotes += [items[-1]["text"]] * meant.isoformat().startswith(prefix)
             probes.append(Probe(message=lot.choice(_ABOUT_A_PERIOD).format(period), quotes=tuple(quotes)))
-        yield History(set="diaries", name=f"{history.scope}/{number}", origin=history.origin, probes=probes, items=items)
+        yield History(
+            set="diaries", name=f"{history.scope}/{number}", origin=history.origin, probes=probes, items=items
+        )
 
 
 def _topics(texts: list[str], most: int, lot: random.Random) -> list[Probe]:

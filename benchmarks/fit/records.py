@@ -14,7 +14,12 @@ What do we have in the warehouse?|stock_levels|sku|WH|shelf quantity batch reord
 Are all our servers healthy?|list_hosts|host|web|port memory_mb uptime_hours rack
 Pull up the rooms for the conference|list_rooms|room|R|floor capacity rate extension
 """
-_QUESTIONS = ("What was the {field} of {id}?", "{id} {field}", "which {field} did {id} have", "remind me of {id}'s {field}")
+_QUESTIONS = (
+    "What was the {field} of {id}?",
+    "{id} {field}",
+    "which {field} did {id} have",
+    "remind me of {id}'s {field}",
+)
 
 
 def people() -> Iterator[dict[str, Any]]:
@@ -39,5 +44,7 @@ def people() -> Iterator[dict[str, Any]]:
             for record in lot.sample(records, 3):
                 field = lot.choice(fields.split())
                 message = lot.choice(_QUESTIONS).format(field=field.replace("_", " "), id=record[name])
-                probes.append({"kind": "record", "before": [], "message": message, "quotes": [f"{field} {record[field]}"]})
+                probes.append(
+                    {"kind": "record", "before": [], "message": message, "quotes": [f"{field} {record[field]}"]}
+                )
         yield {"name": f"clerk-{person}", "threads": threads, "probes": probes}

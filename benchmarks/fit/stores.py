@@ -156,11 +156,11 @@ class Store:
             index.put(position, index_terms(text))
         return texts, self.retriever.vectorizer.embed([text.strip() or "." for text in texts]), index
 
-    def examples(self) -> list[Examples]:
+    def examples(self) -> list[tuple[Probe, Examples]]:
         with self.retriever.indexes.open(self.scope) as view:
             notes = {view.catalog.rows[note.id]: _Labeller(note) for note in view.data.notes.scan()}
         lot = random.Random(self.history.scope)
-        return [found for probe in self.history.probes if (found := self._examples(probe, notes, lot))]
+        return [(probe, found) for probe in self.history.probes if (found := self._examples(probe, notes, lot))]
 
     def _examples(self, probe: Probe, notes: dict[int, "_Labeller"], lot: random.Random) -> Examples | None:
         retriever, request = self.retriever, self.request(probe)

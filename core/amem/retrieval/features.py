@@ -32,7 +32,7 @@ SIGNALS = {
     "neighbors": "+previous_cosine +next_cosine +previous_bm25 +next_bm25 +nearby_terms +record_terms +record_gap",
     "sitting": """+session_bm25 +session_bm25_share +session_tool_bm25 +session_best +session_best_share
         +session_cosine_share +opening_cosine +opening_cosine_share +session_rank +session_lead +session_coverage
-        +last_session +task_lead +task_opening +task_cosine""",
+        +last_session +task_lead +task_opening +task_cosine +lead_of_long_query +reply_in_lead""",
     "speaker": "+named_speaker user assistant tool +you_and_assistant",
     "date": """+said_in_period +mentions_period +date_match +rank_in_period +same_hour +same_day
         mentions_date recency""",
@@ -50,6 +50,9 @@ PRODUCTS = {
     "task_lead": ("session_uses_tools", "session_lead"),
     "task_opening": ("session_uses_tools", "opening_cosine_share"),
     "task_cosine": ("session_uses_tools", "session_cosine_share"),
+    # A long request names its session surely, and what was agreed there often stands in a reply.
+    "lead_of_long_query": ("session_lead", "query_terms"),
+    "reply_in_lead": ("lead_of_long_query", "assistant"),
     # A field of a JSON result has a vector of its own, while sentences share one.
     "field_cosine": ("field", "chunk_message_cosine"),
     "field_residual": ("field", "residual_cosine"),

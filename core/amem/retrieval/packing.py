@@ -171,7 +171,11 @@ class Packer:
     def shown(self) -> dict[Candidate, set[int]]:
         """The places that were taken of each candidate, in the order of the text."""
         # A fact may have been taken before the notes that turned out to say all of it.
-        facts = [each for each in self._taken if isinstance(each.source, FactRow) and self.reasons[each] is not Reason.CONTEXT]
+        facts = [
+            each
+            for each in self._taken
+            if isinstance(each.source, FactRow) and self.reasons[each] is not Reason.CONTEXT
+        ]
         repeats = {each for each in facts if self._has_its_sources(each) and self._is_repeat(each, 0)}
         self.reasons |= {each: Reason.REPEAT if each in repeats else Reason.MATCH for each in facts}
         kept = [each for each in self._taken if each not in repeats]

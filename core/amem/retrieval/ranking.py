@@ -89,7 +89,11 @@ class Ranked:
         if not floor:
             return -math.inf
         # In a small scope, each text is likely to be the one only because there are few.
-        return math.log(floor) + max(_THRESHOLD, best - _RANGE) - math.log(min(self.pool.texts, LARGE_SCOPE) + _PRIOR_TEXTS)
+        return (
+            math.log(floor)
+            + max(_THRESHOLD, best - _RANGE)
+            - math.log(min(self.pool.texts, LARGE_SCOPE) + _PRIOR_TEXTS)
+        )
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
@@ -100,7 +104,9 @@ class Ranked:
         # "I'm vegetarian" bears on "Suggest a restaurant", though the two are hardly alike. Missing it costs much.
         is_personal = query.has("first_person") or query.has("advice")
         bears_on_it = is_personal and features[OF_NEED.index("self_cosine")] > _CHANCE
-        has_its_words = (self.features.wholes["passage_terms"] * (1 - self.features.wholes["echo"])).max() > _SHARE_OF_TERMS
+        has_its_words = (
+            self.features.wholes["passage_terms"] * (1 - self.features.wholes["echo"])
+        ).max() > _SHARE_OF_TERMS
         if bears_on_it or has_its_words:
             tokens = max(tokens, _A_FEW_LINES)
         tokens /= floor

@@ -51,8 +51,9 @@ _RULE = _pattern(
     rf"(?:(?:for|in|when|with) [^,]{{1,40}}, )?(?:always|never(?:,? ever)?|do(?:n't| not) ever) (?:\w+ly )?{_COMMAND}",
     r"(?:from now on|going forward|in (?:all )?future (?:chats|conversations))[,:]? "
     rf"{_PLEASE}(?:{_COMMAND}|i (?:prefer|want) .*{_ANSWERS})",
-    rf"{_COMMAND}(?<!\b(?:what|why|how|who|will|can|is|are)) [^,?]*\b(?:from now on|going forward)\W*$",
-    r"when(?:ever)? (?:i ask|you (?:write|answer|give|suggest))\b[^,]*, |whenever i ask .* (?:give|use|show|list|include) ",
+    rf"(?!.*\b(?:is|are|will)\b){_COMMAND}(?<!\b(?:what|why|how|who|can)) [^,?]*\b(?:from now on|going forward)\W*$",
+    r"when(?:ever)? (?:i ask|you (?:write|answer|give|suggest))\b[^,]*, ",
+    r"whenever i ask .* (?:give|use|show|list|include) ",
     rf"keep (?:your |all )*{_ANSWERS}|i (?:prefer|want) (?!your|the)(?:[\w,-]+ ){{0,3}}{_ANSWERS}(?! to\b)",
     r"stop (?:apologi[sz]ing|using|calling me|adding|suggesting)\b",
     r"(?:you can |don't )?(?:call me|ll[aá]mame|appelle-moi|nenne? mich|chiamami|называй меня) "
