@@ -209,11 +209,10 @@ class Reader:
         )
         sizes = np.concatenate([tokens, [len(fact.text) // 4 for fact in pool.facts]]) + _LINE_TOKENS
         worths = ranked.log_odds - _LENGTH_COST * self._ranking.brevity * np.log(sizes / _USUAL_TOKENS)
-        chosen, room, least = (
-            [],
-            _BUDGETS_READ * min(self._budget, allowance),
-            ranked.threshold(float(worths.max()), self._ranking.floor),
-        )
+        least = ranked.threshold(float(worths.max()), self._ranking.floor)
+        if self._ranking.floor >= 1:
+            worths[ranked.unrelated()] = -np.inf
+        chosen, room = [], _BUDGETS_READ * min(self._budget, allowance)
         for position in ranked.order[np.argsort(-worths[ranked.order], kind="stable")].tolist():
             if worths.item(position) < least or room <= 0:
                 break

@@ -27,6 +27,8 @@ _LEAST_ALLOWANCE = 40
 _A_FEW_LINES = 100
 _SHARE_OF_TERMS = 0.45
 _CHANCE = DEFAULT_MODELS["query"]
+_CLEAR_COSINE = 0.35
+_WEAK_TIE = 0.2
 _LEAST_POOL = 60
 # In log odds: what a replaced text loses, how far its replacement leads it at least, and what full decay costs.
 _SUPERSEDED = 0.5
@@ -94,6 +96,21 @@ class Ranked:
             + max(_THRESHOLD, best - _RANGE)
             - math.log(min(self.pool.texts, LARGE_SCOPE) + _PRIOR_TEXTS)
         )
+
+    def unrelated(self) -> Mask:
+        """Beside a clear match, the texts that are no nearer to the query than chance, nor is their conversation.
+
+        The model gives any statement some odds, which in a small scope would show all that it holds.
+        """
+        pool, table = self.pool, self.features.wholes
+        is_near = (table["cosine"] > _CHANCE) | (table["bm25"] > 0)
+        if pool.embedding is None or not (table["cosine"] * (1 - table["echo"]) > _CLEAR_COSINE).any():
+            return np.zeros(len(is_near), np.bool_)
+        sessions = np.where(pool.catalog.thread[pool.rows] == NONE, -1 - pool.rows, pool.catalog.session[pool.rows])
+        is_near[: len(sessions)] = np.isin(sessions, sessions[is_near[: len(sessions)]])
+        ties = sum(table[name] for name in ("date_match", "last_session", "linked", "cited"))
+        is_unrelated: Mask = ~is_near & (ties < _WEAK_TIE) & (self.adjustment(np.arange(len(is_near))) <= 0)
+        return is_unrelated
 
     def allowance(self, floor: float) -> float:
         """The most tokens that the request gets, in proportion to the odds that it needs any memory."""
