@@ -1,5 +1,6 @@
 """Only what was really said is remembered, however a client sends it."""
 
+import json
 import random
 import uuid
 
@@ -345,3 +346,62 @@ def test_random_retries_regenerations_and_edits_leave_the_branch_that_went_on(op
         assert notes(chat.scope) == said(chat.messages()) == said(history)
     discarded = set(chat.summary().split()) - {"user:", "assistant:", *" ".join(said(history)).split()}
     assert not discarded
+
+
+def tool_step(arguments, result, id="c"):
+    call = {"id": id, "name": "shell", "args": arguments}
+    return [assistant(tool_calls=[call]), Message(role="tool", tool_call_id=id, content=result)]
+
+
+@pytest.mark.parametrize("thread", ["t", "team/ünï/7"])
+def test_credentials_stay_masked_as_they_pass_between_an_agent_and_its_sub_agents(open_memory, thread):
+    ada = open_memory().scope("ada")
+    chat = ada.thread(thread)
+    chat.append(user("Deploy it with db_password = Gurke77x"))
+    first, second = chat.delegate("ops", "1"), chat.delegate("a/b", "2")
+    first.append([user("Log in with Gurke77x"), *tool_step({}, "The warehouse took Gurke77x. SMTP_PASSWORD=Tomate88y")])
+    second.append([user("Send mail with Tomate88y"), *tool_step({}, "The warehouse mailed with Tomate88y")])
+    chat.append(assistant("The mail went out with Tomate88y"))
+    first.evict()
+
+    found = ada.tools().run("conversation_search", {"query": "warehouse"})
+    seen = "\n".join([found, first.summary(), *notes(ada)])
+    assert found.startswith("2 results")
+    assert "Gurke77x" not in seen
+    assert "Tomate88y" not in seen
+
+
+def test_a_conversation_keeps_its_first_credential_however_many_follow(open_memory):
+    ada = open_memory().scope("ada")
+    chat = ada.thread("t")
+    chat.append(user("Use db_password = Gurke77x"))
+    for number in range(30):
+        chat.append(tool_step({"command": "curl -H 'Authorization: Bearer abcDEF1234567890abcXYZ'"}, "ok", str(number)))
+    chat.append(assistant("I logged in with Gurke77x"))
+    chat.evict()
+
+    assert notes(ada)[-1] == "I logged in with [masked]"
+    assert "Gurke77x" in prompt_text(chat.context(pending=user("Log in again")))
+
+
+def test_before_store_reaches_a_providers_own_copies_of_a_calls_arguments(open_memory):
+    def redact(message):
+        return message.model_copy(update={"content": "[email]"}) if "@" in message.text else message
+
+    ada = open_memory(before_store=redact).scope("ada")
+    arguments = {"to": "bo@example.com", "subject": "Lunch"}
+    calls = [{"id": "1", "name": "send", "args": arguments}, {"id": "2", "name": "cc", "args": {"to": ("cy@x.org",)}}]
+    block = {"type": "tool_use", "id": "1", "name": "send", "input": arguments}
+    own = {"tool_calls": [{"id": "1", "function": {"name": "send", "arguments": json.dumps(arguments)}}]}
+    ada.thread("t").append([user("Send it"), assistant([block], tool_calls=calls, additional_kwargs=own)])
+
+    stored = ada.thread("t").messages()[-1]
+    assert stored.content[0]["input"] == {"to": "[email]", "subject": "Lunch"}
+    assert "@" not in stored.model_dump_json()
+
+
+def test_a_counter_with_a_long_prefix_does_not_edit_another_chat_of_the_default_thread(open_memory):
+    ada = open_memory().scope("ada")
+    for text in ("I am allergic to kiwi", "I drive a Saab"):
+        ada.thread("default").record([user(text, id="support-widget-message-0")])
+    assert notes(ada) == ["I am allergic to kiwi", "I drive a Saab"]

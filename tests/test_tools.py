@@ -1,5 +1,6 @@
 """The memory tools, core blocks and documents."""
 
+import gc
 import json
 import random
 import re
@@ -12,7 +13,7 @@ import pytest
 
 import amem
 from amem import InvalidInputError, NotFoundError
-from amem.testing import ScriptedLLM
+from amem.testing import HashingEmbedder, ScriptedLLM
 from support import SMALL_TALK, assistant, exchange, exported, prompt_text, user
 
 MANUAL = "\n\n".join(f"Section {n}. " + f"{SMALL_TALK[n % 12]}. " * 10 for n in range(20))
@@ -207,3 +208,14 @@ def test_forgetting_lists_what_is_left_on_the_subject_and_pending_bytes(open_mem
         reader.execute("SELECT * FROM amem_notes").fetchone()
         result = ada.thread("t").tools(forget=True).run("memory_forget", {"phrase": "IVF"})
     assert f"[{left.id}]" in result and "injections scare me" in result and "bytes are still on the disk" in result
+
+
+@pytest.mark.parametrize("arguments", ["[]", "{", '{"page": ' + "9" * 5000 + "}", None], ids=range(4))
+def test_arguments_that_are_no_object_get_an_error_that_says_so(open_memory, arguments):
+    assert "not an object" in open_memory().scope("ada").tools().run("memory_search", arguments)
+
+
+def test_a_threads_tools_keep_their_memory_open():
+    tools = amem.AgenticMemory(":memory:", embedder=HashingEmbedder(), worker=False).scope("ada").thread("t").tools()
+    gc.collect()
+    assert tools.run("memory_search", {"query": "pin"}) == "0 results."

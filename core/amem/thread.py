@@ -15,11 +15,11 @@ from amem._support.messages import Message, as_message
 from amem.conversation import prompt, sections, summary
 from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
 from amem.conversation.history import Conversation, Delegation
+from amem.conversation.transcript import sub_agent_thread
 from amem.conversation.window import Item
 from amem.errors import InvalidInputError
 from amem.jobs.engine import Engine
 from amem.storage import transcripts
-from amem.storage.rows import digest
 from amem.storage.transcripts import DEFAULT_THREAD as DEFAULT_THREAD
 from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
 from amem.types import Explanation, Recall
@@ -139,7 +139,7 @@ class Thread(Generic[ScopeT]):
         """
         own = self._conversation
         names = validation.name(agent, "the agent's name"), validation.optional_name(caller, "the caller's name")
-        id = self.id if task_id is None else f"{own.parent}/{agent}/{digest(validation.name(task_id, 'task_id'))[:12]}"
+        id = self.id if task_id is None else sub_agent_thread(own.parent, agent, validation.name(task_id, "task_id"))
         work = Conversation(self._engine, own.scope, id, own.options, Delegation(own.parent, *names))
         work.temporary, work.asked = own.temporary, own.asked
         return Thread(self.scope, self._engine, work)
@@ -180,7 +180,12 @@ class Thread(Generic[ScopeT]):
     def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""
         return Toolbox(
-            self._engine, self._scope_id, forget=forget, result_tokens=result_tokens, conversation=self._conversation
+            self._engine,
+            self._scope_id,
+            forget=forget,
+            result_tokens=result_tokens,
+            conversation=self._conversation,
+            owner=self.scope,
         )
 
     aappend = awaitable(append)

@@ -1,6 +1,5 @@
 """`Toolbox`: runs the memory tools for a model."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,11 @@ from pydantic import ValidationError
 from amem._support import validation
 from amem._support.concurrency import awaitable
 from amem._support.filters import Filters
-from amem._support.messages import Message
+from amem._support.messages import Message, parsed_arguments
 from amem.conversation import blocks, sections
 from amem.conversation.history import Conversation
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES, tool_specs
-from amem.conversation.transcript import Credentials, storable_text, with_origin
+from amem.conversation.transcript import Credentials, answered_by, is_memory_result, related_threads, storable_text
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import documents, writing
 from amem.forgetting.forget import forget
@@ -70,10 +69,12 @@ class Toolbox:
         result_tokens: int,
         project: str | None = None,
         conversation: Conversation | None = None,
+        owner: object = None,
     ) -> None:
         self.specs = tool_specs(forget=forget)
         self._engine = engine
         self._scope_id = scope
+        self._owner = owner  # a memory closes when its last reference goes
         self._given_project = project
         self._conversation = conversation
         self._also = conversation.options.also if conversation else ()
@@ -89,15 +90,12 @@ class Toolbox:
         if spec is None:
             return f"Error: there is no such tool. The tools are {', '.join(spec.name for spec in self.specs)}."
         try:
-            given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+            given = parsed_arguments("{}" if arguments == "" else arguments)
             result = getattr(self, f"_{name}")(**dict(spec.arguments.model_validate(given)))
-        except (json.JSONDecodeError, RecursionError, ValidationError) as error:
-            faults = error.errors() if isinstance(error, ValidationError) else []
-            problems = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults[:3])
-            takes = ", ".join(spec.arguments.model_fields)
-            result = (
-                f"Error: {one_line(problems) or 'the arguments are not JSON'}. {name} takes an object with {takes}."
-            )
+        except ValidationError as error:
+            faults = [f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()[:3] if fault["loc"]]
+            problems = one_line("; ".join(faults)) or "the arguments are not JSON, or not an object"
+            result = f"Error: {problems}. {name} takes an object with {', '.join(spec.arguments.model_fields)}."
         except (InvalidInputError, NotFoundError) as error:
             result = f"Error: {one_line(str(error))}."
         return clip(result, self._result_tokens, self._engine.count)
@@ -172,16 +170,18 @@ class Toolbox:
         rows = [
             row for row in transcripts.results_holding(data, query.split()) if filters.admits_time(row.at.timestamp())
         ]
-        threads = dict(data.threads.values("digest", "project", digest__in={row.thread for row in rows}))
         noted = {seq for (seq,) in data.notes.values("message", message__in=[row.seq for row in rows])}
-        credentials = {thread: Credentials().of_threads(data, [thread]) for thread in threads}
+        rows = [row for row in rows if row.seq not in noted]
+        threads = data.threads.values("digest", "name", "project", digest__in={row.thread for row in rows})
+        names = {key: name for key, name, its_project in threads if its_project in (None, project)}
+        credentials = Credentials().of_threads(data, related_threads(data, names.values())) if names else ()
         found = []
         for row in rows:
-            if row.seq not in noted and threads.get(row.thread) in (None, project):
-                ((_, is_memory_result),) = with_origin(data, [row])
+            if row.thread in names:
                 message = row.as_message()
-                text = data.mask(message.text, credentials.get(row.thread, ()))
-                if not is_memory_result and all(word in fold(text) for word in fold(query).split()):
+                text = data.mask(message.text, credentials)
+                is_match = all(word in fold(text) for word in fold(query).split())
+                if is_match and not is_memory_result(message, answered_by(data, row)):
                     found.append(_Said(row.at, message.name or "tool", text))
         return found
 

@@ -95,7 +95,7 @@ class Recall:
     tokens: int = 0
     hits: list[Hit] = field(default_factory=list, repr=False)
     #: The standing rules and the facts in the text.
-    facts: "list[Fact]" = field(default_factory=list, repr=False)
+    facts: list[Fact] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -250,14 +250,14 @@ def _neutral_call(call: object) -> dict[str, Any]:
     if isinstance(function, Mapping):
         del neutral["function"]
         neutral.pop("type", None)
-        neutral.update(name=function.get("name"), args=_parsed_arguments(function.get("arguments") or {}))
+        neutral.update(name=function.get("name"), args=parsed_arguments(function.get("arguments") or {}))
     if not isinstance(neutral.get("name"), str) or not isinstance(neutral.setdefault("id", None), str | None):
         raise ValueError("each call needs a name, and its id must be a string")
     neutral.setdefault("args", {})
     return neutral
 
 
-def _parsed_arguments(arguments: object) -> object:
+def parsed_arguments(arguments: object) -> object:
     if not isinstance(arguments, str):
         return arguments
     try:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import indexOf, is_
+from operator import attrgetter, indexOf, is_
 from typing import TypeAlias
 
 from cachetools import LRUCache
@@ -25,6 +25,8 @@ from amem.storage.transcripts import Entry
 ResultKey: TypeAlias = tuple[str | None, str]
 
 _THREADS_KEPT = 512
+# The fields in which two copies of one message agree.
+_CONTENT = attrgetter("content", "role", "tool_calls", "tool_call_id", "name", "transient", "delegated")
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +52,7 @@ class History:
             return 0
         length = self.identical(messages)
         for old, new in zip(self.given[length:], messages[length:], strict=False):
-            if not _says_the_same(old, new) or (has_same_ids and old.id != new.id):
+            if _CONTENT(old) != _CONTENT(new) or (has_same_ids and old.id != new.id):
                 break
             length += 1
         if has_same_ids and messages[first].id:
@@ -187,18 +189,6 @@ def _is_said(item: Item) -> bool:
 def _is_request(message: Message, entry: Entry) -> bool:
     """Whether the user said it. A delegated message is stored as the assistant's, and a tombstone has no role."""
     return message.role == "user" and entry.role != "assistant"
-
-
-def _says_the_same(old: Message, new: Message) -> bool:
-    return (
-        old.content == new.content
-        and old.role == new.role
-        and old.tool_calls == new.tool_calls
-        and old.tool_call_id == new.tool_call_id
-        and old.name == new.name
-        and old.transient == new.transient
-        and old.delegated == new.delegated
-    )
 
 
 def _with_message(item: Item, old: Message, new: Message) -> Item:

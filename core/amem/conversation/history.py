@@ -104,7 +104,7 @@ class Conversation:
         return self.asked if is_own_open else transcripts.current_turn(data, key)
 
     def credentials(self, data: ScopeData) -> set[str]:
-        return self._derived(data).credentials.of_threads(data, {self.key, digest(self.parent)})
+        return self._derived(data).credentials.of_conversation(data, self.thread)
 
     def record(
         self,
@@ -120,7 +120,7 @@ class Conversation:
         derived = self.cache.derived
         known = derived.history
         start = known.shared_start(messages, ids_may_change=arrival != "new")
-        withheld = [at for at in provisional if at < start and _is_withheld(known.items[at])]
+        withheld = [at for at in provisional if at < start and known.items[at].state == "withheld"]
         start = min([start, *withheld, *(position for position, message in instead.items() if message)])
         prefix = known.prefix(messages, start)
         start = start if prefix else 0
@@ -210,9 +210,10 @@ class Conversation:
         with self.transcript.write(self.scope) as data:
             if thread := data.threads.first(digest=self.key):
                 thread.summarizer, thread.summary_budget = self.options.summarizer, summary_budget
-                summary.evict(data, thread, seqs, self.options.meter.count, needs_llm=self.engine.writer.has_model)
+                count, credentials = self.options.meter.count, self._derived(data).credentials
+                summary.evict(data, thread, seqs, count, credentials, needs_llm=self.engine.writer.has_model)
         for item in items:
-            if item.entry and item.entry.state == "window":
+            if item.entry and item.state == "window":
                 item.entry.state = "evicted"
         return thread
 
@@ -378,10 +379,6 @@ def _keepable(message: Message | None) -> Message | None:
     return None if kept is None or kept.transient else kept
 
 
-def _is_withheld(item: Item) -> bool:
-    return item.entry is not None and item.entry.state == "withheld"
-
-
 def _turn_of(item: Item) -> int:
     return item.entry.turn if item.entry else 0
 
@@ -403,15 +400,14 @@ def _not_evicted(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     if {item.entry.state for item in items if item.entry} <= {"window"}:
         return list(items), list(items)
     newest = turn_start(messages_of(items)) or 0
-    head = items[newest].entry if items else None
     # After time travel the newest turn may have been evicted long ago. It is what the model must answer.
-    is_restored = head is not None and head.state != "window"
+    is_restored = items[newest].state not in (None, "window")
     everything: list[Item] = []
     remaining: list[Item] = []
     is_evicted = False
     for position in reversed(range(len(items))):
         item = items[position]
-        state = item.entry.state if item.entry else "withheld"
+        state = item.state or "withheld"
         if state == "forgotten" and position < newest:
             continue
         if state != "withheld":  # a message that is not stored goes with the one after it

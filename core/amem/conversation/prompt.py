@@ -18,12 +18,13 @@ from amem.conversation.recall import Recaller, result_key
 from amem.conversation.recognition import fingerprint
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.errors import BudgetError
-from amem.types import Explanation, Fact, Recall
+from amem.types import Explanation, Recall
 
 _UNBOUNDED = 10**9
 # A longer summary is slow to rewrite, and recall serves detail better.
 _LONGEST_SUMMARY = 1000
 _SUMMARIES_CACHED = 4
+_MOST_CREDENTIALS_SHOWN = 40
 # For a held prompt. Claude's limit is 200,000 tokens or more, and an agent's default budget leaves 15% free.
 _MOST_TOKENS_OVER_BUDGET = 16_000
 
@@ -135,7 +136,7 @@ class Prompt:
         if warning:
             left -= self._warning_room
         core_memory = self._core_memory(items)
-        standing_tokens = self._cost(core_memory) - self._cost(self._blocks)
+        standing_tokens = self._settled_tokens(items)
         summary_text, earlier = self._earlier(min(left - self._standing_room(), self._summary_share))
         preamble = _lines(core_memory, earlier)
         preamble_tokens = self._cost(preamble) - self._cost(self._blocks)
@@ -144,7 +145,7 @@ class Prompt:
         shown = messages_of(items)
         recalled = _lines(self.recall.first.text, warning)
         additions = self._additions(shown)
-        sent = [self.recall.first, *additions.values()]
+        found = self._contents([self.recall.first, *additions.values()])
         added = [(position, section.text) for position, section in additions.items()]
         recalled_tokens = self._cost(recalled) + sum(section.tokens for section in additions.values())
         return Context(
@@ -156,9 +157,9 @@ class Prompt:
             summary=summary_text,
             recalled=recalled,
             additions=added,
-            notes=[note for section in sent for note in section.recalled.recall.notes],
-            hits=[hit for section in sent for hit in section.recalled.recall.hits],
-            facts=self._facts(sent),
+            notes=found.notes,
+            hits=found.hits,
+            facts=found.facts,
             window=shown,
         )
 
@@ -196,13 +197,7 @@ class Prompt:
         self._conversation.cache.recall = self.recall
         sent = self.recall.sections
         text = _lines(preamble, *(sections.untagged(section.text) for section in sent))
-        return Recall(
-            text=text,
-            tokens=count(text),
-            notes=[note for section in sent for note in section.recalled.recall.notes],
-            hits=[hit for section in sent for hit in section.recalled.recall.hits],
-            facts=self._facts(sent),
-        )
+        return replace(self._contents(sent), text=text, tokens=count(text))
 
     def explain(self, id: str) -> Explanation:
         recall, items = self.recaller.previous, self._snapshot.items
@@ -267,7 +262,9 @@ class Prompt:
         if not self._shows_summary or thread is None:
             return "", ""
         credentials = ""
-        for line in self._conversation.evicted_credentials() if self._snapshot.credentials else []:
+        for line in (
+            self._conversation.evicted_credentials()[:_MOST_CREDENTIALS_SHOWN] if self._snapshot.credentials else []
+        ):
             longer = _lines(credentials or sections.CREDENTIALS_HEADING, line)
             credentials = longer if self._meter.count(longer) <= budget // 2 else credentials
         if not (thread.summaries or thread.excerpts or credentials):
@@ -290,10 +287,16 @@ class Prompt:
                 return text
         return ""
 
-    def _facts(self, sent: Sequence[Section]) -> list[Fact]:
+    def _contents(self, sent: Sequence[Section]) -> Recall:
+        """The notes and facts that these sections show, with the profile and rules."""
         standing = {fact.id: fact for fact in (*self.recaller.standing.facts, *sent[0].standing)}
-        recalled = [fact for section in sent for fact in section.recalled.recall.facts]
-        return [*(fact.as_fact(self._conversation.scope) for fact in standing.values()), *recalled]
+        facts = [fact.as_fact(self._conversation.scope) for fact in standing.values()]
+        parts = [section.recalled.recall for section in sent]
+        return Recall(
+            notes=[note for part in parts for note in part.notes],
+            hits=[hit for part in parts for hit in part.hits],
+            facts=facts + [fact for part in parts for fact in part.facts],
+        )
 
     def _additions(self, messages: Sequence[Message]) -> dict[int, Section]:
         """What was recalled for the turn's tool results, by the position of each."""

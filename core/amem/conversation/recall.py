@@ -182,8 +182,7 @@ class Recaller:
         snapshot, timezone = self.snapshot, self.options.timezone
         message = Message(role="user") if asked is None else items[asked].message
         recent = items[: asked or 0][-_MESSAGES_LOOKED_BACK:]
-        said = [item.message for item in recent if not (item.entry and item.entry.state == "withheld")]
-        before = [each for each in said if not each.transient]
+        before = [item.message for item in recent if item.state != "withheld" and not item.message.transient]
         shown = items if asked is None or not snapshot.repeat else [items[asked]]
         now = message.at or datetime.now(UTC)
         text, earlier = snapshot.query, ["", "", ""]

@@ -6,6 +6,7 @@ new message must repeat or resemble it. Nothing here writes.
 """
 
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,8 +32,8 @@ _LEAST_COMPARED = 500
 _MOST_OVERLAPS_TRIED = 200
 _MOST_LOOKED_AHEAD = 50
 _MOST_RESTARTS = 10
-# An id shorter than this may be a counter, which another chat also uses.
-_SHORTEST_UNIQUE_ID = 16
+# An id that is short, or is words and then a number, may be a counter that another chat also uses.
+_COUNTER = re.compile(r".{1,15}|\D*[\W_]\d{1,6}")
 # After this long, the same words are a new remark, and not another attempt at the old one.
 _LONGEST_RETRY_DELAY = timedelta(hours=1)
 _LEAST_SIMILARITY_OF_AN_EDIT = 0.75
@@ -157,7 +158,7 @@ class Recognizer:
 
     def _is_counter(self, id: str | None) -> bool:
         """Whether another chat of this thread may use the same id, which then names a message only with its text."""
-        return self._holds_many_chats and self._arrival == "resent" and id is not None and len(id) < _SHORTEST_UNIQUE_ID
+        return self._holds_many_chats and self._arrival == "resent" and bool(id and _COUNTER.fullmatch(id))
 
     def _by_text(self, instructions: Sequence[Arriving]) -> None:
         """A system message is a stored one if it says the same as one that is in force."""

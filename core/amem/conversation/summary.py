@@ -5,6 +5,7 @@ their most informative sentences, word for word.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from amem._support.messages import Message
 from amem._support.ports import TokenCounter
@@ -35,14 +36,15 @@ def _who(message: Message) -> str:
     return one_line(shorten(message.name or message.role, 60))
 
 
-def _masker(data: ScopeData, thread: str) -> Callable[[str], str]:
-    known = Credentials().of_threads(data, [thread])
-    return lambda text: data.mask(text, known)
-
-
-def extend_extract(data: ScopeData, thread: ThreadRow, evicted: Iterable[MessageRow], count: TokenCounter) -> None:
+def extend_extract(
+    data: ScopeData,
+    thread: ThreadRow,
+    evicted: Iterable[MessageRow],
+    count: TokenCounter,
+    credentials: Credentials | None = None,
+) -> None:
     """Add the most informative sentences of these messages to the thread's extract, within its budget."""
-    mask = _masker(data, thread.digest)
+    mask = partial(data.mask, known=(credentials or Credentials()).of_conversation(data, thread.name))
     for page in in_pages(with_origin(data, evicted)):
         lines = list(thread.excerpts)
         for row, is_memory_result in page:
@@ -61,11 +63,19 @@ def _excerpts(row: MessageRow, mask: Callable[[str], str]) -> list[Excerpt]:
     ]
 
 
-def evict(data: ScopeData, thread: ThreadRow, seqs: Sequence[int], count: TokenCounter, *, needs_llm: bool) -> None:
+def evict(
+    data: ScopeData,
+    thread: ThreadRow,
+    seqs: Sequence[int],
+    count: TokenCounter,
+    credentials: Credentials,
+    *,
+    needs_llm: bool,
+) -> None:
     leaving = transcripts.evict(data, seqs)
     if not leaving:
         return
-    extend_extract(data, thread, leaving, count)
+    extend_extract(data, thread, leaving, count, credentials)
     data.threads.save([thread])
     # A job that is backing off keeps its wait: it covers these messages too when it runs.
     if thread.summary_budget and not data.jobs.first(kind="summarize", target=thread.digest, failed=False):
@@ -111,7 +121,8 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
     with task.db.read(task.scope) as data:
         thread = data.threads.first(digest=key)
         evicted = data.messages.find("seq", _MESSAGES_PER_STEP, thread=key, state="evicted") if task.model else []
-        waiting, mask = list(with_origin(data, evicted)), _masker(data, key)
+        waiting = list(with_origin(data, evicted))
+        mask = partial(data.mask, known=Credentials().of_conversation(data, thread.name) if thread else ())
     summary = ""
     covered: set[int] = set()
     if thread and thread.summary_budget and waiting:

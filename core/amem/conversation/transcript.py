@@ -5,15 +5,16 @@ It also finds the call that a tool's result answers, and the credentials that a 
 
 import json
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from amem._support import validation
-from amem._support.messages import BeforeStore, Message, as_message
-from amem.conversation.recognition import Arrival, Arriving, Prefix, Recognizer
-from amem.conversation.recognition import fingerprint as fingerprint
+from amem._support.messages import BeforeStore, Message, as_message, parsed_arguments
+from amem.conversation.recognition import Arrival, Arriving, Prefix, Recognizer, fingerprint
 from amem.conversation.sections import without_recalled
 from amem.conversation.tool_specs import TOOL_NAMES
 from amem.conversation.window import Item
@@ -43,6 +44,7 @@ Call: TypeAlias = dict[str, Any]
 _REPLIES_SEARCHED = 50
 _RESULTS_SEARCHED = 500
 _CHARACTERS_BEFORE = 80
+_SUB_AGENT_THREAD = re.compile(r"(.+)/[^/]+/[0-9a-f]{12}", re.DOTALL)
 
 logger = logging.getLogger("amem")
 
@@ -117,6 +119,23 @@ def project_of(thread: ThreadRow | None, given: str | None) -> str | None:
     return kept or given
 
 
+def sub_agent_thread(parent: str, agent: str, task: str) -> str:
+    return f"{parent}/{agent}/{digest(task)[:12]}"
+
+
+def related_threads(data: ScopeData, names: Collection[str]) -> set[str]:
+    """The digests of the named threads, and of each one's parent and sub-agents."""
+    roots = {*names, *(parent for name in names for parent in _possible_parents(name))}
+    threads = data.threads.values("digest", "name")
+    return {*map(digest, roots), *(key for key, name in threads if not roots.isdisjoint(_possible_parents(name)))}
+
+
+def _possible_parents(name: str) -> list[str]:
+    """For a sub-agent's thread, the names that its parent may have. Several, if it or the agent's has a slash."""
+    match = _SUB_AGENT_THREAD.fullmatch(name)
+    return list(accumulate(match[1].split("/"), "{}/{}".format)) if match else []
+
+
 class Credentials:
     """Finds the credentials in a thread's stored messages, searching each message only once.
 
@@ -127,16 +146,25 @@ class Credentials:
     def __init__(self) -> None:
         #: By a message's `seq`, each of its credentials with a line that shows it.
         self._lines: dict[int, dict[str, str]] = {}
+        #: A thread's name, the scope's number of threads at the time, and its `related_threads`.
+        self._related: tuple[str, int, set[str]] = ("", 0, set())
 
     def of_threads(self, data: ScopeData, threads: Iterable[str]) -> set[str]:
         """The credentials in the threads with these digests."""
-        seqs = [seq for thread in threads for seq in transcripts.with_secrets(data, thread)]
+        seqs = [seq for (seq,) in data.messages.values("seq", thread__in=threads, has_secret=True)]
         self._read(data, seqs)
         return {credential for seq in seqs for credential in self._lines[seq]}
 
+    def of_conversation(self, data: ScopeData, thread: str) -> set[str]:
+        """The credentials that the thread of this name may repeat. An agent and its sub-agents pass theirs on."""
+        related, n_threads = self._related, data.threads.count()
+        if related[:2] != (thread, n_threads):
+            related = self._related = thread, n_threads, related_threads(data, [thread])
+        return self.of_threads(data, related[2])
+
     def evicted_lines(self, data: ScopeData, thread: str) -> list[str]:
         """Each credential that has left the thread's window, with the words before it. The user's come first."""
-        stored = data.messages.values("seq", "role", "state", seq__in=transcripts.with_secrets(data, thread))
+        stored = data.messages.values("seq", "role", "state", thread=thread, has_secret=True)
         evicted = sorted((role != "user", -seq) for seq, role, state in stored if state in transcripts.OUT_OF_WINDOW)
         seqs = [-seq for _, seq in evicted]
         self._read(data, seqs)
@@ -182,7 +210,7 @@ class Recorder:
         self._parent = parent
         self._tool_notes = tool_notes
         self._timezone = timezone or UTC
-        self._credential_finder = credentials or Credentials()
+        self._credential_finder = credentials
         self._key = digest(thread)
         self._thread = data.threads.first(digest=self._key)
         self._project = project_of(self._thread if parent == thread else data.thread_named(parent), project)
@@ -300,8 +328,10 @@ class Recorder:
 
     def _credentials(self) -> set[str]:
         if self._known_credentials is None:
-            threads = {self._key, digest(self._parent)}
-            self._known_credentials = self._credential_finder.of_threads(self._data, threads)
+            if self._credential_finder:
+                self._known_credentials = self._credential_finder.of_conversation(self._data, self._name)
+            else:  # an import has no sub-agents, and so is spared a search of all threads for each conversation
+                self._known_credentials = Credentials().of_threads(self._data, [self._key])
         return self._known_credentials
 
     def _learn_credentials(self, message: Message) -> bool:
@@ -513,24 +543,37 @@ def _through(before_store: BeforeStore, message: Message) -> Message | None:
     result = before_store(message)
     if result is None:
         return None
-    kept = as_message(result)
-    if not kept.tool_calls or kept.tool_calls != message.tool_calls:
-        return kept
 
-    def checked(text: str) -> str:
-        allowed = storable_text(before_store, text)
+    def checked(value: Any) -> Any:
+        if not isinstance(value, str):
+            return _map_items(checked, value)
+        allowed = storable_text(before_store, value)
         return _NOT_STORED if allowed is None else allowed
 
-    calls = [call | {"args": _map_texts(checked, call["args"])} for call in kept.tool_calls]
-    return kept if calls == kept.tool_calls else kept.model_copy(update={"tool_calls": calls})
+    kept = as_message(result)
+    calls = kept.tool_calls
+    if calls == message.tool_calls:
+        calls = [call | {"args": checked(call["args"])} for call in calls]
+    if calls == message.tool_calls:
+        return kept
+
+    def without_copies(value: Any) -> Any:
+        """Providers repeat a call's arguments in content blocks and fields of their own, as an object or as JSON."""
+        parsed = parsed_arguments(value)
+        for call in message.tool_calls:
+            if parsed and parsed == call["args"]:
+                allowed = calls[message.tool_calls.index(call)]["args"] if len(calls) == len(message.tool_calls) else {}
+                return allowed if parsed is value else json.dumps(allowed, ensure_ascii=False, default=str)
+        return _map_items(without_copies, value)
+
+    others = without_copies({"content": kept.content, **(kept.model_extra or {})})
+    return kept.model_copy(update=others | {"tool_calls": calls})
 
 
-def _map_texts(change: Callable[[str], str], value: Any) -> Any:
+def _map_items(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _map_texts(change, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_texts(change, item) for item in value]
-    return change(value) if isinstance(value, str) else value
+        return {key: change(item) for key, item in value.items()}
+    return list(map(change, value)) if isinstance(value, list | tuple) else value
 
 
 def _body(message: Message) -> dict[str, object]:

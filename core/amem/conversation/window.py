@@ -12,6 +12,7 @@ from amem._support import validation
 from amem._support.messages import Message, as_json, block_text
 from amem._support.ports import TokenCounter
 from amem.errors import BudgetError, InvalidInputError
+from amem.storage.rows import State
 from amem.storage.transcripts import Entry
 from amem.text.tokens import largest_fitting
 from amem.text.words import terms
@@ -97,6 +98,10 @@ class Item:
     @property
     def seq(self) -> int | None:
         return (self.entry.seq or None) if self.entry else None
+
+    @property
+    def state(self) -> State | None:
+        return self.entry.state if self.entry else None
 
     @property
     def tokens(self) -> int:

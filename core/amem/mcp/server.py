@@ -12,6 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from amem._support.concurrency import to_thread
+from amem.conversation.tool_specs import READING_TOOLS
 from amem.errors import AmemError
 from amem.retrieval.standing import PROFILE_HEADING, RULES_HEADING
 from amem.scope import Scope
@@ -38,23 +39,13 @@ _FACTS_HEADING = "Facts that match the search:\n"
 logger = logging.getLogger("amem")
 
 
-def _writes(*, destructive: bool, idempotent: bool) -> types.ToolAnnotations:
+def _annotations(name: str) -> types.ToolAnnotations:
     return types.ToolAnnotations(
-        read_only_hint=False, destructive_hint=destructive, idempotent_hint=idempotent, open_world_hint=False
+        read_only_hint=name in READING_TOOLS,
+        destructive_hint=name in ("core_memory_replace", "memory_forget"),
+        idempotent_hint=name not in ("core_memory_append", "core_memory_replace"),
+        open_world_hint=False,
     )
-
-
-_READS = types.ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
-_ANNOTATIONS = {
-    "core_memory_append": _writes(destructive=False, idempotent=False),
-    "core_memory_replace": _writes(destructive=True, idempotent=False),
-    "conversation_search": _READS,
-    "memory_insert": _writes(destructive=False, idempotent=True),
-    "memory_search": _READS,
-    "memory_open": _READS,
-    "document_read": _READS,
-    "memory_forget": _writes(destructive=True, idempotent=True),
-}
 
 
 def server_for(scope: Scope, *, forget: bool, project: str | None = None) -> Server[Any]:
@@ -64,7 +55,7 @@ def server_for(scope: Scope, *, forget: bool, project: str | None = None) -> Ser
             name=spec.name,
             description=spec.description,
             input_schema=spec.parameters,
-            annotations=_ANNOTATIONS[spec.name],
+            annotations=_annotations(spec.name),
         )
         for spec in toolbox.specs
     ]
