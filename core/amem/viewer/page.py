@@ -49,7 +49,7 @@ def write_page(
     if query is not None:
         recalled = [note.id for note in admin.prompt_for(scope.id, query, budget, project, []).recall.notes]
     with admin.read(scope.id) as stored:
-        seen = snapshot.take(stored, project, recalled, limit)
+        seen = snapshot.Snapshot(stored, project, recalled, limit)
     described = data.describe(seen, scope.id) | {"project": project, "plots": plots.describe(seen, admin)}
     if query is not None:
         described["asked"] = data.describe_prompt(seen, scope, query, budget, project)
