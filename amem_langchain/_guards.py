@@ -17,6 +17,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from amem import Thread
 from amem_langchain._messages import GIVEN_ID, History
@@ -96,6 +97,16 @@ def storable_content(said: BaseMessage, given: BaseMessage, recalled: str) -> st
     return _RECALLED.sub("", given.text.replace(recalled, "")).strip()
 
 
+def sent_back(history: History, answered: str | None) -> range:
+    """The positions of a reply that middleware sent back to the model in this run, and of its reasons.
+
+    `answered` is the id of the last message that the model has answered. Only a tool call makes a run go on by itself.
+    """
+    end = len(history.messages)
+    start = next((n + 1 for n in reversed(range(end)) if history.originals[n].id == answered), end) if answered else end
+    return range(0) if any(message.tool_calls for message in history.messages[start:]) else range(start, end)
+
+
 def is_from_model(message: BaseMessage) -> bool:
     return bool(message.response_metadata) or (message.id or "").startswith("lc_run")
 
@@ -107,8 +118,10 @@ def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -
     `stores_replies`, a reply that is missing from the thread belongs to a run that never ended, and is withheld too.
     """
     originals, messages, start = history.originals, history.messages, history.turn_start
-    # An input without an id leaves no sign of its run, so of several in a row only the last counts as this run's.
-    unsure = [n for n in history.asked[:-1] if n >= start and (originals[n].id or "").startswith(GIVEN_ID)]
+    # A checkpoint keeps no sign of the run that brought an input without an id, so only the last counts as this run's.
+    may_be_checkpoint = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER, True) is not None
+    earlier = history.asked[:-1] if may_be_checkpoint else []
+    unsure = [n for n in earlier if n >= start and (originals[n].id or "").startswith(GIVEN_ID)]
     end = next((n for n in history.asked if n >= start and n not in unsure and not is_restored(originals[n])), start)
     spoken = (n for n in reversed(range(end)) if messages[n].role != "system" and not messages[n].transient)
     last = next(spoken, None)

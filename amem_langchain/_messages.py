@@ -124,11 +124,19 @@ def extended(message: M, *, before: str = "", after: str = "") -> M:
     return message.model_copy(update={"content": [*first, *message.content, *last]})
 
 
-def give_ids(messages: Sequence[BaseMessage]) -> None:
-    """deepagents' state keeps an input that was a string or a pair without an id. It gets the same one in each run."""
-    for position, message in enumerate(messages):
+def give_ids(messages: list[Any]) -> None:
+    """deepagents' checkpoint keeps an input that was a string or a pair without an id. Each run gives it the same one.
+
+    If middleware replaced such a message, the checkpoint has both versions, and the later one takes the first's place.
+    """
+    by_id: dict[str, BaseMessage] = {}
+    for message in messages:
+        by_id[message.id or GIVEN_ID + digest(next(reversed(by_id), ""), message.text)] = message
+    for id, message in by_id.items():
         if message.id is None:
-            message.id = GIVEN_ID + digest(str(messages[position - 1].id) if position else "", message.text)
+            message.id = id
+    if len(by_id) < len(messages):
+        messages[:] = by_id.values()
 
 
 def as_langchain(message: Message) -> BaseMessage:

@@ -100,13 +100,14 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def before_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Check the set-up. Nothing is stored yet, since a guard may still refuse it."""
         messages = state["messages"]
-        run, history, thread = self._open(messages)
+        run, history, thread = self._open(state)
         is_per_user = run.stores and self._binding.fixed_scope is None
         if is_per_user and run.shared.scopes.setdefault(run.graph, run.scope_id) != run.scope_id:
             raise InvalidInputError(
                 "two AMemMiddleware would store this conversation in different scopes, so one of them would mix "
                 "users. Keep the one for the user, and read the other scope with also=[...]"
             )
+        run.shared.answered.pop((run.graph, self.name), None)  # a workflow may run this agent more than once
         _guards.withhold_missed(thread, history, stores_replies=True)
         outer = tool_call.get()
         if outer and outer.briefing and messages[-1].text.startswith(outer.briefing):  # this agent recalls by itself
@@ -133,7 +134,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Store the reply as the guards left it, or withhold a turn that ended in a notice instead."""
         messages = state["messages"]
-        run, history, thread = self._open(messages)
+        run, history, thread = self._open(state)
         key = (run.graph, self.name)
         answered = next((n for n, each in enumerate(messages) if each.id == run.shared.answered.get(key, "")), None)
         start = history.turn_start if answered is None else answered + 1
@@ -180,15 +181,15 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     async def _in_thread(self, function: Callable[..., R], *arguments: Any) -> R:
         return await to_thread(Run(self._binding).scope_id, function, *arguments)
 
-    def _join(self, messages: Sequence[BaseMessage]) -> Run:
-        give_ids(messages)
-        run = Run(self._binding, messages=messages)
+    def _join(self, state: AgentState[Any]) -> Run:
+        give_ids(state["messages"])
+        run = Run(self._binding, state=state)
         run.join()
         return run
 
-    def _open(self, messages: Sequence[BaseMessage]) -> tuple[Run, History, Thread]:
-        run = self._join(messages)
-        history = History(messages, run.conversation)
+    def _open(self, state: AgentState[Any]) -> tuple[Run, History, Thread]:
+        run = self._join(state)
+        history = History(state["messages"], run.conversation)
         return run, history, run.assign(run.thread(), history, self._sub_agent)
 
     def _briefing(self, request: ToolCallRequest) -> str:
@@ -197,14 +198,14 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         task = arguments.get("description")
         if name != "task" or arguments.get("subagent_type") != "general-purpose" or not isinstance(task, str):
             return ""
-        run = Run(self._binding, messages=request.state["messages"])
+        run = Run(self._binding, state=request.state)
         work = run.thread(budget=None).delegate("general-purpose", request.tool_call["id"] or name)
         context = run.traced(task, lambda: work.context(pending=Message(role="user", content=task)))
         return "".join(f"{text}\n\n" for text in (context.preamble, context.recalled) if text)
 
     @contextmanager
     def _running(self, request: ToolCallRequest, briefing: str) -> Iterator[ToolCallRequest]:
-        run, asked = Run(self._binding, messages=request.state["messages"]), request.tool_call
+        run, asked = Run(self._binding, state=request.state), request.tool_call
         token = tool_call.set(ToolCall(asked["name"], run.agent, run.is_temporary, briefing))
         if briefing:
             arguments = asked["args"] | {"description": briefing + asked["args"]["description"]}
@@ -219,7 +220,7 @@ class _Step:
     """One model call: the request with memory in it, and afterwards the record of what reached the model."""
 
     def __init__(self, middleware: AMemMiddleware, request: ModelRequest[Any]) -> None:
-        self._middleware, self._run = middleware, middleware._join(request.state["messages"])
+        self._middleware, self._run = middleware, middleware._join(request.state)
         if middleware.tools:
             check_clashes(middleware._binding, request.tools)
         messages = _guards.with_last_id(request.state["messages"], request.messages)
@@ -236,6 +237,8 @@ class _Step:
         # What no model has been given yet: the user's message, or the model's last call with its results.
         reply = next((n for n in reversed(range(len(history.messages))) if history.messages[n].role == "assistant"), -1)
         self._new = range(max(reply, history.turn_start), len(history.messages))
+        self._key = (self._run.graph, middleware.name)
+        self._sent_back = _guards.sent_back(history, self._run.shared.answered.get(self._key))
         context = self._run.traced(history.question, lambda: self._context(request))
         self._recalled = context.recalled
         self._prompt = self._compose(request.system_message, context)
@@ -265,16 +268,16 @@ class _Step:
         for position in self._altered:  # the thread must know the version that the state will bring back
             (said,) = History([self._said[history.originals[position].id]]).messages
             history.change(position, content=said.content, tool_calls=said.tool_calls)
-        self._thread.record(history.messages, instead=instead)
-        answered, key = self._run.shared.answered, (self._run.graph, self._middleware.name)
-        answered[key] = next(reversed(self._said), None) if is_answered else answered.get(key)
+        self._thread.record(history.messages, instead=instead | dict.fromkeys(self._sent_back))
+        answered = self._run.shared.answered
+        answered[self._key] = next(reversed(self._said), None) if is_answered else answered.get(self._key)
         _providers.note_prompt(self._prompt, result)
 
     def _context(self, request: ModelRequest[Any]) -> Context:
         def context(**settings: Any) -> Context:
             chat = self._run.thread(**settings)
             self._thread = self._run.assign(chat, self._history, self._middleware._sub_agent)
-            provisional = self._altered.union(self._new)
+            provisional = self._altered.union(self._new, self._sent_back)
             return self._thread.context(self._history.messages, provisional=provisional, cut=chosen is not None)
 
         chosen = self._middleware._budget

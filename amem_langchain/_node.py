@@ -90,7 +90,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
             )
         query = None if query is None else as_text(query, f"the state's {self._query_key!r}")
         messages = [] if messages is None else messages
-        run = Run(self._binding, config, input, messages)
+        run = Run(self._binding, config, input, {"messages": messages})
         run.join()
         history = History(messages, run.conversation, strict=not run.is_in_graph)
         if run.is_temporary and run.is_in_graph:

@@ -60,15 +60,14 @@ class Run:
     """The run in progress, as an adapter sees it from one step. Making one never blocks."""
 
     def __init__(
-        self, binding: Binding, config: RunnableConfig | None = None, inputs: object = None, messages: object = ()
+        self, binding: Binding, config: RunnableConfig | None = None, inputs: object = None, state: object = None
     ):
-        runtime = None
-        with suppress(RuntimeError, KeyError):  # outside any runnable, or in one that is not part of a graph
-            runtime = get_runtime()
-        self._binding, self._config = binding, ensure_config(config)
+        """The user may be named in `inputs`. `state` gives the messages, and its user is only checked."""
+        self._binding, self._config, self._inputs = binding, ensure_config(config), inputs
         configurable, metadata = self._config["configurable"], self._config["metadata"]
-        self._holders = (lookup(runtime, "context"), configurable, inputs)
         self._user = as_id(self._named(binding.scope_key))
+        if self._user is None and binding.fixed_scope is not None:
+            self._user = as_id(lookup(state, binding.scope_key))
         scope = self._user if binding.fixed_scope is None else binding.fixed_scope
         if scope is None:
             key = binding.scope_key
@@ -88,13 +87,14 @@ class Run:
         self.conversation: Hashable = (scope, self.thread_id, self.call_id)
         # Where graphs cannot be told apart, each step counts as another graph, and so a temporary chat stays one.
         self.graph = frozenset(configurable.get("checkpoint_map") or [object()])
-        control = getattr(runtime, "control", None)  # a run shares this object with its subgraphs, and no other run
+        control = lookup(_runtime(), "control")  # a run shares this object with its subgraphs, and no other run
         self.is_in_graph = control is not None
         with _shared_lock:
             self._root = _shared.setdefault((control, None), _Shared()) if control else _Shared()
             self.shared = (
                 _shared.setdefault((control, self.graph), _Shared()) if control and self.call_id else self._root
             )
+        messages = lookup(state, "messages")
         self._messages = messages if isinstance(messages, Sequence) else ()
         self.shared.has_mark |= TEMPORARY in chain.from_iterable(filter(None, map(extras_of, self._messages)))
 
@@ -184,8 +184,19 @@ class Run:
         return chat
 
     def _named(self, key: str | None) -> Any:
-        found = (lookup(holder, key) for holder in self._holders)
-        return next((value for value in found if value is not None), None)
+        return named_by_run(key, self._config, self._inputs)
+
+
+def named_by_run(key: str | None, config: RunnableConfig, inputs: object = None) -> Any:
+    """What the run in progress has under this key: in its context, its configuration or `inputs`."""
+    found = (lookup(holder, key) for holder in (lookup(_runtime(), "context"), config["configurable"], inputs))
+    return next((value for value in found if value is not None), None)
+
+
+def _runtime() -> object:
+    with suppress(RuntimeError, KeyError):  # outside any runnable, or in one that is not part of a graph
+        return get_runtime()
+    return None
 
 
 def lookup(holder: object, key: str | None) -> Any:

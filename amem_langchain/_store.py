@@ -5,13 +5,11 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from itertools import groupby, islice
-from typing import Any, NamedTuple, TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from langchain_core.runnables import ensure_config
-from langgraph.runtime import get_runtime
 from langgraph.store.base import (
     BaseStore,
     GetOp,
@@ -30,6 +28,7 @@ from langgraph.store.base import (
 
 from amem import AgenticMemory, InvalidInputError, Scope, Value, to_thread
 from amem_langchain._binding import Binding, EngineOptions, Location, as_id, check_names
+from amem_langchain._runs import named_by_run
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -47,13 +46,6 @@ _BASE64 = re.compile(
     r"data:[\w/+.;=-]{0,100};base64,[A-Za-z0-9+/=]++|(?<![A-Za-z0-9+/])"
     r"(?:(?:[A-Za-z0-9+/]{64,76}+\r?\n){3,}+[A-Za-z0-9+/=]*+|[A-Za-z0-9+/]{200,}+=*)"
 )
-
-
-class _Caller(NamedTuple):
-    """The user and the project that the run in progress names, if any."""
-
-    user: str | None
-    project: str | None
 
 
 class AMemStore(BaseStore):
@@ -102,22 +94,19 @@ class AMemStore(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads come before the writes, and the last write to an item counts."""
-        return self._run(list(ops), self._caller())
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await to_thread(None, self._run, list(ops), self._caller())
-
-    def _caller(self) -> _Caller:
-        return _Caller(_named_by_run(self._scope_key), self._project or _named_by_run(self._project_key))
-
-    def _run(self, ops: Sequence[Op], caller: _Caller) -> list[Result]:
+        ops, config = list(ops), ensure_config()
+        user = as_id(named_by_run(self._scope_key, config))
         for op in ops:
             _check(op)
-            if isinstance(op, PutOp) and op.value is not None and caller.user is not None:
-                self._check_user(op.namespace, caller.user)
+            if isinstance(op, PutOp) and op.value is not None and user is not None:
+                self._check_user(op.namespace, user)
         results = [self._read(op) for op in ops]
-        self._write({(*op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}, caller.project)
+        project = self._project or as_id(named_by_run(self._project_key, config))
+        self._write({(*op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}, project)
         return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await to_thread(None, self.batch, list(ops))
 
     def _check_user(self, namespace: Path, user: str) -> None:
         if self._scope_id(namespace) == user:
@@ -246,17 +235,6 @@ class AMemStore(BaseStore):
     def _belongs(self, namespace: Path, scope: Scope) -> bool:
         """False for what a store with another mapping has put there, which `get` would not find."""
         return bool(namespace) and self._scope_id(namespace) == scope.id
-
-
-def _named_by_run(key: str | None) -> Any:
-    """What the run in progress has under this key, in its context or its configuration."""
-    if key is None:
-        return None
-    context = None
-    with suppress(RuntimeError, KeyError):  # outside any graph
-        context = getattr(get_runtime(), "context", None)
-    named = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
-    return as_id(ensure_config()["configurable"].get(key) if named is None else named)
 
 
 def _check(op: Op) -> None:

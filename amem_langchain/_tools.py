@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr, SkipValidation
 
 from amem import AgenticMemory, Hit, InvalidInputError, to_thread, tool_specs
 from amem_langchain._binding import Binding, Location, ReadingOptions
-from amem_langchain._runs import Run, lookup
+from amem_langchain._runs import Run
 
 _FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
 _NOTE_FIELDS = ("id", "speaker", "role", "thread", "project", "keywords", "tags", "context", "links", "superseded_by")
@@ -40,7 +40,7 @@ class MemoryTool(BaseTool):
 
     def _run(self, /, *text: str, runtime: ToolRuntime[Any, Any] | None = None, **arguments: Any) -> str:
         arguments |= zip(self.args, text, strict=False)  # text-only agents pass one bare string
-        thread = Run(self.binding, messages=lookup(runtime and runtime.state, "messages")).thread()
+        thread = Run(self.binding, state=runtime and runtime.state).thread()
         return thread.tools(forget=self.name == "memory_forget").run(self.name, arguments)
 
     async def _arun(self, /, *text: str, **arguments: Any) -> str:
@@ -136,13 +136,10 @@ class AMemRetriever(BaseRetriever):
         query = await to_thread(run.scope_id, lambda: self.memory.mask(input))
         return await super().ainvoke(query, config, **kwargs, _run=run)
 
-    def _get_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
-        return self._search(query, **arguments)
-
     async def _aget_relevant_documents(self, query: str, **arguments: Any) -> list[Document]:
-        return await to_thread(arguments["_run"].scope_id, self._search, query, **arguments)
+        return await to_thread(arguments["_run"].scope_id, self._get_relevant_documents, query, **arguments)
 
-    def _search(
+    def _get_relevant_documents(  # type: ignore[override]  # BaseRetriever passes what the signature asks for
         self, query: str, _run: Run, k: int | None = None, filter: object = None, **others: Any
     ) -> list[Document]:
         unknown = sorted(others.keys() - {"verbose"})

@@ -6,7 +6,7 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import StoreBackend
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
-from langchain.agents.middleware import before_agent
+from langchain.agents.middleware import PIIMiddleware, before_agent
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -83,3 +83,18 @@ def test_a_refused_or_temporary_turn_is_not_stored_from_its_kind_of_checkpoint(a
     storing.invoke({"messages": ["Thanks"]}, ADA)
     assert said(ada)[2:] == ["When does my lease end?", "OK."]
     assert len(storing.get_state(ADA).values["messages"]) == 7
+
+
+def test_its_checkpoint_does_not_bring_back_a_string_that_a_guard_redacted(ada, chat, said):
+    model, middleware = chat(), [PIIMiddleware("email"), AMemMiddleware(ada.memory)]
+    agent = create_deep_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+    for text in ("I am zed@example.com", "Or zed@example.org", "Thanks"):
+        agent.invoke({"messages": [text]}, ADA)
+    assert said(ada)[2:] == ["I am [REDACTED_EMAIL]", "OK.", "Or [REDACTED_EMAIL]", "OK.", "Thanks", "OK."]
+    assert "zed@" not in model.prompt + exported(ada) and len(model.requests[-1]) == 6
+
+
+def test_an_input_of_several_strings_is_stored_where_no_checkpoint_can_have_brought_them(ada, chat, said):
+    agent = create_deep_agent(chat(), middleware=[AMemMiddleware(ada.memory)])
+    agent.invoke({"messages": ["Here is my lease", "When does it end?"]}, ADA)
+    assert said(ada)[2:] == ["Here is my lease", "When does it end?", "OK."]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
@@ -207,6 +207,26 @@ def test_a_reply_that_a_guard_stops_is_not_kept_and_its_question_is(memory, chat
     nowhere()
 
 
+@pytest.mark.parametrize("feedback", [[], [HumanMessage("From now on, never name quillfeather.")]])
+@pytest.mark.parametrize("removes", [False, True])
+def test_a_reply_that_a_guard_sends_back_is_not_kept_nor_are_its_reasons(
+    memory, chat, said, beside, nowhere, feedback, removes
+):
+    @after_model(can_jump_to=["model"])
+    def reviewing(state, runtime):
+        reply = state["messages"][-1]
+        if is_bad(reply):
+            return {"messages": [RemoveMessage(reply.id)] * removes + feedback, "jump_to": "model"}
+        return None
+
+    model = chat("Ask quillfeather.", calling("look_up", order="8"), "Ask the shop.", "OK.")
+    agent = create_agent(model, [look_up], middleware=beside(reviewing), checkpointer=InMemorySaver())
+    for text in ("Who knows?", "Thanks"):
+        agent.invoke(ask(text), config())
+    assert said(memory.scope("ada")) == ["Who knows?", "Ask the shop.", "Thanks", "OK."]
+    nowhere()
+
+
 def test_a_tools_result_that_a_guard_refuses_is_not_kept(memory, chat, said, beside, nowhere):
     middleware = beside(GUARDS["before_model jumps"], tool_notes=True)
     model = chat(calling("look_up", order="7"), "OK.")
@@ -383,6 +403,18 @@ def test_a_fixed_scope_in_another_users_run_is_an_error_with_an_engine_per_reque
     WRITERS[writer](open_memory(), chat, "ada", scope="team", scope_key=None)
     WRITERS[writer](open_memory(), chat, "ada", scope="ada")
     assert said(open_memory().scope("team"))[0] == said(open_memory().scope("ada"))[0] == "I have asthma"
+
+
+@pytest.mark.parametrize("adapter", ["middleware", "tools"])
+def test_a_fixed_scope_is_an_error_when_the_agents_state_names_another_user(memory, chat, adapter):
+    class State(AgentState):
+        user_id: str
+
+    given = memory_tools(memory, scope="team") if adapter == "tools" else [AMemMiddleware(memory, scope="team")]
+    model = chat(calling("memory_insert", text="I have asthma"), "OK.")
+    with pytest.raises(InvalidInputError, match="scope_key=None"):
+        create_agent(model, state_schema=State, **{adapter: given}).invoke(ask("I have asthma") | {"user_id": "ada"})
+    assert list(memory.scopes()) == []
 
 
 @pytest.mark.parametrize("second", [{"scope": "team"}, {"scope_key": "team_id"}])
