@@ -40,6 +40,19 @@ CREDENTIALS = [
     ("curl -H 'Authorization: Bearer abcDEFghiJKLmno' https://api.test", "abcDEFghiJKLmno"),
     ("curl -u ada:Gurke77 https://api.test", "Gurke77"),
     ("mysql -u root -pGurke77 shop", "Gurke77"),
+    ("docker login -u ada -p Gurke77 registry.test", "Gurke77"),
+    ("redis-cli -h cache -a Gurke77 ping", "Gurke77"),
+    (f"https://api.test/v1?key={RANDOM}&q=1", RANDOM),
+    *((f"{name}={RANDOM}", RANDOM) for name in ("SECRET_KEY_BASE", "API_KEY_PROD", "DB_PASSWORD_2", "password2")),
+    ('password = "$ecr3tGurke"', "ecr3tGurke"),
+    ("user: ada, pass: Gurke77x", "Gurke77x"),
+    ("CREATE USER ada WITH PASSWORD 'Gurke77x';", "Gurke77x"),
+    ("CREATE USER ada IDENTIFIED BY 'Gurke77x';", "Gurke77x"),
+    ("The password for the router is Gurke77x.", "Gurke77x"),
+    ("I changed my password to Gurke77x", "Gurke77x"),
+    ("Mein Passwort ist Gurke77x", "Gurke77x"),
+    ("我的密码是Gurke77x，别忘了", "Gurke77x"),
+    ("4111\xa01111\xa01111\xa01111", "4111"),
     ("Pay with 4111 1111 1111 1111 12/29", "4111 1111"),
     ("For that order use my card 5555555555554444.", "555555555555"),
     ("Amex 3782-822463-10005", "822463"),
@@ -56,6 +69,8 @@ HARMLESS = [
     "def login(password: str, api_key: str | None = None): self.password = request.form.password",
     'API_KEY="${API_KEY}" PASSWORD=<your password> api_key="your-api-key" postgres://app:$PASSWORD@db',
     '{"next_page_token": "CiAKGjBpNDd2Nmp2", "token_type": "bearer"}',
+    "The secret is 30-minute walks. Send the password to ada1990@example.com",
+    "token_count=123456789 SECRET_NAME=prod-db-2024 password_changed=2024-03-01T10:00:00Z token_id=tok4711abc",
     "Use sk-learn-compatible-estimators from https://example.com:8080/a@b, said the bearer of bad news",
 ]
 
@@ -70,6 +85,11 @@ def test_a_credential_is_masked(open_memory, text, secret):
 
 def test_other_codes_and_code_stay(open_memory):
     assert [note.content for note in open_memory().scope("ada").add_many(HARMLESS)] == HARMLESS
+
+
+def test_a_field_with_a_longer_name_labels_its_value(open_memory):
+    fields = {"API_KEY_PROD": RANDOM, "token_id": "tok4711abc"}
+    assert open_memory().mask(fields) == fields | {"API_KEY_PROD": "[masked]"}
 
 
 def test_facts_documents_and_edits_are_masked(open_memory):

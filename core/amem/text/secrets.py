@@ -37,13 +37,16 @@ _PRIVATE_KEY = re.compile(
 )
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
 _IN_URL = re.compile(r"://[^\s:/@\"']{0,200}+:(?P<secret>[^\s/\"'<>]{1,200})@[\w\[]")
-_WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]{20,}+)")
+_IN_LINK = re.compile(
+    r"(?:hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|[?&](?:key|sig)=)(?P<secret>[\w/%-]{20,}+)"
+)
 _IN_HEADER = re.compile(
     r"""(?ix)(?:authorization\\?["']?\s{0,3}[:=,]\s{0,3}\\?["']?(?:bearer|basic|token)|bearer(?=[ ][\w.~+/-]{0,64}\d))
     [ ](?P<secret>[a-z0-9._~+/=-]{8,}+)"""
 )
 _IN_COMMAND = re.compile(
     r"""(?x)(?:curl\b[^\n]{0,300}?[ ](?:-u|--user)[ ]["']?[^\s:]{1,100}+: | mysql\w*\b[^\n]{0,200}?[ ]-p["']?
+    | docker[ ]login\b[^\n]{0,200}?[ ]-p[ ]["']? | redis-cli\b[^\n]{0,200}?[ ]-a[ ]["']?
     | sshpass[ ]-p[ ]?["']? | --(?:password|token|api-key)[ ]["']?) (?P<secret>[^\s"'\\-][^\s"'\\]{3,200}+)"""
 )
 _PASSWORD_NAMES = (
@@ -59,15 +62,26 @@ _ASSIGNMENT = re.compile(
         (?:\\?(?P<quote>["'`])(?P<quoted>[^\n]{1,500}?)\\?(?P=quote) | (?P<bare>[^\s"'`\\,;<，。]{1,500}+))
     )"""
 )
+# A label in a longer name, a sentence or SQL is less sure, so its value must mix letters and digits.
+_AFTER_LOOSE_LABEL = re.compile(
+    rf"(?i)(?:(?:{_PASSWORD_NAMES}|{_KEY_NAMES})"
+    r"(?:\d|(?:_(?!(?:id|name|type|hash|file|path|ur[il]|arn|at|expir[a-z]+|algorithm)\b)[a-z\d]{1,20}+){1,3}+)"
+    r"""\\?["']?[ ]?[:=][ ]?"""
+    rf"|(?:{_PASSWORD_NAMES}|identified by)"
+    r"(?:(?: [\w'-]{1,20}+){0,4}? (?:is|was|ist|es|est|é):? |'s | to |[是为は]| (?='))|\bpass ?[:=] ?)"
+    r"""\\?["'`]?(?P<secret>(?a:[\w!#$%&*+./:=?@^~(\[-]){8,200})(?<![.?])"""
+)
 # Code and documentation name a credential far more often than they hold one.
 _NOT_A_VALUE = re.compile(
-    r"""(?ix) [$%{<\[(=/~].* | [a-z_]\w*(?:\.[a-z_]\w*)*[(\[].* | [a-z_]+(?:\.[a-z_]+)+\W* | [*x.•…_-]+
+    r"""(?ix) (?!\$\w*(?-i:[a-z])\d+[a-z])[$%{<\[(=/~].*  # "$DB_PASS" is a variable, and "$ecr3t" is not
+    | \d{1,3}-[a-z]+ | [a-z_]\w*(?:\.[a-z_]\w*)*[(\[].* | [a-z_]+(?:\.[a-z_]+)+\W* | [*x.•…_-]+
     | (?:none|null|nil|true|false|str|string|bytes|required|optional|undefined|await|new)\W*
     | [a-z_ -]*(?:password|passwd|pwd|secret|token|key)[a-z_ -]*\W*"""
 )
+_EMAIL_END = re.compile(r"@[\w.-]+\.[a-z]{2,}\Z")
 _LINE_END = re.compile(r"[ \t]*(?:\r?\n|\\n|\Z)")
 _DIGITS = re.compile(
-    r"(?<![\w./-])(?:\d{13,19}|(?<!\d )\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![\w-]|\.\d)", re.ASCII
+    r"(?<![\w./-])(?:\d{13,19}|(?<!\d )\d{4}([ \xa0-])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![\w-]|\.\d)", re.ASCII
 )
 # Visa, Mastercard, American Express, Discover and UnionPay, JCB, and Diners Club, each with its lengths.
 _ISSUED = re.compile(r"4\d{15}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|6[0245]\d{14}|62\d{17}|35\d{14}|3[068]\d{12}")
@@ -76,9 +90,8 @@ _OTHER_NUMBER = re.compile(
     r"(?:(?!card).){0,24}\Z"
 )
 # Most text has none of what the patterns need, and this is ten times quicker to rule out.
-_ANY_SIGN = re.compile(
-    rf"{_PASSWORD_NAMES}|secret|token|credential|key|bearer|basic|curl|mysql|sshpass|://|[0-9]{{4}}|[a-z0-9_-]{{16}}"
-)
+_ANY_LABEL = re.compile(rf"{_PASSWORD_NAMES}|pass|secret|token|credential|key|identified by")
+_ANY_SIGN = re.compile(rf"{_ANY_LABEL.pattern}|bearer|basic|curl|mysql|docker|redis|://|[0-9]{{4}}|[a-z0-9_-]{{16}}")
 _SHORTEST_REPEATED = 6
 
 
@@ -113,10 +126,18 @@ def masked_value(value: Any, known: Collection[str] = (), name: str = "") -> Any
         return [masked_value(item, known, name) for item in value]
     if not isinstance(value, str):
         return value
-    labelled = name and _ASSIGNMENT.search(f'{name}="_"')
-    if labelled and labelled.start("sign") == len(name) and _is_credential(value, bool(labelled["password"])):
-        return MASK
-    return masked(value, known)
+    return MASK if _is_labelled(value, name) else masked(value, known)
+
+
+def _is_labelled(value: str, name: str) -> bool:
+    """Whether a field's name shows that its value is a credential."""
+    if not _ANY_LABEL.search(name.lower()):
+        return False
+    exact = _ASSIGNMENT.search(f'{name}="_"')
+    if exact and exact.start("sign") == len(name):
+        return _is_credential(value, bool(exact["password"]))
+    loose = _AFTER_LOOSE_LABEL.search(f"{name}={value[:200]}")
+    return loose is not None and loose["secret"] == value and _is_mixed(value)
 
 
 def credentials(text: str) -> set[str]:
@@ -127,21 +148,27 @@ def credentials(text: str) -> set[str]:
 
 def _found(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, the end and the mark of each credential. They may overlap."""
-    if not _ANY_SIGN.search(text.lower()):
+    lowered = text.lower()
+    if not _ANY_SIGN.search(lowered):
         return
-    for pattern in (_TOKEN, _PRIVATE_KEY, _WEBHOOK):
+    for pattern in (_TOKEN, _PRIVATE_KEY, _IN_LINK):
         for match in pattern.finditer(text):
             yield *match.span("secret"), MASK
     for pattern in (_IN_URL, _IN_HEADER, _IN_COMMAND):
         for match in pattern.finditer(text):
             if not _NOT_A_VALUE.fullmatch(match["secret"]):
                 yield *match.span("secret"), MASK
-    for match in _ASSIGNMENT.finditer(text):
-        if span := _assigned(match):
-            yield *span, MASK
     for match in _DIGITS.finditer(text):
         if _is_card(match):
             yield *match.span(), f"[masked card ending in {match[0][-4:]}]"
+    if not _ANY_LABEL.search(lowered):
+        return
+    for match in _ASSIGNMENT.finditer(text):
+        if span := _assigned(match):
+            yield *span, MASK
+    for match in _AFTER_LOOSE_LABEL.finditer(text):
+        if _is_mixed(match["secret"]):
+            yield *match.span("secret"), MASK
 
 
 def _assigned(match: re.Match[str]) -> tuple[int, int] | None:
@@ -167,9 +194,16 @@ def _is_credential(value: str, is_password: bool) -> bool:
     return len(value) >= 8 and " " not in value and not value.isdigit() and not (is_word and len(value) < 20)
 
 
+def _is_mixed(value: str) -> bool:
+    """Whether it has a digit and a word's worth of letters, unlike a date, and is no address or code."""
+    is_address = "://" in value or _EMAIL_END.search(value)
+    has_both = any(map(str.isdigit, value)) and sum(map(str.isalpha, value)) >= 4
+    return has_both and not is_address and not _NOT_A_VALUE.fullmatch(value)
+
+
 def _is_card(match: re.Match[str]) -> bool:
     """One in ten other numbers passes Luhn's check too, so a label such as "order" decides."""
-    digits = match[0].replace(" ", "").replace("-", "")
+    digits = "".join(filter(str.isdigit, match[0]))
     luhn = sum(sum(divmod(int(digit) * (1 + position % 2), 10)) for position, digit in enumerate(reversed(digits)))
     before = match.string[max(match.start() - 40, 0) : match.start()]
     return luhn % 10 == 0 and bool(_ISSUED.fullmatch(digits)) and not _OTHER_NUMBER.search(before)
