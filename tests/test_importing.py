@@ -345,6 +345,18 @@ def test_a_given_encoding_overrules_the_guess_and_stray_bytes_are_counted(ada, s
     assert contents(ada) == ["Да", "Zoë\ufffds café"] and "1 character(s) cannot be read" in caplog.text
 
 
+def test_a_replacement_character_in_a_file_is_no_stray_byte(memory, ada, tmp_path, caplog):
+    ada.add("The label read caf\ufffd")
+    ada.export(tmp_path / "ada.jsonl")
+    memory.scope("copy").import_file(tmp_path / "ada.jsonl")
+    assert contents(memory.scope("copy")) == contents(ada) and not caplog.text
+
+
+def test_base64_in_plain_ascii_is_not_read_as_utf_7(ada, save):
+    ada.import_file(save("The checksum is +AGEAYgBj- today", "sums.txt"))
+    assert contents(ada) == ["The checksum is +AGEAYgBj- today"]
+
+
 def test_plain_ascii_at_the_start_of_a_large_file_leaves_it_utf_8(ada, save, monkeypatch, caplog):
     monkeypatch.setattr(reading, "_BYTES_DETECTED", 5000)
     ada.import_file(save('{"text": "hello"}\n' + " " * 5000 + '{"text": "Zoë"}'))
@@ -507,6 +519,7 @@ def test_an_entry_with_no_one_owner_is_refused(memory, save, log, cause):
     ("named", "field"),
     [
         *[(lambda id, field=field: {field: id}, field) for field in ("user_id", "userId", "user", "customer_id")],
+        (lambda id: {"studentId": id}, "studentId"),
         (lambda id: {"user": {"id": id, "plan": "free"}}, "user.id"),
         (lambda id: {"metadata": {"UserID": id}}, "metadata.UserID"),
         (lambda id: {"user_id": "agent-7", "customerId": id}, "customerId"),

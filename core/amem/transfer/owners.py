@@ -12,7 +12,11 @@ _USER_FIELDS = {
     f"{person}{suffix}"
     for person in ("user", "enduser", "customer", "member", "patient")
     for suffix in ("", "id", "uuid", "name", "email")
-} | {"accountid", "accountuuid", "clientid", "guestid", "tenantid", "visitorid"}
+} | {
+    f"{person}{suffix}"
+    for person in ("account", "client", "employee", "guest", "owner", "player", "student", "tenant", "visitor")
+    for suffix in ("id", "uuid")
+}
 # These objects hold what was said or looked up, which may name any user.
 _CONTENTS = {"content", "mapping", "args", "arguments", "output", "artifact"}
 

@@ -1,5 +1,6 @@
 """Reads a file as text, or as JSON values that each know the line which an error should name."""
 
+import codecs
 import io
 import json
 import logging
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 import chardet
 
@@ -29,6 +30,9 @@ _MARGIN = 32
 _SPACE = re.compile(r"[\s\ufeff]*")  # joining files leaves their byte-order marks inside
 _BLANK_LINES = re.compile(r"\ufeff?(?:\s*\n)?")
 _NOT_JSON = "the file is cut off or is not valid JSON here"
+# Marks bytes that cannot be decoded. U+FFFD cannot, since a file may hold that character, and none holds a surrogate.
+_UNREADABLE = "\udfff"
+codecs.register_error("amem.mark", lambda error: (_UNREADABLE, cast(UnicodeDecodeError, error).end))
 
 logger = logging.getLogger("amem")
 
@@ -69,7 +73,7 @@ class Text:
     def __init__(self, file: IO[bytes], encoding: str | None) -> None:
         #: How many characters stand for bytes that the encoding has no meaning for, in what was read last.
         self.unreadable = 0
-        self._reader = io.TextIOWrapper(file, encoding or _detected(file), errors="replace")
+        self._reader = io.TextIOWrapper(file, encoding or _detected(file), errors="amem.mark")
 
     def pieces(self) -> Iterator[str]:
         """The text from its beginning."""
@@ -77,8 +81,8 @@ class Text:
         self.unreadable = 0
         try:
             while piece := self._reader.read(_CHARACTERS_PER_READ):
-                self.unreadable += piece.count("\ufffd")
-                yield piece
+                self.unreadable += piece.count(_UNREADABLE)
+                yield piece.replace(_UNREADABLE, "\ufffd")
         except UnicodeError as error:
             raise InvalidInputError(f"it cannot be read as {self._reader.encoding}: {error}") from None
 
@@ -112,7 +116,8 @@ def read_text(file: IO[bytes]) -> str:
 
 def _detected(file: IO[bytes]) -> str:
     found = chardet.detect(file.read(_BYTES_DETECTED), max_bytes=_BYTES_DETECTED, prefer_superset=False)["encoding"]
-    if found is None or found == "ascii":  # a larger file may go on in UTF-8
+    # A larger file may go on from ASCII in UTF-8, and base64 in plain ASCII can pass for UTF-7.
+    if found is None or found in ("ascii", "utf-7"):
         return "utf-8"
     if not found.lower().startswith("utf"):
         logger.warning("the text is read as %s; if that is wrong, name its encoding with --encoding (encoding=)", found)
