@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from amem.cli import editing, opening, operating, output, reading, removing, summarize, writing
+from amem.cli import doctor, opening, operating, output, reading, removing, summarize, writing
 from amem.cli.evaluate import evaluate
 from amem.errors import AmemError
 
@@ -17,11 +17,11 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Write": {
         "add": writing.add,
-        "add-fact": editing.add_fact,
+        "add-fact": writing.add_fact,
         "import": writing.import_file,
-        "edit": editing.edit,
+        "edit": writing.edit,
         "supersede": writing.supersede,
-        "merge": editing.merge,
+        "merge": writing.merge,
     },
     "Read": {
         "search": reading.search,
@@ -47,7 +47,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "jobs": operating.jobs,
         "enrich": operating.enrich,
         "reembed": operating.reembed,
-        "doctor": operating.doctor,
+        "doctor": doctor.doctor,
         "backup": operating.backup,
         "migrate": operating.migrate,
     },

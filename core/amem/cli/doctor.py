@@ -1,4 +1,4 @@
-"""The checks behind `amem doctor`. They change no note, and one that fails does not stop the others."""
+"""`amem doctor`. Its checks change no note, and one that fails does not stop the others."""
 
 import time
 from collections import Counter
@@ -6,15 +6,21 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
+
+import typer
 
 from amem._support.locations import checked_index
+from amem.cli.opening import masking_for
+from amem.cli.options import EmbedderOption, IndexOption, JsonOption, LLMOption, MemoryOption
+from amem.cli.output import counted, flat, progress, say, say_json
 from amem.errors import AmemError
 from amem.forgetting import purge
 from amem.indexes.chroma import Chroma
 from amem.indexes.vectorizer import Vectorizer, stored_embedder
 from amem.providers.language_model import PROBE, PROBE_TOKENS, LanguageModel
 from amem.storage import integrity, queue
-from amem.storage.database import Database
+from amem.storage.database import Database, require_store
 
 _MOST_ROWS_NAMED = 20
 
@@ -26,11 +32,36 @@ class Finding:
     detail: str
 
 
-def examine(
-    open_store: Callable[[], Database], *, llm: str | None, embedder: str | None, index: str, repair: bool = False
+def doctor(
+    memory: MemoryOption,
+    llm: LLMOption = None,
+    embedder: EmbedderOption = None,
+    index: IndexOption = "exact",
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Queue damaged vectors again, and drop broken links.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the store, the embedder, the index and the LLM. Exits with 1 if anything is wrong."""
+    mask_secrets = masking_for(memory)
+    with progress("Checking"):
+        findings = _examine(memory, mask_secrets, llm=llm, embedder=embedder, index=index, repair=repair)
+    failed = [finding.check for finding in findings if not finding.ok]
+    if as_json:
+        say_json({"ok": not failed, "checks": findings})
+    else:
+        for finding in findings:
+            say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<10}{flat(finding.detail)}")
+    if failed:
+        raise AmemError(f"{counted(len(failed), 'check')} failed: {', '.join(failed)}")
+
+
+def _examine(
+    location: str, mask_secrets: bool | None, *, llm: str | None, embedder: str | None, index: str, repair: bool
 ) -> list[Finding]:
     try:
-        db = open_store()
+        require_store(location)
+        db = Database(location, mask_secrets=mask_secrets)
     except AmemError as error:
         return [Finding("store", False, str(error)), _run("llm", partial(_llm, llm))]
     checks = {

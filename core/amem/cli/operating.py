@@ -1,4 +1,4 @@
-"""The commands that run and look after a store: the MCP server, the queue, doctor, and copies."""
+"""The commands that run and look after a store: the MCP server, the queue and copies."""
 
 import signal
 import time
@@ -14,8 +14,7 @@ import typer
 
 from amem._support import validation
 from amem._support.locations import DATABASE_FILE, folder_at, is_url
-from amem.cli import doctor as checks
-from amem.cli.opening import existing_scope, finish, masking_for, open_memory, remaining
+from amem.cli.opening import existing_scope, finish, open_memory, remaining
 from amem.cli.options import (
     AnyScopeOption,
     EmbedderOption,
@@ -27,12 +26,12 @@ from amem.cli.options import (
     ScopeOption,
     WaitOption,
 )
-from amem.cli.output import counted, flat, logger, logging_live, progress, say, say_json
+from amem.cli.output import counted, flat, logger, logging_live, progress, say, say_json, say_result
 from amem.errors import AmemError, InvalidInputError, MissingExtraError
 from amem.memory import AgenticMemory
 from amem.settings import Settings
 from amem.storage import queue
-from amem.storage.database import Database, require_store
+from amem.storage.database import Database
 from amem.types import Backlog
 from amem.viewer.administration import Administration
 
@@ -162,18 +161,13 @@ def enrich(
         left = finish(opened, scope) if wait else Administration(opened).backlog(scope)
         if wait:
             _require_no_trouble(opened, scope, left)
-    if as_json:
-        say_json({"queued": queued, **asdict(left)})
-    else:
-        say(f"{'Enriched' if wait else 'Queued'} {counted(queued, 'item')}. {remaining(left)}".strip())
+    text = f"{'Enriched' if wait else 'Queued'} {counted(queued, 'item')}. {remaining(left)}".strip()
+    say_result({"queued": queued, **asdict(left)}, text, as_json=as_json)
 
 
 def reembed(
     memory: MemoryOption,
-    embedder: Annotated[
-        str,
-        typer.Option(envvar="AMEM_EMBEDDER", help="The new embedding model's name or folder."),
-    ],
+    embedder: Annotated[str, typer.Option(envvar="AMEM_EMBEDDER", help="The new embedding model's name or folder.")],
     wait: WaitOption = True,
     index: IndexOption = "exact",
     as_json: JsonOption = False,
@@ -187,41 +181,10 @@ def reembed(
         admin = Administration(opened)
         queued = opened.stats().notes if admin.stored_embedder() != before else 0
         left, name = finish(opened, None, wait=wait), admin.embedder_name
-    if as_json:
-        say_json({"embedder": name, "queued": queued, **asdict(left)})
-        return
     verb = "Embedded" if wait else "Queued"
     done = f"{verb} {counted(queued, 'note')} for" if queued else "The store already uses"
-    say(f"{done} {name}. {remaining(left)}".strip())
-
-
-def doctor(
-    memory: MemoryOption,
-    llm: LLMOption = None,
-    embedder: EmbedderOption = None,
-    index: IndexOption = "exact",
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Queue damaged vectors again, and drop broken links.")
-    ] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Check the store, the embedder, the index and the LLM. Exits with 1 if anything is wrong."""
-    mask_secrets = masking_for(memory)
-
-    def open_store() -> Database:
-        require_store(memory)
-        return Database(memory, mask_secrets=mask_secrets)
-
-    with progress("Checking"):
-        findings = checks.examine(open_store, llm=llm, embedder=embedder, index=index, repair=repair)
-    failed = [finding.check for finding in findings if not finding.ok]
-    if as_json:
-        say_json({"ok": not failed, "checks": findings})
-    else:
-        for finding in findings:
-            say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<10}{flat(finding.detail)}")
-    if failed:
-        raise AmemError(f"{counted(len(failed), 'check')} failed: {', '.join(failed)}")
+    result = {"embedder": name, "queued": queued, **asdict(left)}
+    say_result(result, f"{done} {name}. {remaining(left)}".strip(), as_json=as_json)
 
 
 def backup(
@@ -253,7 +216,5 @@ def _copy(source: str, destination: str, *, as_json: bool) -> None:
         opened.copy_to(destination)
     with closing(Database(destination)) as copy:
         counts = queue.stats(copy, None)
-    if as_json:
-        say_json({"destination": copy.label, "scopes": counts.scopes, "notes": counts.notes})
-    else:
-        say(f"Copied {counted(counts.notes, 'note')} in {counted(counts.scopes, 'scope')} to {copy.label}.")
+    text = f"Copied {counted(counts.notes, 'note')} in {counted(counts.scopes, 'scope')} to {copy.label}."
+    say_result({"destination": copy.label, "scopes": counts.scopes, "notes": counts.notes}, text, as_json=as_json)

@@ -72,6 +72,13 @@ def say_json(value: object) -> None:
     write(f"{encoded.translate(harmful)}\n")
 
 
+def say_result(value: object, text: str, *, as_json: bool) -> None:
+    if as_json:
+        say_json(value)
+    else:
+        say(text)
+
+
 def _plain(value: Any) -> object:
     return value.isoformat() if isinstance(value, datetime) else dataclasses.asdict(value)
 

@@ -314,11 +314,11 @@ def export(
     """Write a whole scope as JSON Lines, which `amem import` reads."""
     with open_memory(memory, needs_vectors=False) as opened:
         exported = existing_scope(opened, scope)
-        if path in (None, "-"):
+        if path is None or path == "-":
             exported.export(cast(TextIO, SimpleNamespace(write=write)))
             return
         with progress("Exporting"):
-            exported.export(str(path))
+            exported.export(path)
 
 
 def view(

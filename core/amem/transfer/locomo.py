@@ -1,4 +1,4 @@
-"""Reads LoCoMo's file format: conversations in dated sittings, with questions about them."""
+"""Reads LoCoMo's file format: conversations in dated sessions, with questions about them."""
 
 import math
 import re
@@ -10,12 +10,13 @@ from typing import Any, Self, TypeVar
 
 from amem._support import validation
 from amem.errors import InvalidInputError
+from amem.transfer.reading import located
 
 T = TypeVar("T")
 
 ADVERSARIAL = "adversarial"
 _CATEGORIES = {"1": "multi-hop", "2": "temporal", "3": "open-domain", "4": "single-hop", "5": ADVERSARIAL}
-_SITTING = re.compile(r"session_([0-9]{1,9})")
+_SESSION = re.compile(r"session_([0-9]{1,9})")
 _TIME_FORMAT = "%I:%M %p on %d %B, %Y"
 
 
@@ -68,12 +69,10 @@ def each_checked(entries: object, what: str, read: Callable[[dict[str, Any], int
     """Reads a list of objects, numbered from 1. An error says which one is at fault."""
     found = []
     for number, entry in enumerate(validation.batch(entries, f"the {what}s"), 1):
-        try:
+        with located(f"{what} {number}"):
             if not isinstance(entry, dict):
                 raise InvalidInputError(f"it must be an object, not {type(entry).__name__}")
             found.append(read(entry, number))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{what} {number}: {error}") from None
     return found
 
 
@@ -110,10 +109,10 @@ def _conversation(sample: dict[str, Any], number: int) -> Conversation:
 
 
 def _items(conversation: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    # Going by the sittings skips the dates of those that are absent.
-    for _, sitting in sorted((int(match[1]), match[0]) for match in map(_SITTING.fullmatch, conversation) if match):
-        for item in each_checked(conversation[sitting], f"{sitting} turn", lambda turn, _: _item(turn)):
-            yield item | {"at": _time(conversation, f"{sitting}_date_time"), "thread": sitting}
+    # Going by the sessions skips the dates of those that are absent.
+    for _, session in sorted((int(match[1]), match[0]) for match in map(_SESSION.fullmatch, conversation) if match):
+        for item in each_checked(conversation[session], f"{session} turn", lambda turn, _: _item(turn)):
+            yield item | {"at": _time(conversation, f"{session}_date_time"), "thread": session}
 
 
 def _item(turn: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,9 +138,4 @@ def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
     for cited in validation.labels(entry.get("evidence") or [], "the evidence"):
         evidence += [cited] if cited in keys else re.split(r"[;,\s]+", cited)
     category = category_of(entry.get("category"))
-    return Question.checked(
-        entry,
-        category=_CATEGORIES.get(category, category),
-        evidence=evidence,
-        keys=keys,
-    )
+    return Question.checked(entry, category=_CATEGORIES.get(category, category), evidence=evidence, keys=keys)
