@@ -288,3 +288,11 @@ def test_the_rest_of_a_blocks_line_stays_as_it_was_written(open_memory):
     ada.blocks.set("user", "我喜欢茶。我的密码是青蛙。我住北京。\n  - Rows.  Skis. Says 青蛙.\n青蛙\nWalks.")
     ada.forget(phrase="青蛙")
     assert ada.blocks.get("user").text == "我喜欢茶。我住北京。\n  - Rows.  Skis.\nWalks."
+
+
+def test_a_project_that_is_named_after_the_phrase_is_reported(open_memory):
+    ada = open_memory().scope("ada")
+    note = ada.add("The deadline is in May", project="Nightingale")
+    assert "a project's name" in "".join(ada.forget(phrase="nightingale").left)
+    ada.forget(note.id)
+    assert ada.forget(phrase="nightingale").left == []

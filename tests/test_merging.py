@@ -113,6 +113,14 @@ def test_what_either_had_forgotten_stays_forgotten(open_memory, location, how):
     assert b"visitor" not in all_stored(location) and b"second" not in all_stored(location)
 
 
+def test_threads_that_only_notes_name_are_kept_apart(open_memory):
+    memory = open_memory()
+    for name in ("guest", "ada"):
+        memory.scope(name).add(f"Said by {name}", thread="t")
+    assert memory.merge("guest", into="ada").threads == {"t": "t-merged"}
+    assert [note.content for note in memory.scope("ada").notes(thread="t")] == ["Said by ada"]
+
+
 def test_a_chat_that_both_hold_loses_what_either_forgot_of_it(open_memory):
     memory = open_memory()
     for name, word in (("guest", "zqfirst"), ("ada", "zqsecond")):

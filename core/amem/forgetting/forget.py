@@ -161,14 +161,15 @@ def _related(data: ScopeData, selected: Removal) -> list[NoteRow]:
     return [found[id] for id in ids if id in found][:_MOST_RELATED]
 
 
-def _thread_names(data: ScopeData) -> set[str]:
+def thread_names(data: ScopeData) -> set[str]:
+    """A note may name a thread that has no transcript."""
     return {name for (name,) in (*data.threads.values("name"), *data.notes.values("thread")) if name}
 
 
 def _rename_threads(data: ScopeData, phrase: Phrase) -> list[str]:
     """A thread that is named after the phrase keeps what was said in it. Returns the new names."""
     renamed = []
-    for name in sorted(filter(phrase.found_in, _thread_names(data))):
+    for name in sorted(filter(phrase.found_in, thread_names(data))):
         renamed.append(f"thread-{data.next_seq():x}")
         rename_thread(data, name, renamed[-1])
     return renamed
@@ -197,6 +198,8 @@ def _left(data: ScopeData, selection: Selection) -> list[str]:
     reasons = []
     if everywhere and everywhere.found_in(data.scope.name):
         reasons.append("the scope's id holds the phrase; erase() removes it, with all of the scope")
+    if everywhere and any(map(everywhere.found_in, _project_names(data))):
+        reasons.append("a project's name holds the phrase; it goes with the last of what is stored in that project")
     if phrase is None or selection.ids is not None or selection.message_id or not _is_distinctive(phrase):
         return reasons
     # A longer word may be another name or code, so it is reported and not taken.
@@ -209,12 +212,17 @@ def _left(data: ScopeData, selection: Selection) -> list[str]:
         places.append(f"{len(unnoted)} message(s) with no note")
     if everywhere and any(holds(f"{block.name}\n{block.text}") for block in data.blocks.find()):
         places.append("a core block")
-    if everywhere and any(map(holds, _thread_names(data))):
+    if everywhere and any(map(holds, thread_names(data))):
         places.append("a thread's name")
     if places:
         where = "; ".join(places)
         reasons.append(f"the phrase stands inside a longer word in {where}; forgetting that whole word removes it")
     return reasons
+
+
+def _project_names(data: ScopeData) -> set[str]:
+    tables = (data.notes, data.facts, data.threads, data.blocks)
+    return {name for table in tables for (name,) in table.values("project") if name}
 
 
 def _is_distinctive(phrase: Phrase) -> bool:

@@ -15,7 +15,7 @@ from amem._support.ports import TokenCounter
 from amem.conversation import blocks
 from amem.errors import InvalidInputError
 from amem.forgetting import purge
-from amem.forgetting.forget import forget_rows, rename_thread
+from amem.forgetting.forget import forget_rows, rename_thread, thread_names
 from amem.forgetting.selection import Selection, with_their_turns
 from amem.forgetting.traces import COUNTER
 from amem.indexes.vectors import Vectors
@@ -92,7 +92,7 @@ def _identified(data: ScopeData, threads: Collection[str] | None = None) -> list
 
 def _compare_threads(guest: ScopeData, account: ScopeData) -> tuple[set[str], set[str]]:
     """Of the names that both use: those that are known to be one conversation, and those known to be two."""
-    shared = {name for name in _thread_names(guest) & _thread_names(account) if not transcripts.holds_many_chats(name)}
+    shared = {name for name in thread_names(guest) & thread_names(account) if not transcripts.holds_many_chats(name)}
     known = {(each.thread, each.id): each.fingerprint for each in _identified(account, shared)}
     agreements = defaultdict(set)
     for each in _identified(guest, shared):
@@ -118,10 +118,6 @@ def _forget_what_was_forgotten(
     return bool(seqs)
 
 
-def _thread_names(data: ScopeData) -> set[str]:
-    return {name for (name,) in data.threads.values("name")}
-
-
 def _free_name(names: Iterator[str], taken: Collection[str]) -> str:
     return next(name for name in names if name not in taken)
 
@@ -136,7 +132,7 @@ def _give_new_ids(guest: ScopeData, account: ScopeData) -> None:
 
 
 def _rename_threads(guest: ScopeData, account: ScopeData) -> dict[str, str]:
-    own, others = _thread_names(guest), _thread_names(account)
+    own, others = thread_names(guest), thread_names(account)
     renamed = {name: _free_name(names_to_try(name), own | others) for name in sorted(own & others)}
     for old, new in renamed.items():
         rename_thread(guest, old, new)
