@@ -24,6 +24,10 @@ from amem.text.tokens import count_tokens
 from amem.text.words import terms
 from amem.types import Note, Recall
 
+# BM25's usual values.
+_K1 = 1.2
+_B = 0.75
+
 
 class Transcript:
     """Turns are known by their positions in `notes`, which are in time order."""
@@ -87,11 +91,6 @@ def _line(note: Note) -> str:
     return rendering.note_line(rendering.speaker(row), note.content)
 
 
-# BM25's usual k1 and b.
-_SATURATION = 1.2
-_LENGTH_PENALTY = 0.75
-
-
 class Baselines:
     def __init__(self, transcript: Transcript, vectorizer: Vectorizer, model: Model | None) -> None:
         self._transcript, self._vectorizer, self._model = transcript, vectorizer, model
@@ -148,8 +147,8 @@ class Baselines:
         for term in dict.fromkeys(terms(query)):
             weights = self._postings.get(term)
             if weights:
-                rarity = math.log1p((len(scores) - len(weights) + 0.5) / (len(weights) + 0.5))
-                scores[list(weights)] += rarity * np.array(list(weights.values()))
+                idf = math.log1p((len(scores) - len(weights) + 0.5) / (len(weights) + 0.5))
+                scores[list(weights)] += idf * np.array(list(weights.values()))
         return scores
 
     @cached_property
@@ -158,9 +157,9 @@ class Baselines:
         mean_length = sum(counts.total() for counts in counted) / len(counted) or 1
         postings: dict[str, dict[int, float]] = defaultdict(dict)
         for position, counts in enumerate(counted):
-            damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * counts.total() / mean_length)
+            damping = _K1 * (1 - _B + _B * counts.total() / mean_length)
             for term, count in counts.items():
-                postings[term][position] = count * (_SATURATION + 1) / (count + damping)
+                postings[term][position] = count * (_K1 + 1) / (count + damping)
         return postings
 
     @cached_property

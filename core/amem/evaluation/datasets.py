@@ -12,6 +12,7 @@ from amem._support.messages import ROLE_SYNONYMS, Message, as_message
 from amem.errors import InvalidInputError
 from amem.evaluation.scoring import letters_and_digits
 from amem.extraction import given
+from amem.storage.rows import FIELDS
 from amem.transfer import locomo
 
 
@@ -55,7 +56,7 @@ class Conversation:
     facts: list[dict[str, Any]] = field(default_factory=list)
 
 
-def checked_quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tuple[Quote, ...]:
+def _quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tuple[Quote, ...]:
     """`turns` are the roles and texts of those that may hold a quote. The first that does gives it its role."""
     if not given:
         return ()
@@ -70,13 +71,10 @@ def checked_quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tu
     return tuple(quotes)
 
 
-def checked_answer(answer: object) -> str | None:
+def _answer(answer: object) -> str | None:
     if not isinstance(answer, str | int | float | None):
         raise InvalidInputError(f"the answer must be text or a number, not {type(answer).__name__}")
     return None if answer is None else str(answer)
-
-
-_NOTE_FIELDS = {"keywords", "tags", "context"}
 
 
 def read(path: Path, name: str | None = None) -> list[Conversation]:
@@ -100,7 +98,7 @@ def with_notes(conversation: Conversation, path: Path) -> Conversation:
     for key, fields in notes.items():
         if key not in keys:
             raise InvalidInputError(f"{path}: {conversation.name} has no turn {key!r}; are these another's notes?")
-        if not isinstance(fields, dict) or not fields.keys() <= _NOTE_FIELDS:
+        if not isinstance(fields, dict) or not fields.keys() <= set(FIELDS):
             raise InvalidInputError(f"{path}: {key!r} must be an object with only keywords, tags and context")
         for name, value in fields.items():
             if name == "context":
@@ -188,7 +186,7 @@ def _plain_conversation(sample: dict[str, Any], number: int) -> Conversation:
         category = locomo.category_of(entry.get("category"))
         asked = locomo.Question.checked(entry, category=category, evidence=_keys(entry.get("evidence")), keys=keys)
         sources = [by_key[key] for key in asked.evidence] or items
-        quotes = checked_quotes(entry.get("quotes"), ((item["role"], item["text"]) for item in sources))
+        quotes = _quotes(entry.get("quotes"), ((item["role"], item["text"]) for item in sources))
         return Question(**vars(asked), quotes=quotes)
 
     questions = locomo.each_checked(sample.get("questions") or [], "question", question)
@@ -221,10 +219,9 @@ def _keys(cited: object) -> list[str]:
 
 
 def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:
-    key = turn.get("key")
     return {
         "text": validation.text(turn.get("text"), "text"),
-        "key": validation.name(locomo.as_label(key) if isinstance(key, str | int | float) else key, "key"),
+        "key": _id(turn.get("key"), "key"),
         "at": validation.moment(turn.get("at"), "at"),
         "speaker": validation.optional_name(turn.get("speaker") or None, "speaker"),
         "role": _role(turn.get("role")),
@@ -238,9 +235,6 @@ def _role(written: object) -> str | None:
         return None
     role = validation.name(written, "role").strip().lower()
     return ROLE_SYNONYMS.get(role, role)
-
-
-_ONE_THREAD = "all runs"
 
 
 def _with_threads(sample: dict[str, Any], number: int) -> Conversation:
@@ -263,7 +257,7 @@ def as_one_thread(conversation: Conversation) -> Conversation:
     if not conversation.runs:
         raise InvalidInputError('--one-thread is for an agent\'s runs: a file with "threads" and "probes"')
     in_order = sorted(filter(None, conversation.runs.values()), key=lambda messages: messages[0]["at"])
-    return replace(conversation, runs={_ONE_THREAD: [message for messages in in_order for message in messages]})
+    return replace(conversation, runs={"all runs": [message for messages in in_order for message in messages]})
 
 
 def _thread(entry: dict[str, Any], _: int) -> tuple[str, list[Message]]:
@@ -290,9 +284,9 @@ def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Quest
         sources = [threads[run]]
     return Question(
         text=validation.text(probe.get("message"), "the message", validation.MAX_QUERY),
-        answer=checked_answer(probe.get("answer")),
+        answer=_answer(probe.get("answer")),
         category=locomo.category_of(probe.get("kind")),
-        quotes=checked_quotes(probe.get("quotes"), ((each.role, each.text) for run in sources for each in run)),
+        quotes=_quotes(probe.get("quotes"), ((each.role, each.text) for run in sources for each in run)),
         before=before,
     )
 

@@ -125,19 +125,13 @@ class Model:
 
     def answer(self, question: str, notes: str) -> Written:
         prompt = _ANSWER_PROMPT.format(notes=notes, question=inert(question))
-
-        def write() -> Written:
-            self._calls = self._tokens = 0
-            return self._with_cost(self.guided(prompt, schema=None, max_tokens=_ANSWER_TOKENS))
-
-        return self._ledger.once(("answer", self.identity, prompt, _ANSWER_TOKENS), write)
+        key = ("answer", self.identity, prompt, _ANSWER_TOKENS)
+        return self._once(key, lambda: self.guided(prompt, schema=None, max_tokens=_ANSWER_TOKENS))
 
     def summary(self, text: str, budget: int) -> Written:
-        def write() -> Written:
-            self._calls = self._tokens = 0
-            return self._with_cost(summarize(text, self, strategy="refine", budget=budget))
+        key = ("summary", self.identity, code_digest("cli", "retrieval"), text, budget)
+        return self._once(key, lambda: summarize(text, self, strategy="refine", budget=budget))
 
-        return self._ledger.once(("summary", self.identity, code_digest("cli", "retrieval"), text, budget), write)
-
-    def _with_cost(self, text: str) -> Written:
-        return Written(text=text, calls=self._calls, tokens=self._tokens)
+    def _once(self, key: object, write: Callable[[], str]) -> Written:
+        self._calls = self._tokens = 0
+        return self._ledger.once(key, lambda: Written(text=write(), calls=self._calls, tokens=self._tokens))

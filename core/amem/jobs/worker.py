@@ -111,12 +111,7 @@ class Worker:
         self._chores = [
             _Chore(run=push, is_due=lambda: indexes.has_changes_to_push, least_pause=0, share=math.inf),
             _Chore(run=save, is_due=lambda: indexes.has_changes_to_save, least_pause=2, share=0.05),
-            _Chore(
-                run=partial(purge.finish, db),
-                is_due=partial(purge.can_finish, db),
-                least_pause=5,
-                share=0.02,
-            ),
+            _Chore(run=partial(purge.finish, db), is_due=partial(purge.can_finish, db), least_pause=5, share=0.02),
         ]
         if self._settings.retention_days is not None:
             self._chores.append(

@@ -1,4 +1,4 @@
-"""The table of facts, and its rows."""
+"""The row of a fact, and the rules that follow from its columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,8 @@ from enum import IntEnum
 from typing import Any, Literal, TypeAlias
 
 import regex
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Table, Text
 from typing_extensions import TypedDict  # pydantic, which checks exports, cannot read typing's on Python 3.11
 
-from amem.storage.schema import SCOPED, AnyText, Json, Time, tables
 from amem.text.chunks import sentences
 from amem.types import Cause, Fact, FactKind
 
@@ -52,45 +50,6 @@ def successor_by_notes(sources: Sequence[Sequence[Any]], *, is_protected: bool) 
         if successor is None or not (is_fixed or (len(sentences(content)) == 1 and not is_protected)):
             return None
     return str(said[-1][2]) if said else None
-
-
-facts = Table(
-    "amem_facts",
-    tables,
-    Column("scope", BigInteger, primary_key=True, autoincrement=False),
-    Column("id", Text, primary_key=True),
-    Column("seq", BigInteger, nullable=False),
-    Column("version", BigInteger, nullable=False),
-    Column("text", AnyText, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("topic", AnyText, nullable=False),
-    Column("at", Time, nullable=False),
-    Column("stored_at", Time, nullable=False),
-    Column("speaker", AnyText),
-    Column("project", AnyText),
-    Column("pinned", Boolean, nullable=False),
-    Column("importance", Integer, nullable=False),
-    Column("expires", Time),
-    Column("key", AnyText),
-    Column("key_digest", Text),
-    Column("author", Text, nullable=False),
-    Column("supported", Boolean, nullable=False),
-    Column("sources", Json, nullable=False),
-    Column("links", Json, nullable=False),
-    Column("contradicts", Json, nullable=False),
-    Column("superseded_by", Text),
-    Column("tags", Json, nullable=False),
-    Column("metadata", Json, nullable=False),
-    Column("revision", Integer, nullable=False),
-    Column("history", Json, nullable=False),
-    Column("vector", LargeBinary),
-    Index("amem_facts_by_seq", "scope", "seq", unique=True),
-    Index("amem_facts_by_key", "scope", "key_digest", unique=True),
-    Index("amem_facts_by_version", "scope", "version"),
-    Index("amem_facts_by_kind", "scope", "kind", "seq"),
-    Index("amem_facts_by_pin", "scope", "pinned"),
-)
-SCOPED.append(facts)
 
 
 class FactRevision(TypedDict):

@@ -6,7 +6,7 @@ from sqlalchemy import or_, select, type_coerce
 
 from amem.storage import schema
 from amem.storage.rows import MessageRow
-from amem.storage.scoped import PAGE, ScopeData, column_names, first_seq_of
+from amem.storage.scoped import PAGE, ScopeData, first_seq_of
 
 # With more ids than this, reading the candidates costs less than matching each id against each.
 _MOST_IDS_MATCHED = 50
@@ -33,9 +33,7 @@ def tool_traffic(data: ScopeData, tools: Collection[str], since_version: int) ->
     recent = [_messages.scope == data.scope.pk, _messages.seq >= first_seq_of(since_version), is_traffic]
     names_one = or_(*(body.contains(f'"{name}"') for name in tools))
     threads = select(_messages.thread).where(*recent, names_one).correlate(None)
-    columns = [_messages[name] for name in column_names(MessageRow)]
-    statement = select(*columns).where(*recent, _messages.thread.in_(threads)).order_by(_messages.seq)
-    return [MessageRow(**row) for row in data.connection.execute(statement).mappings()]
+    return data.messages.matching(*recent, _messages.thread.in_(threads), order="seq")
 
 
 def notes_saying(data: ScopeData, spellings: Collection[str]) -> Iterator[str]:

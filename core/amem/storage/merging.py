@@ -8,8 +8,8 @@ from sqlalchemy import Text, bindparam, select, type_coerce, update
 
 from amem._support import validation
 from amem.storage import schema
-from amem.storage.rows import ScopeRow
-from amem.storage.scoped import ScopeData, column_names, first_seq_of, in_pages
+from amem.storage.rows import USAGE
+from amem.storage.scoped import ScopeData, first_seq_of, in_pages
 
 # These tables only serve caches, which the account builds for itself.
 _LEFT_BEHIND = ("amem_removals", "amem_saved_indexes", "amem_commits")
@@ -42,10 +42,9 @@ def move(guest: ScopeData, account: ScopeData) -> None:
             guest.connection.execute(
                 statement.values(version=account.scope.version) if "version" in table.c else statement
             )
-    usage = [name for name in column_names(ScopeRow) if name.startswith("llm_")]
-    for name in usage:
+    for name in USAGE:
         setattr(account.scope, name, getattr(account.scope, name) + getattr(guest.scope, name))
-    account.save_scope("version", *usage)
+    account.save_scope("version", *USAGE)
     guest.drop_scope()
 
 

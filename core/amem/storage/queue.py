@@ -15,8 +15,7 @@ from sqlalchemy import ColumnElement, Executable, bindparam, case, false, func, 
 
 from amem.storage import purges, schema
 from amem.storage.database import Database
-from amem.storage.facts import facts
-from amem.storage.rows import JobKind, JobRow, ScopeRow, digest
+from amem.storage.rows import USAGE, JobKind, JobRow, digest
 from amem.storage.scoped import ScopeData, column_names
 from amem.types import Backlog, Job, Stats
 
@@ -133,32 +132,29 @@ def _in_turn(db: Database, claim: Claim, after: int) -> Iterator[int]:
 
 
 def renew(db: Database, scope: str, token: str) -> None:
-    _change_lease(db, scope, token, {"lease_until": time.time() + LEASE_SECONDS})
+    _update_scope(db, scope, _scopes.lease == token, lease_until=time.time() + LEASE_SECONDS)
 
 
 def release(db: Database, scope: str, token: str) -> None:
-    _change_lease(db, scope, token, {"lease": None, "lease_until": 0.0})
-
-
-def _change_lease(db: Database, scope: str, token: str, values: dict[str, float | None]) -> None:
-    with db.transaction(write=True, scope=scope, durable=False) as connection:
-        held = update(schema.scopes).where(_scopes.digest == digest(scope), _scopes.lease == token)
-        connection.execute(held.values(values))
+    _update_scope(db, scope, _scopes.lease == token, lease=None, lease_until=0.0)
 
 
 def count_model_call(db: Database, scope: str, *, input_tokens: int, output_tokens: int, failed: bool) -> None:
+    _update_scope(
+        db,
+        scope,
+        llm_calls=_scopes.llm_calls + 1,
+        llm_failures=_scopes.llm_failures + int(failed),
+        llm_tokens=_scopes.llm_tokens + input_tokens + output_tokens,
+        llm_input_tokens=_scopes.llm_input_tokens + input_tokens,
+        llm_output_tokens=_scopes.llm_output_tokens + output_tokens,
+    )
+
+
+def _update_scope(db: Database, scope: str, /, *conditions: ColumnElement[bool], **values: object) -> None:
+    """For the columns that no cache holds, so the scope's version stays."""
     with db.transaction(write=True, scope=scope, durable=False) as connection:
-        connection.execute(
-            update(schema.scopes)
-            .where(_scopes.digest == digest(scope))
-            .values(
-                llm_calls=_scopes.llm_calls + 1,
-                llm_failures=_scopes.llm_failures + int(failed),
-                llm_tokens=_scopes.llm_tokens + input_tokens + output_tokens,
-                llm_input_tokens=_scopes.llm_input_tokens + input_tokens,
-                llm_output_tokens=_scopes.llm_output_tokens + output_tokens,
-            )
-        )
+        connection.execute(update(schema.scopes).where(_scopes.digest == digest(scope), *conditions).values(values))
 
 
 def ready(data: ScopeData, claim: Claim, kind: JobKind, limit: int) -> list[JobRow]:
@@ -213,13 +209,12 @@ def stats(db: Database, scope: str | None) -> Stats:
         func.count(case((_jobs.failed, 1))),
         func.min(case((waiting, _jobs.queued_at))),
     ).where(_in_scope(_jobs.scope, scope))
-    counters = [name for name in column_names(ScopeRow) if name.startswith("llm_")]
-    totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in counters]
+    totals = [func.coalesce(func.sum(_scopes[name]), 0) for name in USAGE]
     with db.transaction(write=False) as connection:
         queued, retrying, failed, oldest = connection.execute(queue).one()
         scopes, *usage = connection.execute(select(func.count(), *totals).where(_in_scope(_scopes.pk, scope))).one()
         notes = select(func.count()).select_from(schema.notes).where(_in_scope(schema.notes.c.scope, scope))
-        held_back = select(func.count()).where(~facts.c.supported, _in_scope(facts.c.scope, scope))
+        held_back = select(func.count()).where(~schema.facts.c.supported, _in_scope(schema.facts.c.scope, scope))
         return Stats(
             scopes=scopes,
             notes=connection.execute(notes).scalar_one(),
@@ -228,7 +223,7 @@ def stats(db: Database, scope: str | None) -> Stats:
             retrying=retrying,
             failed=failed,
             oldest_waiting_seconds=max(time.time() - oldest, 0.0) if oldest else 0.0,
-            **{name: int(total) for name, total in zip(counters, usage, strict=True)},
+            **{name: int(total) for name, total in zip(USAGE, usage, strict=True)},
             store_bytes=db.backend.size(connection),
             pending=purges.reasons(connection, db.backend),
         )

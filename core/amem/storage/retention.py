@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Text, exists, or_, select, type_coerce
 from amem.storage import schema
 from amem.storage.database import Database
 from amem.storage.rows import NoteRow
-from amem.storage.scoped import ScopeData, column_names
+from amem.storage.scoped import ScopeData
 
 _LARGEST_OFFSET = timedelta(days=1)
 _notes, _messages, _scopes = schema.notes.c, schema.messages.c, schema.scopes.c
@@ -52,8 +52,7 @@ def has_only_old_text(db: Database, before: datetime) -> bool:
 
 
 def old_notes(data: ScopeData, before: datetime) -> list[NoteRow]:
-    statement = select(*(_notes[name] for name in column_names(NoteRow))).where(*_old_notes(data.scope.pk, before))
-    return [NoteRow(**row) for row in data.connection.execute(statement).mappings() if row["at"] < before]
+    return [note for note in data.notes.matching(*_old_notes(data.scope.pk, before)) if note.at < before]
 
 
 def old_messages(data: ScopeData, before: datetime) -> list[int]:

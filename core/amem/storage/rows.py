@@ -70,7 +70,7 @@ class ScopeRow:
     stamp: int = 0
     #: Changes when caches must start afresh.
     generation: int = 0
-    #: Changes when text is withdrawn, so that replies to prompts read before then are dropped.
+    #: Changes when text is invalidated, so that replies to prompts read before then are dropped.
     epoch: int = 0
     llm_calls: int = 0
     llm_failures: int = 0
@@ -80,6 +80,10 @@ class ScopeRow:
     llm_output_tokens: int = 0
     lease: str | None = None
     lease_until: float = 0.0
+
+
+#: The columns of a scope that count its use of the LLM.
+USAGE = ("llm_calls", "llm_failures", "llm_tokens", "llm_input_tokens", "llm_output_tokens")
 
 
 @dataclass(slots=True, kw_only=True, repr=False)

@@ -1,4 +1,4 @@
-"""The tables, in types that SQLite and PostgreSQL both run. `rows` says what the columns mean."""
+"""The tables, in types that SQLite and PostgreSQL both run. `rows` and `facts` say what the columns mean."""
 
 import json
 import re
@@ -150,6 +150,29 @@ notes = Table(
     _partial_index("amem_notes_by_successor", "scope", "superseded_by", present="superseded_by"),
     _partial_index("amem_values_by_namespace", "scope", "namespace", present="namespace"),
     _partial_index("amem_values_by_time", "scope", "at", "id", "namespace", present="namespace"),
+)
+
+facts = Table(
+    "amem_facts",
+    tables,
+    _key("scope", BigInteger),
+    _key("id", Text),
+    *_required(BigInteger, "seq", "version"),
+    *_required(AnyText, "text", "topic"),
+    *_required(Text, "kind", "author"),
+    *_optional(AnyText, "key", "speaker", "project"),
+    *_optional(Text, "key_digest", "superseded_by"),
+    *_required(Time, "at", "stored_at"),
+    *_optional(Time, "expires"),
+    *_required(Json, "sources", "links", "contradicts", "tags", "metadata", "history"),
+    *_required(Integer, "importance", "revision"),
+    *_required(Boolean, "pinned", "supported"),
+    *_optional(LargeBinary, "vector"),
+    Index("amem_facts_by_seq", "scope", "seq", unique=True),
+    Index("amem_facts_by_key", "scope", "key_digest", unique=True),
+    Index("amem_facts_by_version", "scope", "version"),
+    Index("amem_facts_by_kind", "scope", "kind", "seq"),
+    Index("amem_facts_by_pin", "scope", "pinned"),
 )
 
 vectors = Table(

@@ -11,6 +11,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    Select,
     Table,
     bindparam,
     delete,
@@ -85,7 +86,7 @@ def _conditions(table: Table, names: tuple[str, ...]) -> list[ColumnElement[bool
 
 # Building a statement costs more than running it, so each shape is built once.
 @lru_cache(maxsize=512)
-def _select(table: Table, columns: tuple[str, ...], where: tuple[str, ...], order: str, limited: bool) -> Executable:
+def _select(table: Table, columns: tuple[str, ...], where: tuple[str, ...], order: str, limited: bool) -> Select[Any]:
     statement = select(*(table.c[name] for name in columns)).where(*_conditions(table, where))
     for name in order.split():
         statement = statement.order_by(table.c[name[1:]].desc() if name.startswith("-") else table.c[name])
@@ -131,6 +132,12 @@ class Rows(Generic[R]):
         """Rows as they are read. Do not change this table until the scan ends."""
         for values in self.values(*self._columns, order=order, limit=limit, **where):
             yield self._row_type(**dict(zip(self._columns, values, strict=True)))
+
+    def matching(self, *conditions: ColumnElement[bool], order: str = "", limit: int | None = None) -> list[R]:
+        """Like `find`, for conditions that keywords cannot express."""
+        statement = _select(self._table, self._columns, (), order, limit is not None).where(*conditions)
+        found = self._data.connection.execute(statement, {"where_scope": self._data.scope.pk, "limit": limit})
+        return [self._row_type(**row) for row in found.mappings()]
 
     def changed_since(self, version: int) -> Iterator[R]:
         """The notes or facts that an index of that version has not seen, in the order of storing."""
@@ -227,7 +234,7 @@ class ScopeData:
         #: What each digest was made from, so that it can be made again for an alias.
         self._hashed: dict[str, tuple[str, ...]] = {}
         self.notes = Rows(self, schema.notes, rows.NoteRow)
-        self.facts = Rows(self, facts.facts, facts.FactRow)
+        self.facts = Rows(self, schema.facts, facts.FactRow)
         self.vectors = Rows(self, schema.vectors, rows.VectorRow)
         self.removals = Rows(self, schema.removals, rows.RemovalRow)
         self.revisions = Rows(self, schema.revisions, rows.RevisionRow)

@@ -6,11 +6,11 @@ Unless a function says otherwise, `thread` is the digest of the thread's name.
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import select, type_coerce
+from sqlalchemy import type_coerce
 
 from amem.storage import schema
 from amem.storage.rows import MessageRow, State, digest
-from amem.storage.scoped import PAGE, ScopeData, column_names
+from amem.storage.scoped import PAGE, ScopeData
 
 #: The thread of runs that name none. It holds many chats, whose message ids may repeat.
 DEFAULT_THREAD = "default"
@@ -120,10 +120,7 @@ def results_holding(data: ScopeData, words: Collection[str]) -> list[MessageRow]
     body = type_coerce(columns.body, schema.AnyText)
     # The database folds the case of ASCII letters alone, and the body is JSON.
     holds = [body.icontains(word, autoescape=True) for word in words if word.isascii() and word.isalnum()]
-    statement = select(*(columns[name] for name in column_names(MessageRow)))
-    statement = statement.where(columns.scope == data.scope.pk, columns.role == "tool", columns.state.in_(LIVE), *holds)
-    rows = data.connection.execute(statement.order_by(columns.seq.desc()).limit(PAGE))
-    return [MessageRow(**row) for row in rows.mappings()]
+    return data.messages.matching(columns.role == "tool", columns.state.in_(LIVE), *holds, order="-seq", limit=PAGE)
 
 
 def threads_awaiting_summary(data: ScopeData) -> list[str]:
