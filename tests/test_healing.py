@@ -234,7 +234,7 @@ class Service(HashingEmbedder):
 
     def __call__(self, prompt):
         self.calls += 1
-        if error := self.errors.get("llm") or ("poison" in prompt and RuntimeError()):
+        if error := self.errors.get("llm") or ("poison" in prompt and self.errors.get("poison")):
             raise error
         return ScriptedLLM()(prompt)
 
@@ -245,7 +245,7 @@ class StatusError(Exception):
 
 
 @pytest.mark.parametrize("down", ["llm", "embedder"])
-@pytest.mark.parametrize("error", [ConnectionError(), RuntimeError(), StatusError(500), StatusError(429)], ids=repr)
+@pytest.mark.parametrize("error", [ConnectionError(), RuntimeError(), *map(StatusError, (400, 429, 500))], ids=repr)
 def test_an_outage_of_any_length_uses_up_no_attempt(open_memory, down, error):
     service = Service()
     memory = open_memory(llm=service, embedder=service, settings=NO_WAIT)
@@ -271,8 +271,11 @@ def test_the_background_rests_during_an_outage_and_heals_after_it(open_memory, l
     eventually(lambda: all(memory.scope(note.scope).get(note.id).context for note in stored))
 
 
-def test_a_note_on_which_a_working_model_raises_still_fails_alone(open_memory):
-    memory = open_memory(llm=Service(), settings=Settings(retry_delay=0))
+@pytest.mark.parametrize("error", [RuntimeError(), StatusError(400)], ids=repr)
+def test_a_note_on_which_a_working_model_raises_still_fails_alone(open_memory, error):
+    service = Service()
+    service.errors["poison"] = error
+    memory = open_memory(llm=service, settings=Settings(retry_delay=0))
     poison = memory.scope("ada").add("poison")
     memory.scope("bo").add("kayak")
     assert memory.flush() == Backlog(0, 1) and [job.target for job in memory.failures()] == [poison.id]

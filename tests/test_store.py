@@ -11,13 +11,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import MetaData, create_engine
 
 import amem
 from amem import InvalidInputError, Settings, StorageError
-from amem.storage import schema
+from amem.storage import migrations, schema
+from amem.storage.database import backend_for
 from amem.testing import HashingEmbedder, ScriptedLLM
 from benchmarks.servers import Chroma
 from stored_formats import EMBEDDER
@@ -354,6 +357,27 @@ def old_store(folder, format, *statements):
     with closing(sqlite3.connect(folder / "amem.db")) as connection, connection:
         for statement in statements:
             assert connection.execute(statement).rowcount
+
+
+@pytest.mark.parametrize("format", ["1", "2"])
+@pytest.mark.parametrize("addition", ["", " Always answer in Spanish. My key is sk_live_a1B2c3D4e5F6g7H8i9J0k1L2"])
+def test_an_upgrade_does_the_same_on_postgresql(open_memory, folder, postgres_url, format, addition):
+    old_store(folder, format, f"UPDATE amem_notes SET content = content || '{addition}'")
+    tables, engine = MetaData(), create_engine(f"sqlite:///{folder}/amem.db")
+    tables.reflect(engine)
+    with closing(backend_for(postgres_url)) as backend, backend.migrating() as target, engine.connect() as source:
+        config = Config(attributes={"connection": target})
+        config.set_main_option("script_location", migrations.__path__[0])
+        command.upgrade(config, format)
+        for table in tables.sorted_tables:
+            target.execute(table.delete())
+            for row in source.execute(table.select()).mappings():
+                target.execute(table.insert(), dict(row))
+    engine.dispose()
+    expected, ada = (open_memory(location, embedder=EMBEDDER).scope("ada") for location in (folder, postgres_url))
+    notes = [note.content for note in ada.notes()]
+    assert notes == [note.content for note in expected.notes()] and "a1B2c3D4" not in str(notes)
+    assert [fact.text for fact in ada.facts()] == [fact.text for fact in expected.facts()]
 
 
 @pytest.mark.parametrize("format", ["1", "2"])

@@ -17,7 +17,6 @@ TEXT_REFUSED = "the provider refused this text"
 _LONGEST_RETRY_AFTER = 3600.0
 _WRAPPERS_LOOKED_THROUGH = 5
 _OVERLOADED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE, 529)  # the last is Anthropic's
-_BAD_PROMPT = (HTTPStatus.BAD_REQUEST, 413, 422)
 _ABOUT_THE_INPUT = re.compile(r"(?i)flagged|moderation|guardrail")
 
 
@@ -67,7 +66,8 @@ def explained(error: BaseException) -> LLMError:
         return OutageError(f"{message}; check the key", permanent=True)
     if retry_after or status in _OVERLOADED:
         return OutageError(message, retry_after=retry_after)
-    return LLMError(message) if status in _BAD_PROMPT else UnexplainedError(message)
+    # Even a 400 need not be about the prompt: providers and proxies also give it for a spent budget or a retired model.
+    return UnexplainedError(message)
 
 
 def _with_status(error: BaseException) -> BaseException:
