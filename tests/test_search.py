@@ -158,6 +158,18 @@ def test_a_clear_match_is_not_padded_with_unrelated_notes(ada):
     assert "night bus" in recall.text and len(recall.notes) < len(SMALL_TALK) / 2
 
 
+def test_a_small_scope_does_not_show_all_that_it_holds_beside_a_clear_match(ada):
+    for thread, text in enumerate(["I adopted a beagle called Pickle.", "The tax return is due on the ninth."]):
+        ada.thread(str(thread)).append([user(text), assistant("OK.")])
+    recalled = ada.recall("What is my dog's name?").text
+    assert "Pickle" in recalled and "tax" not in recalled
+
+
+def test_a_search_for_a_notes_own_words_finds_it_first(ada):
+    notes = ada.add_many({"text": text, "role": "user", "thread": "t"} for text in SMALL_TALK)
+    assert [ada.search(note.content)[0].note.id for note in notes] == [note.id for note in notes]
+
+
 def test_repeats_do_not_crowd_the_budget(ada):
     ada.add_many(
         {"text": f"I {'really ' * (n % 2)}love hiking{'!' * n}", "at": f"2024-01-{n + 1:02}"} for n in range(28)

@@ -207,7 +207,10 @@ class AgenticMemory:
 
 
 def _close_abandoned(engine: Engine) -> None:
-    """The collector may run this on any thread, even amid a lock that closing needs, so another thread closes."""
+    """Closes a memory that nothing refers to any more.
+
+    The garbage collector may call this while its thread holds a lock that closing needs, so another thread closes.
+    """
     if engine.db.closed:
         return
     closing = threading.Lock()

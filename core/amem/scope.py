@@ -453,7 +453,7 @@ class Scope(Generic[Memory]):
     ) -> Toolbox:
         """The memory tools, bound to this scope and `project`. In a conversation, prefer `Thread.tools`."""
         project = validation.optional_name(project, "project")
-        return Toolbox(self._engine, self.id, forget=forget, result_tokens=result_tokens, project=project)
+        return Toolbox(self._engine, self.id, forget=forget, result_tokens=result_tokens, project=project, owner=self)
 
     def export(self, file: str | os.PathLike[str] | TextIO) -> None:
         """Write the whole scope as JSON Lines, to a path or an open text file."""

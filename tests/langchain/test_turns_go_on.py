@@ -64,7 +64,7 @@ def test_a_temporary_chat_without_a_checkpointer_follows_up_on_its_own_turns(mem
     agent.invoke({"messages": ["Suggest a dentist. Always answer briefly."]}, ADA)
     agent.invoke({"messages": ["Why that one?"]}, ADA)
     assert "(the last conversation):\n user: Suggest a dentist" in model.prompt and "Dr Okafor" in model.prompt
-    assert "- Always answer briefly." in model.prompt and "Gotland" not in model.prompt
+    assert "- Always answer briefly." in model.prompt and model.prompt.count("(the last conversation)") == 1
     assert exported(memory.scope("ada")) == before
 
 

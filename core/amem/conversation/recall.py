@@ -175,6 +175,8 @@ class Recaller:
         if key not in self._gathered:
             chat = self.conversation.temporary
             own = chat.gather(self.retriever, request, self.most) if chat else []
+            if any(candidate.in_last_session for each in own for candidate in each.candidates):
+                request = replace(request, last_time=False)  # a temporary chat goes on from its own turns
             self._gathered[key] = self.retriever.gather(self.scope, request, self.most, self.options.also) + own
         return self._gathered[key]
 

@@ -112,7 +112,7 @@ def _without_open_runs(
 ) -> tuple[list[Exchange], list[Exchange]]:
     """The exchanges to read now, and the runs to put off because their agent is still at work.
 
-    `flush` hands over jobs that are not due. So where none is due, nothing is put off.
+    Only `flush` hands over jobs before they are due, and it wants even an unfinished run read now.
     """
     now = time.time()
     if all(job.due_at > now for job in (*jobs, *(job for job, _ in chain.from_iterable(exchanges)))):

@@ -260,5 +260,5 @@ class Mentions:
         return {stem for each in self._mentions for stem in each.stems}
 
     def quoting_notes(self) -> list[str]:
-        """The ids of the notes that have a rare word of what was said, or say a part of it again."""
+        """The ids of the notes that have a rare word of the text to forget, or say a part of it again."""
         return [e.note_id for e in self._mentions if e.note_id and (e.restated or self._said.rare(e.said))]

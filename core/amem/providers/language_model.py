@@ -51,7 +51,10 @@ class LanguageModel:
                 raise InvalidInputError('an llm given by name must be "openai:MODEL"')
             llm = OpenAILLM(model)
         if not callable(llm):
-            raise InvalidInputError(f'llm must be a function from prompt to text or "openai:MODEL", not {type(llm)}')
+            raise InvalidInputError(
+                f'llm must be a function from prompt to text or "openai:MODEL", not {type(llm)}. '
+                "Pass a framework's model to its adapter, as in AMemMiddleware(location, llm=model)"
+            )
         self._llm = llm
         self._patience = configured_timeout("AMEM_LLM_TIMEOUT", _PATIENCE_SECONDS)
         self._concurrency = concurrency

@@ -34,7 +34,9 @@ _LEAST_POOL = 60
 _SUPERSEDED = 0.5
 _LEAD = 0.01
 _DECAYED = 4.0
-# What a note gains that holds an identifier which is looked up.
+# In a lookup, what a note gains that has all of the query's terms, and one that holds the identifier in it.
+_ALL_TERMS = 0.99
+_ALL_TERMS_FOUND = 4.0
 _CODE_FOUND = 15.0
 # A note that the LLM linked to one of this many best notes trails that one by at most so much.
 _LINKING_NOTES = 2
@@ -61,10 +63,10 @@ def pooled(
 class Ranked:
     """Arrays have a value for each of the pool's notes, and then for each of its facts. The pool must not be empty.
 
-    With `code`, the query is an identifier that is being looked up.
+    With `is_lookup`, the query names the text that is wanted, as in a search box, and is no message to answer.
     """
 
-    def __init__(self, pool: Pool, model: Model, ranking: Ranking, *, code: str | None = None) -> None:
+    def __init__(self, pool: Pool, model: Model, ranking: Ranking, *, is_lookup: bool = False) -> None:
         self.pool, self.model = pool, model
         self.features = Features(pool)
         self.ids = [*map(pool.catalog.ids.__getitem__, pool.rows.tolist()), *(fact.id for fact in pool.facts)]
@@ -78,10 +80,12 @@ class Ranked:
             self._adjust("decay", -_DECAYED * ranking.decay * self._decay(ranking.half_life_days))
         if ranking.links and (lifts := self._along_chosen_links()).any():
             self._adjust("links", ranking.links * lifts)
+        if is_lookup and ranking.words:
+            has_all_terms = self.features.wholes["passage_terms"] > _ALL_TERMS
+            found = _CODE_FOUND * self._holding(code) if (code := pool.query.code) else 0
+            self._adjust("words", np.float32(_ALL_TERMS_FOUND) * has_all_terms + found)
         if self.replacements:
             self._adjust("superseded", self._toward_replacements())
-        if code:
-            self._adjust("words", _CODE_FOUND * self._holding(code))
         moments = np.concatenate([pool.catalog.moment[pool.rows], [fact.at.timestamp() for fact in pool.facts]])
         #: Positions, best first, and of equals the newest.
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
@@ -103,7 +107,7 @@ class Ranked:
         The model gives any statement some odds, which in a small scope would show all that it holds.
         """
         pool, table = self.pool, self.features.wholes
-        is_near = (table["cosine"] > _CHANCE) | (table["bm25"] > 0)
+        is_near = ((table["cosine"] > _CHANCE) & (table["filler"] == 0)) | (table["bm25"] > 0)
         if pool.embedding is None or not (table["cosine"] * (1 - table["echo"]) > _CLEAR_COSINE).any():
             return np.zeros(len(is_near), np.bool_)
         sessions = np.where(pool.catalog.thread[pool.rows] == NONE, -1 - pool.rows, pool.catalog.session[pool.rows])

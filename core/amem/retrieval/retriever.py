@@ -50,9 +50,7 @@ class Retriever:
             if not allowed.any():
                 return []
             pool = pooled(view, query, embedding, allowed, min(k, len(allowed)), with_facts=False)
-            ranked = Ranked(
-                pool, self.model.scaled(self.ranking), self.ranking, code=query.code if self.ranking.words else None
-            )
+            ranked = Ranked(pool, self.model.scaled(self.ranking), self.ranking, is_lookup=True)
             order: list[int] = ranked.order.tolist()
             wanted = set(sorted(order, key=_repeats(ranked).__contains__)[:k] if distinct else order[:k])
             best = [position for position in order if position in wanted]

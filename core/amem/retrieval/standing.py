@@ -89,7 +89,7 @@ def render(facts: Iterable[FactRow], budget: int) -> str:
 
 
 def earlier_rules(overflow: Sequence[FactRow], room: int, count: TokenCounter) -> Standing:
-    """The rules of `overflow` that fit in the room that a recall left free. This text does depend on the query."""
+    """The rules that did not fit in their share of the budget, as far as they fit in the room that a recall left."""
     rules = _Section(EARLIER_RULES_HEADING, count)
     for fact in overflow:
         if fact.kind == "rule":

@@ -19,8 +19,6 @@ HIDDEN: tuple[State, ...] = ("forgotten", "cleared", "discarded", "withheld")
 #: Out of the window, and so in the summary or the extract.
 OUT_OF_WINDOW: tuple[State, ...] = ("evicted", "summarized")
 LIVE: tuple[State, ...] = ("window", *OUT_OF_WINDOW)
-# A conversation's latest messages with credentials, which later text is checked against.
-_SECRET_MESSAGES_READ = 20
 
 
 @dataclass(slots=True)
@@ -106,12 +104,6 @@ def shown(data: ScopeData, thread: str) -> list[MessageRow]:
             latest_turn = max(latest_turn, turn)
             ordered.append((turn, row))
     return [row for _, row in sorted(ordered, key=lambda each: each[0])]
-
-
-def with_secrets(data: ScopeData, thread: str) -> list[int]:
-    """The `seq` of the thread's latest messages that hold a credential."""
-    found = data.messages.values("seq", order="-seq", limit=_SECRET_MESSAGES_READ, thread=thread, has_secret=True)
-    return [seq for (seq,) in found]
 
 
 def results_holding(data: ScopeData, words: Collection[str]) -> list[MessageRow]:
