@@ -16,14 +16,10 @@ from langchain_core.runnables import Runnable
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.constants import TAG_NOSTREAM
 
-from amem import AgenticMemory, CutOffReply, Embedder, InvalidInputError, Message, PagingPolicy, Reply, Settings, Shares
+from amem import AgenticMemory, Embedder, InvalidInputError, Message, PagingPolicy, Reply, Settings, Shares
 
 Location: TypeAlias = str | os.PathLike[str] | AgenticMemory
 RECALL_BUDGET = 1200
-
-# Where and how OpenAI and Gemini, Anthropic, Bedrock, Ollama and OpenAI's Responses say that a reply is not whole.
-_WHY_IT_ENDED = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_CUT_OFF = ("length", "MAX_TOKENS", "max_tokens", "incomplete")
 
 
 class EngineOptions(TypedDict, total=False):
@@ -162,10 +158,9 @@ class _Model(_Wrapper):
         reply = self._model.invoke(prompt, {"run_name": "amem", "tags": [TAG_NOSTREAM], "callbacks": self._callbacks})
         if not isinstance(reply, BaseMessage):
             return reply
-        is_cut_off = any(reply.response_metadata.get(field) in _CUT_OFF for field in _WHY_IT_ENDED)
         usage = getattr(reply, "usage_metadata", None) or {}
         tokens = {name: usage.get(name) for name in ("input_tokens", "output_tokens")}
-        return (CutOffReply if is_cut_off else Reply)(reply.text, **tokens)
+        return Reply.of(reply.text, reply.response_metadata, **tokens)
 
 
 def _without_callbacks(model: Runnable[Any, Any]) -> Runnable[Any, Any]:

@@ -147,14 +147,9 @@ class AMemRetriever(BaseRetriever):
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
         k, filters = self.k if k is None else k, self.filter | _checked(filter)
         filters["projects"] = [None, _run.project]
-        own, also = self.memory.scope(_run.scope_id), self._binding.settings.get("also") or ()
-        own.thread(_run.thread_id, also=also)  # refuses a user whose id is that of a shared scope
-        shared = map(self.memory.scope, [also] if isinstance(also, str) else dict.fromkeys(also))
-        hits = [hit for scope in (own, *shared) for hit in scope.search(query, k, distinct=True, **filters)]
-        if not also:
-            return [_document(hit) for hit in hits]
-        best = sorted(hits, key=lambda hit: hit.score, reverse=True)[:k]
-        return [_document(hit, scope=hit.note.scope) for hit in best]
+        also = self._binding.settings.get("also") or ()
+        hits = self.memory.scope(_run.scope_id).search(query, k, also=also, distinct=True, **filters)
+        return [_document(hit, scope=hit.note.scope) if also else _document(hit) for hit in hits]
 
 
 def _checked(filter: object) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.llms import ChatMessage
 
-from amem import AgenticMemory, CutOffReply, Embedder, InvalidInputError, Reply
+from amem import AgenticMemory, Embedder, InvalidInputError, Reply
 from amem_llamaindex._references import Reference, can_pickle, refuse
 
 T = TypeVar("T")
@@ -21,8 +21,6 @@ AnyLLM: TypeAlias = BaseLLM | Callable[[str], str] | str | None
 AnyEmbedder: TypeAlias = BaseEmbedding | Embedder | str | os.PathLike[str] | None
 
 _ENGINE_OPTIONS = frozenset(inspect.signature(AgenticMemory).parameters) - {"location"}
-_WHY_IT_ENDED = ("finish_reason", "stop_reason", "done_reason")
-_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS")
 # Anthropic counts cached input apart, and Gemini its thinking.
 _INPUT_TOKENS = (
     "prompt_tokens",
@@ -107,15 +105,13 @@ class _LLM(_Wrapper[BaseLLM]):
 def _reply(text: str, raw: Any) -> Reply:
     """Only the provider's own response, as OpenAI, Anthropic, Gemini or Ollama gives it, has its end and its cost."""
     choices = _field(raw, "choices") or ()
-    reasons = [_field(each, name) for each in (raw, *choices) for name in _WHY_IT_ENDED]
     usage = _field(raw, "usage") or _field(raw, "usage_metadata")
 
     def total(names: Sequence[str]) -> int | None:
         counts = [_field(usage, name) for name in names]
         return sum(count for count in counts if isinstance(count, int)) or None
 
-    kind = CutOffReply if any(reason in _CUT_OFF for reason in reasons) else Reply
-    return kind(text, input_tokens=total(_INPUT_TOKENS), output_tokens=total(_OUTPUT_TOKENS))
+    return Reply.of(text, raw, *choices, input_tokens=total(_INPUT_TOKENS), output_tokens=total(_OUTPUT_TOKENS))
 
 
 def _field(holder: object, name: str) -> Any:

@@ -53,9 +53,8 @@ class AMemRetriever(BaseRetriever):
         self.memory = open_engine(location, llm, embedder, options).get()
         self.k = k
         self._scope = self.memory.scope(scope)
-        others = list(dict.fromkeys([also] if isinstance(also, str) else also or ()))
-        self._scope.thread("any", project=project, also=others)  # writes nothing, and checks them
-        self._also = [self.memory.scope(other) for other in others]
+        self._scope.thread("any", project=project, also=also)  # writes nothing, and checks them
+        self._also = also
         self._project = project
         self._if_empty = if_empty
         self._filter = dict(filter or {})
@@ -84,11 +83,8 @@ class AMemRetriever(BaseRetriever):
         return await to_thread(self._scope.id, self._search, query_bundle.query_str, project)
 
     def _search(self, query: str, project: str | None) -> list[NodeWithScore]:
-        scopes = [self._scope, *self._also] if query.strip() else []
-        options: dict[str, Any] = self._filter | {"distinct": True, "projects": [None, project]}
-        hits = [hit for scope in scopes for hit in scope.search(query, self.k, **options)]
-        if self._also:
-            hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[: self.k]
+        options: dict[str, Any] = self._filter | {"also": self._also, "distinct": True, "projects": [None, project]}
+        hits = self._scope.search(query, self.k, **options) if query.strip() else []
         if not hits and self._if_empty:
             return [NodeWithScore(node=TextNode(text=self._if_empty), score=0.0)]
         return [_node(hit, self._scope) for hit in hits]

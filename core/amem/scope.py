@@ -272,6 +272,7 @@ class Scope(Generic[Memory]):
         tags: Iterable[str] | None = None,
         thread: str | None = None,
         where: Mapping[str, Any] | None = None,
+        also: Iterable[str] = (),
         projects: Iterable[str | None] | None = None,
         distinct: bool = False,
     ) -> list[Hit]:
@@ -280,13 +281,14 @@ class Scope(Generic[Memory]):
         `since` and `until` are inclusive. `as_of` is like `until`, and also shows as current what was replaced only
         later. A note must have all of `tags`, and all of `where` in its metadata. With `distinct`, repeats of one
         statement, other than the best and the newest, come back only if too few other notes match.
+        `also` names other scopes to search.
         It covers every project, unless `projects` lists some; None among them stands for what belongs to none.
         """
         filters = Filters.checked(since, until, as_of, tags, thread, where)
         if projects is not None:
             listed = validation.batch(projects, "projects")
             filters = replace(filters, projects={validation.optional_name(each, "a project") for each in listed})
-        return self._engine.retriever.search(self.id, query, k, filters, distinct=distinct)
+        return self._engine.retriever.search(self.id, query, k, filters, self._others(also), distinct=distinct)
 
     @foreground
     def recall(

@@ -198,13 +198,10 @@ class Toolbox:
     def _memory_search(self, query: str, page: int) -> str:
         with self._engine.db.read(self._scope_id) as data:
             asking = self._turn(data)  # the question that led to this search is no answer to it
-        query, filters = self._engine.db.mask(query), Filters(projects={None, self._project()})
-        own = replace(filters, except_messages=[asking] if asking else [])
-        hits = self._engine.retriever.search(self._scope_id, query, _MOST_HITS, own)
-        for other in self._also:
-            hits += self._engine.retriever.search(other, query, _MOST_HITS, filters)
-        if self._also:
-            hits = sorted(hits, key=lambda hit: hit.score, reverse=True)[:_MOST_HITS]
+        filters = Filters(projects={None, self._project()}, except_messages=[asking] if asking else [])
+        hits = self._engine.retriever.search(
+            self._scope_id, self._engine.db.mask(query), _MOST_HITS, filters, self._also
+        )
         return self._results([hit.note for hit in hits], self._note_line, page)
 
     def _memory_open(self, id: str, page: int) -> str:

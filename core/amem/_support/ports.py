@@ -13,6 +13,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 LLM: TypeAlias = Callable[[str], str]
 TokenCounter: TypeAlias = Callable[[str], int]
 
+# Where and how OpenAI and Gemini, Anthropic, Bedrock, Ollama and OpenAI's Responses say that a reply is not whole.
+_WHY_IT_ENDED = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = ("length", "MAX_TOKENS", "max_tokens", "incomplete")
+
 
 class Reply(str):
     """What an LLM may return in place of plain text, to pass on the provider's own count of tokens."""
@@ -24,6 +28,17 @@ class Reply(str):
         reply = super().__new__(cls, text)
         reply.input_tokens, reply.output_tokens = input_tokens, output_tokens
         return reply
+
+    @staticmethod
+    def of(text: str, *responses: object, input_tokens: int | None = None, output_tokens: int | None = None) -> "Reply":
+        """A `CutOffReply` if one of a provider's response objects or dicts says that the model was stopped."""
+        reasons = (
+            response.get(name) if isinstance(response, Mapping) else getattr(response, name, None)
+            for response in responses
+            for name in _WHY_IT_ENDED
+        )
+        kind = CutOffReply if any(reason in _CUT_OFF for reason in reasons) else Reply
+        return kind(text, input_tokens=input_tokens, output_tokens=output_tokens)
 
 
 class CutOffReply(Reply):

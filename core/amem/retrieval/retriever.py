@@ -42,9 +42,17 @@ class Retriever:
     ranking: Ranking
     model: Model = field(default_factory=fitted, kw_only=True)
 
-    def search(self, scope: str, text: str, k: int, filters: Filters, *, distinct: bool = False) -> list[Hit]:
+    def search(
+        self, scope: str, text: str, k: int, filters: Filters, also: Sequence[str] = (), *, distinct: bool = False
+    ) -> list[Hit]:
         validation.text(text, "the query", validation.MAX_QUERY)
         validation.whole_number(k, "k")
+        hits = self._search(scope, text, k, filters, distinct)
+        for other in also:
+            hits += self._search(other, text, k, replace(filters, except_messages=()), distinct)
+        return sorted(hits, key=lambda hit: -hit.score)[:k] if also else hits
+
+    def _search(self, scope: str, text: str, k: int, filters: Filters, distinct: bool) -> list[Hit]:
         with self._opened(scope, Request(text=text, filters=filters)) as (view, query, embedding):
             allowed = admitted(filters, view.catalog, view.data) & ~in_prompt(filters, frozenset(), view.catalog)
             if not allowed.any():
