@@ -90,6 +90,8 @@ _WORST_RANK = 200
 _FEEDBACK_NOTES = 3
 _LINK_SEEDS = 10
 _TIME_SEEDS = 6
+# From this value of its feature on, a fact is a list of keywords, and does not vouch for its sources.
+_KEYWORD_LIST = 0.3
 # The share of a term's weight that reaches a note from the two notes before it and the two after it.
 _REACH = np.array([0.8, 0.6, 0.5, 0.4], np.float32)[:, None, None]
 # A best match below these is no yardstick, since chance reaches as much.
@@ -376,7 +378,9 @@ class Features:
         positions = dict(zip(pool.rows.tolist(), range(notes), strict=True))
         cited = table["cited"]
         best_of: dict[str, float] = {}
-        for fact, match in zip(pool.facts, share[notes:].tolist(), strict=True):
+        for fact, match in zip(
+            pool.facts, (share[notes:] * (facts["keyword_list"] < _KEYWORD_LIST)).tolist(), strict=True
+        ):
             best_of[fact.id] = match
             best_of[fact.topic] = max(match, best_of.get(fact.topic, 0)) if fact.topic else 0
             for position in (positions[row] for row in pool.sources(fact) if row in positions):
