@@ -387,7 +387,7 @@ def test_decay_is_off_by_default_only_reorders_and_yields_to_reinforcement(open_
     old = ada.add("kayak trip north", at="2020-01-01")
     new = ada.add("kayak trip south, again by train", at="2024-01-01")
     decaying = open_memory(settings=Settings(ranking=Ranking(decay=1))).scope("ada")
-    assert contents(ada.search("kayak")) == [old.content, new.content]
-    assert contents(decaying.search("kayak")) == [new.content, old.content]
+    assert contents(ada.search("kayak trip, northward or north")) == [old.content, new.content]
+    assert contents(decaying.search("kayak trip, northward or north")) == [new.content, old.content]
     ada.reinforce(old.id)
-    assert contents(decaying.search("kayak")) == [old.content, new.content]
+    assert contents(decaying.search("kayak trip, northward or north")) == [old.content, new.content]

@@ -12,7 +12,7 @@ import pytest
 
 from amem import AgenticMemory, InvalidInputError, Message, NotFoundError
 from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
-from support import SMALL_TALK, assistant, prompt_text, user
+from support import SMALL_TALK, assistant, exchange, prompt_text, user
 
 THINGS = """the garden fence; my brother's guitar; the attic window; our tent; the neighbor's cat; the choir's piano;
 my old camera; the school play; the hiking boots; the bread oven; the chess club; my aunt's parrot; the rowing boat;
@@ -187,7 +187,7 @@ def test_one_endless_thread_has_occasions_too(ada):
     for number, (thing, tracking) in enumerate(errands):
         looked_up = tool("get_order", order(f"A-{number}", [thing], tracking), order_id=f"A-{number}")
         messages += [user(f"Where is my {thing}?"), *looked_up, assistant(f"Your {thing} was delivered.")]
-    talk(ada, "endless", 399, *messages)
+    talk(ada, "endless", 399, *messages, *exchange(0), *exchange(1))
     chat = ada.thread("endless", 1500, tool_notes=True)
     chat.append(user("what was the tracking number of my jacket?"))
     assert "TK222" in chat.context().recalled
