@@ -1,6 +1,5 @@
 """Fixtures for every test. Servers' addresses come from the environment; `.ci/run` starts them."""
 
-import gc
 import os
 import uuid
 from dataclasses import replace
@@ -9,11 +8,6 @@ import pytest
 
 from amem import AgenticMemory, Settings
 from amem.testing import HashingEmbedder
-
-
-def pytest_collection_finish():
-    """The frameworks' modules hold millions of objects, which every full garbage collection would walk again."""
-    gc.freeze()
 
 
 def service(variable):
