@@ -264,7 +264,8 @@ def test_an_outage_of_any_length_uses_up_no_attempt(open_memory, down, error):
 def test_the_background_rests_during_an_outage_and_heals_after_it(open_memory, location):
     service = Service()
     service.errors["llm"] = ConnectionError()
-    memory = open_memory(location, llm=service, worker=True, settings=Settings(retry_delay=0.01, max_attempts=1))
+    # If the outage ends between a failed call and the probe that follows it, that one call is charged to its job.
+    memory = open_memory(location, llm=service, worker=True, settings=Settings(retry_delay=0.01, max_attempts=2))
     stored = [memory.scope(id).add("kayak") for id in ("ada", "bo")]
     eventually(lambda: service.calls > 6)
     service.errors.clear()
