@@ -22,7 +22,7 @@ from amem.storage.database import Database
 from amem.storage.rows import JobRow, ScopeRow, digest
 from amem.storage.scoped import column_names, in_pages
 from amem.testing import HashingEmbedder
-from amem.text.chunks import sentences
+from amem.text.tokens import sentences
 from benchmarks.servers import Postgres
 from benchmarks.workload import Workload, against, in_a_new_process, median_ms, steady_ms
 

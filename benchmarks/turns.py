@@ -10,7 +10,7 @@ from typing import Any
 
 from amem import AgenticMemory
 from amem.indexes.layout import CHUNK_TOKENS
-from amem.text import chunks
+from amem.text.tokens import split_by_tokens
 from amem.text.words import words
 from benchmarks.workload import Results, Workload, against, embed, median_ms
 
@@ -60,7 +60,7 @@ def turns_ms(
 def _embed_both(exchange: tuple[str, str]) -> None:
     """Apart, since the reply does not exist yet when the question is needed."""
     for text in exchange:
-        embed(chunks.split(text, CHUNK_TOKENS))
+        embed(split_by_tokens(text, CHUNK_TOKENS))
 
 
 def turn(load: Workload, scratch: Path) -> Results:

@@ -22,7 +22,7 @@ from amem import AgenticMemory, Ranking, Settings
 from amem.extraction import records
 from amem.providers.local_embedder import DEFAULT_MODEL, local_embedder
 from amem.storage.scoped import in_pages
-from amem.text.chunks import sentences
+from amem.text.tokens import sentences
 from amem.transfer import locomo
 
 Results = Iterator[tuple[str, str]]

@@ -170,7 +170,9 @@ def test_records_read_the_same_wherever_a_read_ends(monkeypatch, size):
     records = [*sample("chatgpt"), *sample("claude"), {"a": -1.25e-30, "b": '😀\\"', "c": 10**60}, 123456789]
     for indent in (None, 1):
         text = json.dumps({"count": 1, "results": records, "next": None}, indent=indent)
-        assert [entry.value for entry in reading.Text(io.BytesIO(text.encode()), None).entries(["results"])] == records
+        assert [
+            entry.value for entry in reading.TextFile(io.BytesIO(text.encode()), None).entries(["results"])
+        ] == records
 
 
 def test_a_zip_is_read_as_downloaded_and_other_files_in_it_are_left(ada, zipped):
@@ -259,11 +261,11 @@ GOOD = json.dumps(conversation(1, "private"))
         (f"[{GOOD}, {GOOD[:-30]}", "conversation 2: line 1: the file is cut off"),
         (f"[{GOOD[:-3]}", "line 1: the file is cut off"),
         (f"[{GOOD}, {json.dumps(LOOP)}]", "conversation 2: its messages are each other's parents"),
-        (f'[{GOOD}, {{"mapping": "private"}}]', "conversation 2: mapping is invalid"),
-        (f'[{GOOD}, "private"]', "conversation 2: it is invalid: it must be a JSON object"),
+        (f'[{GOOD}, {{"mapping": "private"}}]', "conversation 2: mapping must be a JSON object"),
+        (f'[{GOOD}, "private"]', "conversation 2: it must be a JSON object"),
         (f'[{GOOD}, {{"uuid": "c", "chat_messages": []}}]', "conversation 2: .*another product"),
         pytest.param(f"[{GOOD}, {'[' * 100_000}", "conversation 2: .*nested too deeply", id="nested"),
-        ('[{"uuid": "c", "chat_messages": [{"text": "private"}]}]', r"chat_messages\.0\.sender is invalid"),
+        ('[{"uuid": "c", "chat_messages": [{"text": "private"}]}]', r"chat_messages\[0\]\.sender is missing"),
         ('[{"memory": "private", "created_at": "01/02/2024"}]', "memory 1: .*ambiguous"),
         ('[{"id": "c", "mapping": {}}]', "no messages or memories"),
     ],

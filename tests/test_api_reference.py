@@ -11,9 +11,32 @@ import amem
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 BLOCK = re.compile(r"(<!-- ([\w ]+) -->\n```py\n).*?(```)", re.DOTALL)
 
+# The manual shows the plain types, and lists their limits in words.
+PLAIN = {
+    "str": r"\b(Long|Query)?Text(OrBlank)?\b|\bName\b|\b(Name|Query)OrBlank\b",
+    "int": r"\b(Count|Positive|ResultTokens)\b",
+    "float": r"\bAmount\b",
+    "bool": r"\bStrictBool\b",
+    "datetime": r"\bMoment\b",
+    "Iterable[str]": r"\b(Names|Labels)\b",
+    "str | Iterable[str]": r"\bIds\b",
+    "Mapping[str, Any]": r"\bMetadata\b",
+    "dict[str, Any]": r"\bJsonObject\b",
+    "str | None": r"\b_OptionalName\b",
+}
+
+
+class WithoutValidators(ast.NodeTransformer):
+    def visit_Subscript(self, node):
+        if ast.unparse(node.value) == "Annotated":
+            return node.slice.elts[0]
+        return node.slice if ast.unparse(node.value) in ("InstanceOf", "SkipValidation") else self.generic_visit(node)
+
 
 def wrapped(line):
     """Lines break only before an argument."""
+    for plain, aliases in PLAIN.items():
+        line = re.sub(aliases, plain, line)
     glued = re.sub(r" (?!\w+: |\*[,*])", "\xa0", line.replace("=", " = "))
     return textwrap.fill(glued, 116, subsequent_indent="        ", break_on_hyphens=False).replace("\xa0", " ")
 
@@ -32,7 +55,7 @@ def signature(function, has_twin):
 def described(name):
     """A type's fields on one line, or a class's methods."""
     found = getattr(amem, name)
-    body = ast.parse(inspect.getsource(found)).body[0].body
+    body = WithoutValidators().visit(ast.parse(inspect.getsource(found))).body[0].body
     if fields := [f"{each.target.id}: {ast.unparse(each.annotation)}" for each in body if type(each) is ast.AnnAssign]:
         return wrapped(f"{name}({', '.join(fields)})".replace("'", ""))
     public = [each for each in body if isinstance(each, ast.FunctionDef) and not each.name.startswith("_")]

@@ -306,7 +306,7 @@ def test_a_bad_line_is_named_and_nothing_is_stored(memory, ada, save, line, caus
         ('{"text": "a", "at": "14/03/2024"}', "a.jsonl", {"date_order": "mdy"}, "not a date in the order mdy"),
         ('{"type": "amem-export", "version": 1}', "a.jsonl", {}, "cut off"),
         ('{"text": "a"}', "a.jsonl", {"format": "export"}, "not the header"),
-        ('{"text": "a"}', "a.jsonl", {"format": "csv"}, "format must be one of"),
+        ('{"text": "a"}', "a.jsonl", {"format": "csv"}, "format must be 'export', 'notes'"),
         ('{"text": "a"}', "a.jsonl", {"key": "k"}, "key applies to the format text"),
         ("a,b", "a.csv", {}, "give the format text"),
         ("[]", "a.json", {}, "no notes or messages"),

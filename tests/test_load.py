@@ -308,7 +308,7 @@ def test_an_export_with_null_content_reads_as_an_empty_message_and_no_note(open_
     chat = memory.scope("bo").thread("t")
     assert [message.text for message in chat.messages()] == ["", ""] and chat.context().tokens
     file.write_text("".join(json.dumps(record | {"content": None}) + "\n" for record in records))
-    with pytest.raises(InvalidInputError, match="content is invalid"):
+    with pytest.raises(InvalidInputError, match="content must be a string"):
         memory.scope("cy").import_file(file)
 
 

@@ -4,23 +4,24 @@ import _thread
 import os
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from amem._support import validation
+from cachetools import LRUCache
+
 from amem._support.concurrency import awaitable
-from amem._support.locations import IN_MEMORY, folder_at
+from amem._support.files import IN_MEMORY, folder_at
 from amem._support.messages import Message
 from amem._support.ports import LLM, Embedder, TokenCounter
+from amem._support.validation import Moment, Name, Names, When, checked, parse
 from amem.forgetting import merge, prune, purge
 from amem.jobs.engine import Engine
 from amem.scope import Scope
 from amem.settings import Settings
 from amem.storage import copying, queue
 from amem.transfer import importing
-from amem.transfer.choices import Choices
+from amem.transfer.options import Choices
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, Erased, Imported, Job, Merged, Pruned, Stats
 
@@ -91,9 +92,7 @@ class AgenticMemory:
                 memory = cls(location, llm, **options)
                 _shared.add(memory)
                 memory._shared_as = key
-            if memory in _recently_shared:
-                _recently_shared.remove(memory)
-            _recently_shared.append(memory)
+            _recently_shared[memory] = None
             return memory
 
     def __repr__(self) -> str:
@@ -101,7 +100,7 @@ class AgenticMemory:
 
     def scope(self, id: str) -> "Scope[AgenticMemory]":
         """The memory of one user, team or agent. Any string will do, and nothing crosses scopes."""
-        return Scope(self, self._engine, validation.name(id, "the scope id"))
+        return Scope(self, self._engine, parse(Name, id, "the scope id"))
 
     def scopes(self) -> Iterator[str]:
         """The ids of the scopes that hold anything, read in pages."""
@@ -117,9 +116,10 @@ class AgenticMemory:
         encoding: str | None = None,
     ) -> dict[str, Imported]:
         """Import a file of several users, each entry into the scope that its field `split_by` names."""
-        validation.name(split_by, "split_by")
-        choices = Choices(split_by=split_by, project=project, date_order=date_order, encoding=encoding)
-        return importing.import_file(self._engine.writer, self._engine.before_store, None, path, choices)
+        choices = Choices(
+            split_by=parse(Name, split_by, "split_by"), project=project, date_order=date_order, encoding=encoding
+        )
+        return importing.import_file(self._engine.writer, None, path, choices)
 
     def count_tokens(self, text: str) -> int:
         """The tokens of `text`, as this memory's budgets count them."""
@@ -146,28 +146,28 @@ class AgenticMemory:
         self._engine.worker.resume()
         return queue.retry_now(self._engine.db)
 
-    def erase(self, ids: Iterable[str], *, dry_run: bool = False) -> Erased:
+    @checked
+    def erase(self, ids: Names, *, dry_run: bool = False) -> Erased:
         """Forget these scopes, as `Scope.erase` does, with one rewrite of a SQLite store's file for them all."""
-        scopes = [validation.name(id, "a scope id") for id in validation.batch(ids, "ids")]
-        for scope in () if dry_run else scopes:
+        for scope in () if dry_run else ids:
             self._engine.temporary_chats.drop(scope)
-        return purge.erase_many(self._engine.db, self._engine.indexes, scopes, dry_run=dry_run)
+        return purge.erase_many(self._engine.db, self._engine.indexes, ids, dry_run=dry_run)
 
     def prune(
-        self, *, before: validation.When, dry_run: bool = False, progress: Callable[[int, int], object] | None = None
+        self, *, before: When, dry_run: bool = False, progress: Callable[[int, int], object] | None = None
     ) -> Pruned:
         """Remove what was said before this time in every scope, and what was derived from it, with one rewrite.
 
         Documents, saved values and the application's own facts and blocks stay, as does a fact that a newer message
         repeats. `progress(done, total)` is called after each scope.
         """
-        moment = validation.moment(before, "before")
+        moment = parse(Moment, before, "before")
         return prune.prune(self._engine.vectors, self._engine.count, moment, dry_run=dry_run, progress=progress)
 
-    def merge(self, guest: str, *, into: str) -> Merged:
+    @checked
+    def merge(self, guest: Name, *, into: Name) -> Merged:
         """Move the whole scope `guest` into another, in one transaction. What clashes gets a new name."""
-        ids = validation.name(guest, "the guest's scope id"), validation.name(into, "into")
-        merged = merge.merge(self._engine.vectors, self._engine.count, *ids)
+        merged = merge.merge(self._engine.vectors, self._engine.count, guest, into)
         self._engine.temporary_chats.drop(guest)
         return merged
 
@@ -230,4 +230,4 @@ def _close_abandoned(engine: Engine) -> None:
 _sharing = threading.RLock()
 _shared: weakref.WeakSet[AgenticMemory] = weakref.WeakSet()
 # Keeps an engine, and so its background work, alive between the requests that use it.
-_recently_shared: deque[AgenticMemory] = deque(maxlen=_SHARED_KEPT_OPEN)
+_recently_shared: LRUCache[AgenticMemory, None] = LRUCache(_SHARED_KEPT_OPEN)

@@ -4,16 +4,35 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import tzinfo
+from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from types import EllipsisType
-from typing import Any, Generic, Literal, TextIO
+from typing import Annotated, Any, Generic, Literal, TextIO
 
+from pydantic import AfterValidator, InstanceOf, SkipValidation, StrictBool
 from typing_extensions import TypeVar
 
 from amem._support import validation
 from amem._support.concurrency import awaitable, foreground
 from amem._support.filters import Filters
-from amem._support.validation import When
+from amem._support.validation import (
+    Count,
+    End,
+    Ids,
+    Labels,
+    LongText,
+    Metadata,
+    Moment,
+    Name,
+    NameOrBlank,
+    Positive,
+    QueryText,
+    TextOrBlank,
+    When,
+    as_list_of,
+    checked,
+    parse,
+)
 from amem.conversation import editing
 from amem.conversation.blocks import Blocks
 from amem.conversation.context import (
@@ -21,23 +40,23 @@ from amem.conversation.context import (
     DEFAULT_RECALL_BUDGET,
     Options,
     Shares,
-    checked_shares,
-    checked_tool_notes,
 )
+from amem.conversation.history import Conversation
 from amem.conversation.window import Meter, PagingPolicy, checked_policy
 from amem.errors import InvalidInputError
-from amem.extraction import documents, enrichment, given, graph, paging, records, writing
-from amem.extraction.summarizing import Strategy, checked_strategy
+from amem.extraction import documents, enrichment, given, graph, records, writing
+from amem.extraction.summarizing import Strategy
 from amem.forgetting import forget, purge
+from amem.forgetting.phrases import Phrase
 from amem.forgetting.selection import Selection
 from amem.jobs.engine import Engine
-from amem.retrieval.query import checked_request
+from amem.retrieval.query import Request
 from amem.storage import queue
 from amem.text.dates import checked_timezone
-from amem.thread import Thread, open_thread
-from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.thread import DEFAULT_THREAD, Thread
+from amem.tools import DEFAULT_RESULT_TOKENS, ResultTokens, Toolbox
 from amem.transfer import archive, importing
-from amem.transfer.choices import Choices, Format
+from amem.transfer.options import Choices, Format
 from amem.transfer.times import DateOrder
 from amem.types import (
     Backlog,
@@ -126,11 +145,18 @@ class Scope(Generic[Memory]):
             fact = records.find(data, id)
             return records.history(fact) if fact else writing.history(data, graph.require(data, id))
 
+    @checked
     def notes(
-        self, limit: int | None = None, after: str | None = None, role: str | None = None, thread: str | None = None
+        self,
+        limit: Count | None = None,
+        after: Name | None = None,
+        role: Name | None = None,
+        thread: Name | None = None,
     ) -> Iterator[Note]:
         """Notes in the order of storing. For the next page, pass the last one's id as `after`."""
-        yield from paging.notes(self._engine.db, self.id, limit, after, role, thread)
+        where = {name: value for name, value in (("role", role), ("thread", thread)) if value is not None}
+        rows = self._engine.db.scan(self.id, lambda data: data.notes, after, limit, **where)
+        yield from (note.as_note(self.id) for note in islice(rows, limit))
 
     def add_fact(
         self,
@@ -170,11 +196,12 @@ class Scope(Generic[Memory]):
         )
         return given.add(self._engine.vectors, self.id, fact, self._engine.settings.max_revisions).as_fact(self.id)
 
+    @checked
     def facts(
         self,
         kind: FactKind | None = None,
-        limit: int | None = None,
-        after: str | None = None,
+        limit: Count | None = None,
+        after: Name | None = None,
         *,
         held_back: bool = False,
     ) -> Iterator[Fact]:
@@ -182,11 +209,16 @@ class Scope(Generic[Memory]):
 
         With `held_back`, the facts that the model wrote and their sources do not bear out, which no prompt shows.
         """
-        yield from paging.facts(self._engine.db, self.id, kind, limit, after, held_back=held_back)
+        where: dict[str, object] = {"supported": not held_back, **({"kind": kind} if kind else {})}
+        rows = self._engine.db.scan(self.id, lambda data: data.facts, after, limit, **where)
+        yield from islice((fact.as_fact(self.id) for fact in rows if fact.superseded_by is None), limit)
 
-    def profile(self, *, project: str | None = None) -> list[Fact]:
+    @checked
+    def profile(self, *, project: Name | None = None) -> list[Fact]:
         """The pinned facts that hold now: all of them, or those that a conversation in `project` sees."""
-        return paging.profile(self._engine.db, self.id, project)
+        with self._engine.db.read(self.id) as data:
+            pinned, now = data.facts.find("seq", pinned=True), datetime.now(UTC)
+        return [fact.as_fact(self.id) for fact in pinned if fact.stands(project or fact.project, now)]
 
     def update(
         self,
@@ -204,7 +236,11 @@ class Scope(Generic[Memory]):
         A value's note takes only tags; `Values.put` changes the rest.
         Only a fact takes `pinned` and `expires`, and `expires=None` removes its end.
         """
-        return editing.update(self._engine.writer, self.id, id, text, tags, metadata, pinned, expires)
+        if text is None and tags is None and metadata is None and pinned is None and expires is ...:
+            raise InvalidInputError("say what to change: text, tags or metadata, or a fact's pinned or expires")
+        end = ... if expires is ... else parse(End | None, expires, "expires")
+        edit = given.Edit(text=text, tags=tags, metadata=metadata, pinned=pinned, expires=end)
+        return editing.update(self._engine.writer, self.id, id, edit)
 
     def supersede(self, id: str, *, by: str | None) -> Note:
         """Mark a note as replaced by a later one, or with `by=None` as current. The model never overrules this."""
@@ -213,22 +249,23 @@ class Scope(Generic[Memory]):
 
     def reinforce(self, id: str, *, at: When | None = None) -> None:
         """Strengthen a note, which slows its decay where `Ranking.decay` is on."""
-        when = time.time() if at is None else validation.moment(at, "at").timestamp()
+        when = time.time() if at is None else parse(Moment, at, "at").timestamp()
         with self._engine.db.write(self.id) as data:
             note = graph.require(data, id)
             graph.reinforce(note, when)
             data.notes.save([note], "strength", "reinforced_at")
 
+    @checked
     def add_document(
         self,
-        text: str,
+        text: LongText,
         *,
-        key: str,
-        title: str | None = None,
+        key: Name,
+        title: NameOrBlank | None = None,
         project: str | None = None,
         at: When | None = None,
-        tags: Sequence[str] | None = None,
-        metadata: Mapping[str, Any] | None = None,
+        tags: Labels | None = None,
+        metadata: Metadata | None = None,
     ) -> Document:
         """Store a long text as pages with a gist each. Changed text under a known `key` replaces that document."""
         return documents.add(
@@ -243,7 +280,8 @@ class Scope(Generic[Memory]):
             metadata=metadata,
         )
 
-    def document(self, key: str) -> Document:
+    @checked
+    def document(self, key: Name) -> Document:
         with self._engine.db.read(self.id) as data:
             return documents.describe(data, key)
 
@@ -251,29 +289,35 @@ class Scope(Generic[Memory]):
         with self._engine.db.read(self.id) as data:
             return iter([documents.describe(data, document.key) for document in data.documents.find("key")])
 
-    def read_page(self, key: str, number: int) -> str:
+    @checked
+    def read_page(self, key: Name, number: Positive) -> str:
         """The full text of a document's page, counted from 1."""
         with self._engine.db.read(self.id) as data:
             return documents.read_page(data, key, number)
 
     def threads(self) -> Iterator[str]:
         """The ids of all threads, read in pages."""
-        yield from paging.threads(self._engine.db, self.id)
+        page = [""]
+        while page:
+            with self._engine.db.read(self.id) as data:
+                page = data.thread_names(after=page[-1])
+            yield from page
 
     @foreground
+    @checked
     def search(
         self,
-        query: str,
-        k: int = 10,
+        query: QueryText,
+        k: Count = 10,
         *,
         since: When | None = None,
         until: When | None = None,
         as_of: When | None = None,
-        tags: Iterable[str] | None = None,
+        tags: Labels | None = None,
         thread: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        also: Iterable[str] = (),
-        projects: Iterable[str | None] | None = None,
+        where: Metadata | None = None,
+        also: Labels | None = (),
+        projects: Annotated[Iterable[str | None], as_list_of(Name | None)] | None = None,
         distinct: bool = False,
     ) -> list[Hit]:
         """The `k` best notes, best first.
@@ -284,52 +328,52 @@ class Scope(Generic[Memory]):
         `also` names other scopes to search.
         It covers every project, unless `projects` lists some; None among them stands for what belongs to none.
         """
-        filters = Filters.checked(since, until, as_of, tags, thread, where)
-        if projects is not None:
-            listed = validation.batch(projects, "projects")
-            filters = replace(filters, projects={validation.optional_name(each, "a project") for each in listed})
+        filters = Filters.given(since, until, as_of, tags, thread, where)
+        filters = replace(filters, projects=None if projects is None else set(projects))
         return self._engine.retriever.search(self.id, query, k, filters, self._others(also), distinct=distinct)
 
     @foreground
+    @checked
     def recall(
         self,
-        query: str,
-        budget: int = DEFAULT_RECALL_BUDGET,
+        query: QueryText,
+        budget: Count = DEFAULT_RECALL_BUDGET,
         *,
         since: When | None = None,
         until: When | None = None,
         as_of: When | None = None,
-        tags: Iterable[str] | None = None,
+        tags: Labels | None = None,
         thread: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        also: Iterable[str] = (),
-        project: str | None = None,
+        where: Metadata | None = None,
+        also: Labels | None = (),
+        project: Name | None = None,
     ) -> Recall:
         """The profile, the rules, and the facts and notes that `query` needs, as text within `budget` tokens.
 
         `also` names other scopes to recall from, in the same budget. What belongs to a project is recalled only
         with that `project`.
         """
-        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where), project)
+        request = Request(text=query, filters=Filters.given(since, until, as_of, tags, thread, where), project=project)
         return self._engine.retriever.recall(self.id, request, budget, self._others(also)).recall
 
+    @checked
     def explain(
         self,
-        query: str,
-        id: str,
-        budget: int = DEFAULT_RECALL_BUDGET,
+        query: QueryText,
+        id: Name,
+        budget: Count = DEFAULT_RECALL_BUDGET,
         *,
         since: When | None = None,
         until: When | None = None,
         as_of: When | None = None,
-        tags: Iterable[str] | None = None,
+        tags: Labels | None = None,
         thread: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        also: Iterable[str] = (),
-        project: str | None = None,
+        where: Metadata | None = None,
+        also: Labels | None = (),
+        project: Name | None = None,
     ) -> Explanation:
         """Why `recall` with these arguments shows the note or fact with this id, or leaves it out."""
-        request = checked_request(query, budget, Filters.checked(since, until, as_of, tags, thread, where), project)
+        request = Request(text=query, filters=Filters.given(since, until, as_of, tags, thread, where), project=project)
         return self._engine.retriever.explain(self.id, request, budget, id, self._others(also))
 
     def enrich(self) -> int:
@@ -338,17 +382,18 @@ class Scope(Generic[Memory]):
         """
         return enrichment.queue_unanalyzed(self._engine.db, self.id, self._engine.settings)
 
+    @checked
     def forget(
         self,
-        ids: str | Iterable[str] | None = None,
+        ids: Ids | None = None,
         *,
-        phrase: str | None = None,
+        phrase: Name | None = None,
         thread: str | None = None,
-        message_id: str | None = None,
+        message_id: Name | None = None,
         since: When | None = None,
         until: When | None = None,
-        tags: Iterable[str] | None = None,
-        where: Mapping[str, Any] | None = None,
+        tags: Labels | None = None,
+        where: Metadata | None = None,
         quotes: bool = False,
         dry_run: bool = False,
         rewrite: bool = True,
@@ -362,15 +407,11 @@ class Scope(Generic[Memory]):
         With `rewrite=False` the call does not wait for the bytes to leave the disk: they are `pending` until
         background work, `flush` or `compact` clears them.
         """
-        selection = Selection.checked(
-            ids=ids,
+        selection = Selection(
+            ids=None if ids is None else list(ids),
             message_id=message_id,
-            phrase=phrase,
-            since=since,
-            until=until,
-            tags=tags,
-            thread=thread,
-            where=where,
+            phrase=Phrase(phrase) if phrase else None,
+            filters=Filters.given(since, until, None, tags, thread, where),
             quotes=quotes,
         )
         return forget.forget(
@@ -383,23 +424,24 @@ class Scope(Generic[Memory]):
             self._engine.temporary_chats.drop(self.id)
         return purge.erase(self._engine.db, self._engine.indexes, self.id, dry_run=dry_run)
 
+    @checked
     def thread(
         self,
-        id: str,
-        budget: int | Literal["default"] | None = "default",
+        id: SkipValidation[str],
+        budget: Positive | Literal["default"] | None = "default",
         *,
-        project: str | None = None,
-        system: str | None = None,
-        shares: Shares | None = None,
-        recall_budget: int | None = None,
-        policy: PagingPolicy | None = None,
+        project: Name | None = None,
+        system: TextOrBlank | None = None,
+        shares: InstanceOf[Shares] | None = None,
+        recall_budget: Count | None = None,
+        policy: SkipValidation[PagingPolicy | None] = None,
         summarizer: Strategy = "refine",
-        tool_schemas: Sequence[Mapping[str, Any]] = (),
-        tool_notes: bool | Iterable[str] = False,
-        also: Iterable[str] = (),
-        timezone: str | tzinfo | None = None,
-        media_tokens: int = 300,
-        store: bool = True,
+        tool_schemas: Annotated[Sequence[Mapping[str, Any]], as_list_of(Any), AfterValidator(validation.walkable)] = (),
+        tool_notes: SkipValidation[bool | Iterable[str]] = False,
+        also: Labels | None = (),
+        timezone: SkipValidation[str | tzinfo | None] = None,
+        media_tokens: Count = 300,
+        store: StrictBool = True,
     ) -> "Thread[Scope[Memory]]":
         """A conversation, new or continued.
 
@@ -420,25 +462,28 @@ class Scope(Generic[Memory]):
             media_tokens: What an image or another attachment is taken to cost.
             store: With False, a temporary chat: it reads the memory, and neither it nor its tools write to it.
         """
-        if not isinstance(store, bool):
-            raise InvalidInputError("store must be True or False")
-        tokens = DEFAULT_BUDGET if budget == "default" else budget
+        named_tools = parse(Labels, tool_notes, "tool_notes") if isinstance(tool_notes, Iterable) else None
         options = Options(
-            budget=None if tokens is None else validation.whole_number(tokens, "budget", minimum=1),
+            budget=DEFAULT_BUDGET if budget == "default" else budget,
             is_budget_chosen=budget != "default",
-            project=validation.optional_name(project, "project"),
-            system=None if system is None else validation.text(system, "system", blank=True),
-            shares=checked_shares(shares),
-            recall_budget=None if recall_budget is None else validation.whole_number(recall_budget, "recall_budget"),
+            project=project,
+            system=system,
+            shares=shares or Shares(),
+            recall_budget=recall_budget,
             policy=checked_policy(policy),
-            summarizer=checked_strategy(summarizer),
-            tool_schemas=validation.walkable(validation.batch(tool_schemas, "tool_schemas"), "tool_schemas"),
-            tool_notes=checked_tool_notes(tool_notes),
+            summarizer=summarizer,
+            tool_schemas=tool_schemas,
+            tool_notes=bool(tool_notes) if named_tools is None else frozenset(named_tools),
             also=self._others(also),
             timezone=checked_timezone(timezone),
-            meter=Meter(self._engine.count, validation.whole_number(media_tokens, "media_tokens")),
+            meter=Meter(self._engine.count, media_tokens),
         )
-        return open_thread(self, self._engine, self.id, validation.name(id, "the thread id"), options, store)
+        if parse(Name, id, "the thread id") == DEFAULT_THREAD and project is not None:
+            id = f"{DEFAULT_THREAD}:{project}"  # runs that name no thread may be in any project
+        conversation = Conversation(self._engine, self.id, id, options)
+        if not store:
+            conversation.make_temporary()
+        return Thread(self, self._engine, conversation)
 
     @property
     def blocks(self) -> Blocks:
@@ -450,11 +495,11 @@ class Scope(Generic[Memory]):
         """JSON values under paths, as `AMemStore` keeps them."""
         return Values(self._engine, self.id, self.memory)
 
+    @checked
     def tools(
-        self, *, project: str | None = None, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS
+        self, *, project: Name | None = None, forget: bool = False, result_tokens: ResultTokens = DEFAULT_RESULT_TOKENS
     ) -> Toolbox:
         """The memory tools, bound to this scope and `project`. In a conversation, prefer `Thread.tools`."""
-        project = validation.optional_name(project, "project")
         return Toolbox(self._engine, self.id, forget=forget, result_tokens=result_tokens, project=project, owner=self)
 
     def export(self, file: str | os.PathLike[str] | TextIO) -> None:
@@ -498,7 +543,7 @@ class Scope(Generic[Memory]):
             encoding=encoding,
             group=group,
         )
-        return importing.import_file(self._engine.writer, self._engine.before_store, self.id, path, choices)[self.id]
+        return importing.import_file(self._engine.writer, self.id, path, choices)[self.id]
 
     def flush(self, timeout: float | None = None) -> Backlog:
         """Run or wait for this scope's queued work, and say what remains."""
@@ -527,7 +572,7 @@ class Scope(Generic[Memory]):
     astats = awaitable(stats)
 
     def _others(self, also: Iterable[str] | None) -> list[str]:
-        others = validation.labels(also or (), "also")
+        others = list(also or ())
         if self.id in others:
             raise InvalidInputError(
                 "this scope is among those in also=, so its user would write to what all the others read. "

@@ -13,7 +13,7 @@ import numpy as np
 from amem._support.ports import Floats
 from amem.extraction.grounding import content_words
 from amem.extraction.writing import local_keywords
-from amem.text.chunks import sentences
+from amem.text.tokens import sentences
 from amem.text.words import terms
 
 __all__ = ["AnalysisPrompt", "HashingEmbedder", "ScriptedLLM"]

@@ -7,13 +7,15 @@ needs, and `prompt.context` fits that into the budget.
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Generic, TypeAlias
 
+from pydantic import SkipValidation
 from typing_extensions import TypeVar
 
 from amem._support import validation
 from amem._support.concurrency import awaitable, foreground
 from amem._support.messages import Message, as_message
+from amem._support.validation import Count, Name, Names, TextOrBlank, checked, parse
 from amem.conversation import prompt, sections, summary
-from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context, Options
+from amem.conversation.context import DEFAULT_RECALL_BUDGET, Context
 from amem.conversation.history import Conversation, Delegation
 from amem.conversation.transcript import sub_agent_thread
 from amem.conversation.window import Item
@@ -21,10 +23,10 @@ from amem.errors import InvalidInputError
 from amem.jobs.engine import Engine
 from amem.storage import transcripts
 from amem.storage.transcripts import DEFAULT_THREAD as DEFAULT_THREAD
-from amem.tools import DEFAULT_RESULT_TOKENS, Toolbox
+from amem.tools import DEFAULT_RESULT_TOKENS, ResultTokens, Toolbox
 from amem.types import Explanation, Recall
 
-Messages: TypeAlias = Iterable[Message | Mapping[str, Any]] | Message | Mapping[str, Any]
+Messages: TypeAlias = SkipValidation[Iterable[Message | Mapping[str, Any]] | Message | Mapping[str, Any]]
 #: `Scope`, which imports this module.
 ScopeT = TypeVar("ScopeT", default=Any)
 
@@ -97,8 +99,7 @@ class Thread(Generic[ScopeT]):
             cut: Whether a user message that is too long is cut, or stays whole and passes the budget. By default it is
                 cut only if the thread was given a budget.
         """
-        if query is not None:
-            validation.text(query, "the query", blank=True)
+        query = parse(TextOrBlank | None, query, "query")
         conversation, options = self._conversation, self._conversation.options
         given = None if history is None else self._listed(history)
         unstored = [Item(message, options.meter) for message in self._listed(() if pending is None else pending)]
@@ -114,33 +115,34 @@ class Thread(Generic[ScopeT]):
         return prompt.context(conversation, snapshot, cut=cut, is_capped=not free)
 
     @foreground
-    def recall(self, history: Messages, budget: int = DEFAULT_RECALL_BUDGET) -> Recall:
+    @checked
+    def recall(self, history: Messages, budget: Count = DEFAULT_RECALL_BUDGET) -> Recall:
         """Core blocks, profile, summary and recalled text within `budget` tokens, for a window that is kept elsewhere.
 
         `history` is that window, which is not stored. The caller puts the text between tags of its own.
         """
-        budget = validation.whole_number(budget, "budget")
         snapshot = self._conversation.snapshot(window=self._listed(history))
         free = budget - self._engine.count(sections.core_memory(snapshot.blocks))
         return prompt.Prompt(self._conversation, snapshot, recall_budget=free).beside_window(budget)
 
-    def explain(self, id: str) -> Explanation:
+    @checked
+    def explain(self, id: Name) -> Explanation:
         """Why this thread's latest prompt showed the note or fact with this id, or left it out.
 
         A process that did not make that prompt recalls again for the latest user message.
         """
-        return prompt.Prompt(self._conversation, self._conversation.snapshot()).explain(validation.name(id, "the id"))
+        return prompt.Prompt(self._conversation, self._conversation.snapshot()).explain(id)
 
-    def delegate(self, agent: str, task_id: str | None = None, caller: str | None = None) -> "Thread[ScopeT]":
+    @checked
+    def delegate(self, agent: Name, task_id: Name | None = None, caller: Name | None = None) -> "Thread[ScopeT]":
         """The thread in which the sub-agent named `agent` works on one task for this conversation's open turn.
 
         Its user messages are `delegated` and spoken by `caller`, and its replies by `agent`. Forgetting the turn takes
         them along. With no `task_id` it is this same thread, for a sub-agent that has a conversation of its own.
         """
         own = self._conversation
-        names = validation.name(agent, "the agent's name"), validation.optional_name(caller, "the caller's name")
-        id = self.id if task_id is None else sub_agent_thread(own.parent, agent, validation.name(task_id, "task_id"))
-        work = Conversation(self._engine, own.scope, id, own.options, Delegation(own.parent, *names))
+        id = self.id if task_id is None else sub_agent_thread(own.parent, agent, task_id)
+        work = Conversation(self._engine, own.scope, id, own.options, Delegation(own.parent, agent, caller))
         work.temporary, work.asked = own.temporary, own.asked
         return Thread(self.scope, self._engine, work)
 
@@ -153,18 +155,19 @@ class Thread(Generic[ScopeT]):
         """The stored messages that have not been evicted. Unlike `context`, it recalls and evicts nothing."""
         return self._conversation.window()
 
-    def knows(self, ids: Iterable[str]) -> set[str]:
+    @checked
+    def knows(self, ids: Names) -> set[str]:
         """Those of these message ids that the thread has met, even if the message was withheld or forgotten."""
-        return self._conversation.known_ids([validation.name(id, "an id") for id in validation.batch(ids, "ids")])
+        return self._conversation.known_ids(list(ids))
 
     @staticmethod
     def is_memory_text(text: str) -> bool:
         """Whether `text` is a section that amem adds to prompts, and so must not be stored as speech."""
         return sections.is_own(text)
 
-    def summary(self, budget: int = 1000) -> str:
+    @checked
+    def summary(self, budget: Count = 1000) -> str:
         """The rolling summary of the evicted messages, with the extract of those that it does not cover yet."""
-        validation.whole_number(budget, "budget")
         with self._conversation.transcript.read(self._scope_id) as data:
             return summary.summary_text(data.threads.first(digest=self._conversation.key), budget, self._engine.count)
 
@@ -177,7 +180,8 @@ class Thread(Generic[ScopeT]):
         """Start the conversation over, empty or from `messages`. Notes stay; `Scope.forget` removes those."""
         self._conversation.record(self._listed(messages), "whole", strict=strict)
 
-    def tools(self, *, forget: bool = False, result_tokens: int = DEFAULT_RESULT_TOKENS) -> Toolbox:
+    @checked
+    def tools(self, *, forget: bool = False, result_tokens: ResultTokens = DEFAULT_RESULT_TOKENS) -> Toolbox:
         """The memory tools, bound to this conversation: forgetting a turn also undoes the edits made during it."""
         return Toolbox(
             self._engine,
@@ -208,15 +212,6 @@ class Thread(Generic[ScopeT]):
         if any(message.temporary for message in new):
             self._conversation.make_temporary()
         return given[:checked] + new
-
-
-def open_thread(scope: ScopeT, engine: Engine, scope_id: str, id: str, options: Options, store: bool) -> Thread[ScopeT]:
-    if id == DEFAULT_THREAD and options.project is not None:
-        id = f"{DEFAULT_THREAD}:{options.project}"  # runs that name no thread may be in any project
-    conversation = Conversation(engine, scope_id, id, options)
-    if not store:
-        conversation.make_temporary()
-    return Thread(scope, engine, conversation)
 
 
 def _check_positions(positions: Iterable[int], messages: Collection[Message], what: str) -> None:

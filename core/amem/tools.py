@@ -4,14 +4,21 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from amem._support import validation
 from amem._support.concurrency import awaitable
 from amem._support.filters import Filters
 from amem._support.messages import Message, parsed_arguments
+from amem._support.validation import (
+    Count,
+    NameOrBlank,
+    QueryOrBlank,
+    QueryText,
+    checked,
+)
 from amem.conversation import blocks, sections
 from amem.conversation.history import Conversation
 from amem.conversation.tool_specs import READING_TOOLS, TOOL_NAMES, tool_specs
@@ -19,23 +26,22 @@ from amem.conversation.transcript import Credentials, answered_by, is_memory_res
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import documents, writing
 from amem.forgetting.forget import forget
+from amem.forgetting.phrases import Phrase
 from amem.forgetting.selection import Selection
 from amem.jobs.engine import Engine
 from amem.retrieval.rendering import PAST
 from amem.storage import transcripts
-from amem.storage.facts import FactRow
-from amem.storage.rows import BlockRow, NoteRow, digest, is_id
+from amem.storage.rows import BlockRow, FactRow, NoteRow, digest, is_id
 from amem.storage.scoped import ScopeData
-from amem.text import chunks
 from amem.text.quoting import entry, inert, one_line, quoted
-from amem.text.tokens import clip, largest_fitting
+from amem.text.tokens import clip, largest_fitting, split_by_tokens
 from amem.text.words import fold, index_terms, terms
 from amem.types import Forgotten, Note
 
 T = TypeVar("T")
 
 DEFAULT_RESULT_TOKENS = 800
-_LEAST_RESULT_TOKENS = 100
+ResultTokens: TypeAlias = Annotated[Count, Field(ge=100)]
 _HEADER_TOKENS = 30
 _TOKENS_PER_NOTE = 150
 _TOKENS_PER_MESSAGE = 40
@@ -78,7 +84,7 @@ class Toolbox:
         self._given_project = project
         self._conversation = conversation
         self._also = conversation.options.also if conversation else ()
-        self._result_tokens = validation.whole_number(result_tokens, "result_tokens", _LEAST_RESULT_TOKENS)
+        self._result_tokens = result_tokens
         self._room = self._result_tokens - _HEADER_TOKENS
 
     def run(self, name: str, arguments: Mapping[str, Any] | str) -> str:
@@ -144,15 +150,15 @@ class Toolbox:
                 ) from None
         return f"Saved. The block has {len(edited.text)} of {edited.size_limit} characters."
 
-    def _conversation_search(self, query: str, since: str, until: str, page: int) -> str:
+    @checked
+    def _conversation_search(self, query: QueryOrBlank, since: str, until: str, page: int) -> str:
         """Messages are found through their notes' index. Tool results that made no note are looked up in the store."""
         if not (query.strip() or since or until):
             raise InvalidInputError("give a query, or since and until")
-        validation.text(query, "query", validation.MAX_QUERY, blank=True)
         if query.strip() and not index_terms(query):
             raise InvalidInputError("the query has only common words; add a name or a topic, or search by date")
         project = self._project()
-        filters = Filters.checked(since or None, until or None)
+        filters = Filters.given(since or None, until or None)
         ids = self._engine.retriever.containing(self._scope_id, query, replace(filters, projects={None, project}))
         with self._engine.db.read(self._scope_id) as data:
             found: list[str | _Said] = [*ids, *self._results_without_notes(data, query, filters, project)]
@@ -195,7 +201,8 @@ class Toolbox:
             note.turn = self._turn(data)
         return f"Saved as note {self._engine.writer.add(self._scope_id, [note])[0].id}."
 
-    def _memory_search(self, query: str, page: int) -> str:
+    @checked
+    def _memory_search(self, query: QueryText, page: int) -> str:
         with self._engine.db.read(self._scope_id) as data:
             asking = self._turn(data)  # the question that led to this search is no answer to it
         filters = Filters(projects={None, self._project()}, except_messages=[asking] if asking else [])
@@ -242,13 +249,18 @@ class Toolbox:
             gists = enumerate(documents.describe(data, key).gists, 1)
         return self._parts("\n".join(f"Number {number}: {one_line(gist)}" for number, gist in gists), page)
 
-    def _memory_forget(self, id: str, phrase: str) -> str:
-        if bool(id) == bool(phrase):
+    @checked
+    def _memory_forget(self, id: str, phrase: NameOrBlank) -> str:
+        if bool(id) == bool(phrase.strip()):
             raise InvalidInputError("give either an id or a phrase")
         project = self._project()
         with self._engine.db.read(self._scope_id) as data:
             request = self._turn(data)  # the request to forget usually repeats what is to be forgotten
-        selection = Selection.checked(ids=id.strip("[] ") or None, phrase=phrase or None, also_turn=request)
+        selection = (
+            Selection([id.strip("[] ")], also_turn=request)
+            if id
+            else Selection(phrase=Phrase(phrase), also_turn=request)
+        )
         forgotten = forget(self._engine.vectors, self._engine.count, self._scope_id, selection, dry_run=False)
         return self._forgetting_report(forgotten, project)
 
@@ -286,7 +298,7 @@ class Toolbox:
 
     def _storable(self, text: str) -> str:
         """What the model wrote, after `before_store` and without credentials."""
-        allowed = storable_text(self._engine.before_store, text)
+        allowed = storable_text(self._engine.writer.before_store, text)
         if allowed is None:
             raise InvalidInputError("the application does not allow this text to be stored")
         with self._engine.db.read(self._scope_id) as data:
@@ -327,11 +339,11 @@ class Toolbox:
 
     def _parts(self, text: str, page: int) -> str:
         def fits(size: int) -> bool:
-            return all(self._engine.count(part) <= self._room for part in chunks.split(text, max(size, 1)))
+            return all(self._engine.count(part) <= self._room for part in split_by_tokens(text, max(size, 1)))
 
         # The splitter counts cl100k tokens, and the caller's counter may be stricter.
         size = self._room if fits(self._room) else largest_fitting(self._room, fits)
-        parts = chunks.split(text, size or 1)
+        parts = split_by_tokens(text, size or 1)
         pages = _checked_pages(page, len(parts))
         return parts[0] if pages == 1 else f"Page {page} of {pages} of this result:\n{parts[page - 1]}"
 

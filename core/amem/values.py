@@ -10,15 +10,25 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, TypeAlias
 
-from amem._support import validation
+from pydantic import SkipValidation
+
 from amem._support.filters import Filters
+from amem._support.validation import (
+    Count,
+    Json,
+    Name,
+    QueryText,
+    TextOrBlank,
+    checked,
+    parse,
+)
 from amem.errors import InvalidInputError
 from amem.extraction import writing
 from amem.forgetting import purge
 from amem.forgetting.forget import remove_by_provenance
 from amem.forgetting.selection import Removal
 from amem.jobs.engine import Engine
-from amem.storage import values
+from amem.storage import lookups
 from amem.storage.paths import key_of, path_of, sortable
 from amem.storage.rows import INDEXED, UNINDEXED, NoteRow, digest
 from amem.text.secrets import MASK
@@ -87,7 +97,7 @@ class Values:
         prefix, before = _checked(prefix), None
         for size in _page_sizes():
             with self._engine.db.read(self._scope) as data:
-                page = values.newest(data, prefix, likely or {}, before, size)
+                page = lookups.newest(data, prefix, likely or {}, before, size)
             for at, id, key in page:
                 before = at, id
                 if (path := path_of(key)) is not None and path[:-1][: len(prefix)] == prefix:
@@ -98,17 +108,17 @@ class Values:
     def namespaces(self, prefix: Sequence[str] = (), *, depth: int | None = None) -> Iterator[Path]:
         """The namespaces under `prefix`, in order. Of those that agree up to `depth`, only the first."""
         prefix = _checked(prefix)
-        start, end = sortable(prefix), sortable(prefix) + values.LAST
+        start, end = sortable(prefix), sortable(prefix) + lookups.LAST
         while True:
             with self._engine.db.read(self._scope) as data:
-                found = values.next_namespace(data, start, end)
+                found = lookups.next_namespace(data, start, end)
             if found is None:
                 return
             stored, keys = found
             namespaces = sorted({path[:-1] for path in map(path_of, keys) if path is not None})
             yield from (namespace for namespace in namespaces if namespace[: len(prefix)] == prefix)
             is_deep = depth is not None and len(namespaces[0]) >= depth
-            start = sortable(namespaces[0][:depth]) + values.LAST if is_deep else stored + b"\0"
+            start = sortable(namespaces[0][:depth]) + lookups.LAST if is_deep else stored + b"\0"
 
     def read(self, paths: Iterable[Sequence[str]]) -> Iterator[Value]:
         """The values at those of `paths` that have one, in that order, read in pages."""
@@ -124,7 +134,10 @@ class Values:
                     value = note.metadata["value"]
                     yield Value(path=path, value=value, created_at=note.stored_at, updated_at=note.at, note_id=note.id)
 
-    def search(self, query: str, paths: Iterable[Sequence[str]], k: int = 10) -> list[tuple[Path, float]]:
+    @checked
+    def search(
+        self, query: QueryText, paths: SkipValidation[Iterable[Sequence[str]]], k: Count = 10
+    ) -> list[tuple[Path, float]]:
         """The `k` of `paths` whose texts best match `query`, with their scores, best first."""
         with self._engine.db.read(self._scope) as data:
             ids = [id for (id,) in data.notes.values("id", key_digest__in=_digests(paths))]
@@ -148,7 +161,7 @@ class Values:
 
 
 def _draft(path: Sequence[str], value: Any, text: str | None, project: str | None) -> NoteRow:
-    copy = validation.json_value(value, "the value", validation.MAX_DOCUMENT)
+    copy = parse(Json, value, "the value")
     if copy != value:
         raise InvalidInputError("the value is not JSON: a tuple in it would come back as a list")
     now, key = datetime.now(UTC), key_of(_checked(path))
@@ -157,7 +170,7 @@ def _draft(path: Sequence[str], value: Any, text: str | None, project: str | Non
         note = writing.draft(_NO_TEXT, role=UNINDEXED, key=key, at=now, keywords=[], tags=[], context="")
     else:
         note = writing.draft(text, role=INDEXED, key=key, at=now)
-    note.metadata, note.stored_at, note.project = {"value": copy}, now, validation.optional_name(project, "project")
+    note.metadata, note.stored_at, note.project = {"value": copy}, now, parse(Name | None, project, "project")
     return note
 
 
@@ -171,7 +184,7 @@ def _masked_texts(value: Any, masked: Any) -> set[str]:
 
 
 def _checked(path: Sequence[str]) -> Path:
-    return tuple(validation.text(label, "a part of a path", blank=True) for label in validation.batch(path, "a path"))
+    return tuple(parse(list[TextOrBlank], path, "path"))
 
 
 def _digests(paths: Iterable[Sequence[str]]) -> list[str]:

@@ -1,7 +1,8 @@
-"""Writing a file that the user named, such as an export, a page or a plot."""
+"""The paths that users name: a store's location, and files to write, such as an export, a page or a plot."""
 
 import errno
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,35 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from amem._support.locations import is_part_of_a_store
 from amem.errors import InvalidInputError, StorageError
+
+IN_MEMORY = ":memory:"
+DATABASE_FILE = "amem.db"
+_STORE_ENTRIES = re.compile(r"amem\.db(-wal|-shm|-journal)?|amem\.lock", re.IGNORECASE)
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def folder_at(location: str | os.PathLike[str]) -> Path | None:
+    """The folder that a location names, if it names one."""
+    if not isinstance(location, str | os.PathLike) or not str(location).strip() or "\0" in str(location):
+        raise InvalidInputError('the location must be a folder, ":memory:" or a postgresql:// URL')
+    if location == IN_MEMORY or is_url(location):
+        return None
+    return Path(location)
+
+
+def is_part_of_a_store(path: Path) -> bool:
+    """Told by names alone, because closing any descriptor of an open database drops this process's locks on it."""
+    return bool(_STORE_ENTRIES.fullmatch(path.name)) and path.with_name(DATABASE_FILE).exists()
+
+
+def checked_index(index: str) -> str:
+    if index not in ("exact", "chroma") and not str(index).startswith(("http://", "https://")):
+        raise InvalidInputError('index must be "exact", "chroma" or the URL of a Chroma server')
+    return index
 
 
 @contextmanager

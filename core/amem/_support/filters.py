@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from amem._support import validation
+from amem._support.validation import End, Labels, Metadata, Moment, Name, When, checked, parse
 from amem.text.words import fold
 
 
@@ -27,23 +27,24 @@ class Filters:
     #: Messages that the prompt shows already.
     except_messages: Collection[int] = ()
 
-    @classmethod
-    def checked(
-        cls,
-        since: validation.When | None = None,
-        until: validation.When | None = None,
-        as_of: validation.When | None = None,
-        tags: Iterable[str] | None = None,
-        thread: str | None = None,
-        where: Mapping[str, Any] | None = None,
+    @staticmethod
+    @checked
+    def given(
+        since: When | None = None,
+        until: When | None = None,
+        as_of: When | None = None,
+        tags: Labels | None = None,
+        thread: Name | None = None,
+        where: Metadata | None = None,
     ) -> "Filters":
-        return cls(
-            since=None if since is None else validation.moment(since, "since"),
-            until=None if until is None else validation.moment(until, "until", end_of_day=True),
-            as_of=None if as_of is None else validation.moment(as_of, "as_of", end_of_day=True),
-            tags=[] if tags is None else [fold(tag) for tag in validation.labels(tags, "tags")],
-            thread=validation.optional_name(thread, "thread"),
-            where=validation.metadata(where, "where"),
+        """From a caller's arguments."""
+        return Filters(
+            since=parse(Moment | None, since, "since"),
+            until=parse(End | None, until, "until"),
+            as_of=parse(End | None, as_of, "as_of"),
+            tags=[fold(tag) for tag in tags or ()],
+            thread=thread,
+            where=dict(where or {}),
         )
 
     def admits_time(self, timestamps: Any) -> Any:

@@ -3,13 +3,27 @@
 import json
 import math
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from difflib import get_close_matches
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from amem._support import validation
+from amem._support.validation import (
+    Json,
+    JsonObject,
+    Moment,
+    NameOrBlank,
+    parse,
+)
 from amem.errors import InvalidInputError
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -20,7 +34,10 @@ _THINKING_BLOCKS = ("thinking", "reasoning", "reasoning_content")
 _SIGNATURE_HOLDERS = ("extras", "additional_information", "reasoning_content")
 _LEFT_OUT = "[left out: it could not be stored]"
 # Of an oversized message, each attachment, argument list and other field may keep this many characters.
-_LONGEST_PART = validation.MAX_MESSAGE // 100
+_LONGEST_PART = validation.MAX_DOCUMENT // 100
+_OptionalName: TypeAlias = Annotated[
+    NameOrBlank | None, AfterValidator(lambda name: name if name and name.strip() else None)
+]
 
 
 class Message(BaseModel):
@@ -38,12 +55,12 @@ class Message(BaseModel):
 
     role: str
     content: str | list[str | dict[str, Any]] = ""
-    id: str | None = None
-    name: str | None = None
-    at: datetime | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    id: _OptionalName = None
+    name: _OptionalName = None
+    at: Moment | None = None
+    metadata: JsonObject = Field(default_factory=dict)
     tool_calls: list[dict[str, Any]] = Field(default_factory=list)
-    tool_call_id: str | None = None
+    tool_call_id: _OptionalName = None
     transient: bool = False
     delegated: bool = False
     temporary: bool = False
@@ -52,11 +69,7 @@ class Message(BaseModel):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = first["msg"].removeprefix("Value error, ")
-            if first["type"] == "missing":
-                raise InvalidInputError('a message needs a "role"') from None
-            raise InvalidInputError(f"a message's {first['loc'][0]} is invalid: {cause}") from None
+            raise validation.refusal(error, f"a message's {error.errors()[0]['loc'][0]} is invalid: it", ()) from None
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
         return [("role", self.role), ("id", self.id)]
@@ -92,12 +105,12 @@ class Message(BaseModel):
     def keepable(self) -> Self:
         """This message if the store can keep it, or else a copy without what is too large or is not JSON."""
         fields = {name: value for name, value in self if name != "at"}
-        if _can_keep(fields):
+        if _is_storable(fields):
             return self
         fields = as_json(fields)
-        if not _can_keep(fields):
+        if not _is_storable(fields):
             fields = _without_bulk(fields)
-        return self.model_copy(update=fields if _can_keep(fields) else {"transient": True})
+        return self.model_copy(update=fields if _is_storable(fields) else {"transient": True})
 
     def to_openai(self) -> dict[str, Any]:
         """This message as the Chat Completions API takes it."""
@@ -116,35 +129,18 @@ class Message(BaseModel):
         role = role.strip().lower()
         role = ROLE_SYNONYMS.get(role, role)
         if role not in ROLES:
-            raise ValueError(f"it must be one of {', '.join(ROLES)}")
+            raise ValueError(f"must be one of {', '.join(ROLES)}")
         return role
 
     @field_validator("content", mode="before")
     @classmethod
     def _absent_content(cls, content: object) -> object:
-        return "" if content is None else validation.walkable(content, "it")
+        return "" if content is None else validation.walkable(content)
 
-    @field_validator("id", "name", "tool_call_id")
+    @field_validator("tool_calls", mode="wrap")
     @classmethod
-    def _short_name(cls, value: str | None) -> str | None:
-        return validation.name(value, "it") if value and value.strip() else None
-
-    @field_validator("at", mode="before")
-    @classmethod
-    def _aware_time(cls, at: object) -> datetime | None:
-        return None if at is None else validation.moment(at, "it")
-
-    @field_validator("metadata", mode="before")
-    @classmethod
-    def _json_metadata(cls, metadata: object) -> dict[str, Any]:
-        return validation.metadata(metadata, "it") if metadata != {} else {}
-
-    @field_validator("tool_calls", mode="before")
-    @classmethod
-    def _neutral_calls(cls, calls: object) -> list[dict[str, Any]]:
-        if calls is None:
-            return []
-        return validation.walkable([_neutral_call(call) for call in validation.batch(calls, "it")], "it")
+    def _neutral_calls(cls, calls: object, as_dicts: ValidatorFunctionWrapHandler) -> list[dict[str, Any]]:
+        return validation.walkable(list(map(_neutral_call, as_dicts([] if calls is None else calls))))
 
 
 #: Returns a message as it may be stored, or None to skip it.
@@ -185,11 +181,11 @@ def as_json(value: Any, levels_left: int = validation.MAX_DEPTH) -> Any:
     return _LEFT_OUT
 
 
-def _can_keep(fields: Mapping[str, Any]) -> bool:
+def _is_storable(fields: Mapping[str, Any]) -> bool:
     if all(isinstance(value, str | bool) and len(str(value)) <= _LONGEST_PART for value in fields.values() if value):
         return True  # most messages, which need not be encoded to tell
     try:
-        validation.json_value(dict(fields), "a message", validation.MAX_MESSAGE)
+        parse(Json, dict(fields))
     except InvalidInputError:
         return False
     return True
@@ -207,7 +203,7 @@ def _without_bulk(fields: Mapping[str, Any]) -> dict[str, Any]:
         for block in ([content] if isinstance(content, str) else content)
     ]
     kept["content"] = blocks
-    excess = len(json.dumps(kept, ensure_ascii=False)) - validation.MAX_MESSAGE
+    excess = len(json.dumps(kept, ensure_ascii=False)) - validation.MAX_DOCUMENT
     for position in reversed(range(len(blocks))):
         text = block_text(blocks[position]) or ""
         if excess > 0 and len(text) > _LONGEST_PART:
@@ -242,9 +238,7 @@ def _is_signed_thinking(block: str | dict[str, Any]) -> bool:
     return block.get("type") in _THINKING_BLOCKS and any(each and isinstance(each, str) for each in signatures)
 
 
-def _neutral_call(call: object) -> dict[str, Any]:
-    if not isinstance(call, Mapping):
-        raise ValueError("each call must be a dict with id, name and args")
+def _neutral_call(call: dict[str, Any]) -> dict[str, Any]:
     neutral = dict(call)
     function = neutral.get("function")
     if isinstance(function, Mapping):
@@ -252,7 +246,7 @@ def _neutral_call(call: object) -> dict[str, Any]:
         neutral.pop("type", None)
         neutral.update(name=function.get("name"), args=parsed_arguments(function.get("arguments") or {}))
     if not isinstance(neutral.get("name"), str) or not isinstance(neutral.setdefault("id", None), str | None):
-        raise ValueError("each call needs a name, and its id must be a string")
+        raise ValueError("must have a name for each call, and strings for ids")
     neutral.setdefault("args", {})
     return neutral
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from amem._support.locations import checked_index
+from amem._support.files import checked_index
 from amem.cli.opening import masking_for
 from amem.cli.options import EmbedderOption, IndexOption, JsonOption, LLMOption, MemoryOption
 from amem.cli.output import counted, flat, progress, say, say_json

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from amem._support import validation
-from amem._support.locations import DATABASE_FILE, folder_at, is_url
+from amem._support.files import DATABASE_FILE, folder_at, is_url
+from amem._support.validation import Name, parse
 from amem.cli.opening import existing_scope, finish, open_memory, remaining
 from amem.cli.options import (
     AnyScopeOption,
@@ -52,8 +52,8 @@ def mcp(
         raise MissingExtraError.naming("mcp", "amem mcp")
     from amem.mcp.server import serve_stdio
 
-    validation.name(scope, "the scope id")
-    validation.optional_name(project, "project")
+    parse(Name, scope, "the scope id")
+    parse(Name | None, project, "project")
     with (
         logging_live(),
         open_memory(memory, llm=llm, embedder=embedder, index=index, create=True, worker=True) as opened,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from amem._support import validation
+from amem._support.validation import Name, parse
 from amem.cli.opening import existing_scope, finish, open_memory, remaining
 from amem.cli.options import (
     STDIN,
@@ -29,9 +29,8 @@ from amem.cli.output import counted, excerpt, flat, progress, report, say, say_j
 from amem.errors import InvalidInputError
 from amem.extraction import given, writing
 from amem.settings import Settings
-from amem.transfer.choices import Choices, Format
 from amem.transfer.importing import Import, remarks
-from amem.transfer.outcome import Outcome
+from amem.transfer.options import Choices, Format, Outcome
 from amem.transfer.times import DateOrder
 from amem.types import Backlog, FactKind
 from amem.viewer.administration import Administration
@@ -69,7 +68,7 @@ def add(
 ) -> None:
     """Store a note and print its id."""
     # Checked first, so that a wrong call creates no store.
-    validation.name(scope, "the scope id")
+    parse(Name, scope, "the scope id")
     draft = writing.draft(
         input_text(STDIN).strip() if text == STDIN else text,
         speaker=speaker,
@@ -110,7 +109,7 @@ def add_fact(
     """Store a fact or a rule, and print its id."""
     end = None if expires == _NEVER else expires
     given.draft(text, kind=kind, topic=topic, project=project, expires=end)  # so that a wrong call creates no store
-    validation.name(scope, "the scope id")
+    parse(Name, scope, "the scope id")
     with open_memory(memory, embedder=embedder, create=True, needs_vectors=False) as opened:
         fact = opened.scope(scope).add_fact(text, kind=kind, topic=topic, project=project, pinned=pin, expires=end)
     say_result(fact, fact.id, as_json=as_json)
@@ -143,7 +142,7 @@ def import_file(
     as_json: JsonOption = False,
 ) -> None:
     """Store a file: notes, a chat log, a document, LoCoMo, or an export of amem, ChatGPT, Claude or mem0."""
-    if validation.optional_name(scope, "the scope id") is None and split_by is None:
+    if parse(Name | None, scope, "the scope id") is None and split_by is None:
         raise typer.BadParameter("give --scope, or --split-by for a file with several users")
     choices = Choices(
         format=format,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
-from amem._support import validation
+from amem._support.validation import Positive, Text, TextOrBlank, checked
 from amem.conversation import sections
 from amem.errors import InvalidInputError, NotFoundError
 from amem.storage.database import Database
@@ -42,10 +42,10 @@ class Blocks:
                 raise NotFoundError("this scope has no block of that name")
         return [_public(row) for row in versions]
 
-    def set(self, name: str, text: str, *, limit: int | None = None) -> Block:
+    @checked
+    def set(self, name: str, text: TextOrBlank, *, limit: Positive | None = None) -> Block:
         """Create or overwrite a block. `limit` is in characters: 2,000 for a new block unless given."""
-        validation.text(text, "text", blank=True)
-        return self._edit(name, lambda _: text, None if limit is None else validation.whole_number(limit, "limit", 1))
+        return self._edit(name, lambda _: text, limit)
 
     def append(self, name: str, text: str) -> Block:
         """Add a line, creating the block if need be."""
@@ -76,8 +76,8 @@ def checked_name(name: object) -> str:
     return name
 
 
-def appending(text: str) -> Callable[[str | None], str]:
-    validation.text(text, "text")
+@checked
+def appending(text: Text) -> Callable[[str | None], str]:
 
     def change(old: str | None) -> str:
         if not old:
@@ -89,9 +89,8 @@ def appending(text: str) -> Callable[[str | None], str]:
     return change
 
 
-def replacing(old: str, new: str) -> Callable[[str | None], str]:
-    validation.text(old, "the text to replace")
-    validation.text(new, "the new text", blank=True)
+@checked
+def replacing(old: Text, new: TextOrBlank) -> Callable[[str | None], str]:
 
     def change(text: str | None) -> str:
         if text is None:

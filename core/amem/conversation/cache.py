@@ -17,7 +17,7 @@ from amem.conversation.transcript import Credentials
 from amem.conversation.window import Item
 from amem.retrieval.packing import Recalled
 from amem.retrieval.query import Request
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.storage.scoped import Mark
 from amem.storage.transcripts import Entry
 

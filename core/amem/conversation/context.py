@@ -1,18 +1,17 @@
 """`Context`, the prompt that a thread returns, and the options and the snapshot that it is made from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, TypeAlias
 
-from amem._support import validation
 from amem._support.messages import Message
+from amem._support.validation import Amount, checked_fields
 from amem.conversation.transcript import ToolNotes
 from amem.conversation.window import Item, Meter, PagingPolicy, turn_start
 from amem.errors import InvalidInputError
 from amem.extraction.summarizing import Strategy
-from amem.storage.facts import FactRow
-from amem.storage.rows import ThreadRow
+from amem.storage.rows import FactRow, ThreadRow
 from amem.types import Fact, Hit, Note
 
 #: The key and the epoch of each scope that a prompt was made from.
@@ -22,6 +21,7 @@ DEFAULT_BUDGET = 4000
 DEFAULT_RECALL_BUDGET = 1200
 
 
+@checked_fields
 @dataclass(frozen=True, kw_only=True)
 class Shares:
     """The parts of the budget, after the system message and blocks, that summary and recall can count on.
@@ -29,24 +29,12 @@ class Shares:
     The window has the rest, and also what these two leave unused. Recall gets what the other two leave.
     """
 
-    summary: float = 0.2
-    recall: float = 0.3
+    summary: Amount = 0.2
+    recall: Amount = 0.3
 
     def __post_init__(self) -> None:
-        if validation.amount(self.summary, "summary") + validation.amount(self.recall, "recall") > 1:
+        if self.summary + self.recall > 1:
             raise InvalidInputError("the shares of summary and recall add up to more than 1")
-
-
-def checked_shares(shares: Shares | None) -> Shares:
-    if shares is not None and not isinstance(shares, Shares):
-        raise InvalidInputError("shares must be an amem.Shares")
-    return shares or Shares()
-
-
-def checked_tool_notes(tool_notes: object) -> ToolNotes:
-    if isinstance(tool_notes, Iterable):
-        return frozenset(validation.labels(tool_notes, "tool_notes"))
-    return bool(tool_notes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,13 @@
 """`update`: the caller's edits to a note or a fact. A note's message changes with it."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from types import EllipsisType
 from typing import Any
 
-from amem._support import validation
 from amem._support.messages import block_text
 from amem.conversation.recognition import fingerprint
 from amem.errors import InvalidInputError
 from amem.extraction import given, graph, records, writing
+from amem.extraction.given import Edit
 from amem.extraction.writing import NoteWriter, Replaced
 from amem.indexes.vectors import discard
 from amem.storage.rows import FIELDS, MessageRow, NoteRow, Source
@@ -23,42 +21,16 @@ _OF_A_PASSAGE = ("document", "title", "page")
 _CORRECTED = "corrected"
 
 
-def update(
-    writer: NoteWriter,
-    scope: str,
-    id: str,
-    text: str | None,
-    tags: Iterable[str] | None,
-    metadata: Mapping[str, Any] | None,
-    pinned: bool | None,
-    expires: validation.When | EllipsisType | None,
-) -> Note | Fact:
-    """What is None stays as it is, but for `expires`, which stays if it is `...`."""
-    if text is None and tags is None and metadata is None and pinned is None and expires is ...:
-        raise InvalidInputError("say what to change: text, tags or metadata, or a fact's pinned or expires")
-    text = None if text is None else validation.text(text, "text")
-    tags = None if tags is None else validation.labels(tags, "tags")
-    metadata = None if metadata is None else validation.metadata(metadata)
-    pinned = None if pinned is None else given.checked_pinned(pinned)
-    end = ... if expires is ... else given.checked_expiry(expires)
+def update(writer: NoteWriter, scope: str, id: str, edit: Edit) -> Note | Fact:
     with writer.db.write(scope) as data:
-        fact = records.find(data, id)
-        if fact is None:
-            note = graph.require(data, id)
-            if pinned is not None or end is not ...:
-                raise InvalidInputError(
-                    "only a fact can be pinned or expire; make one with add_fact(text, sources=note.id)"
-                )
-            needs_vector = _edit_note(writer, data, note, text, tags, metadata)
-            note = graph.require(data, id)
+        if fact := records.find(data, id):
+            given.apply_edit(data, fact, edit, writer.settings.max_revisions)
         else:
-            most = writer.settings.max_revisions
-            given.edit(
-                data, fact, text=text, tags=tags, metadata=metadata, pinned=pinned, expires=end, max_revisions=most
-            )
-    if fact is not None:
+            needs_vector = _edit_note(writer, data, graph.require(data, id), edit)
+            note = graph.require(data, id)
+    if fact:
         if fact.vector is None and fact.supported:
-            records.embed_or_leave_queued(writer.vectors, scope, [id])
+            writer.vectors.embed_facts_or_leave_queued(scope, [id])
         return fact.as_fact(scope)
     if needs_vector:
         writer.vectors.embed_or_queue(scope, [note])
@@ -76,15 +48,11 @@ def with_text(content: str | list[Any], text: str) -> str | list[Any]:
     return [{"type": "text", "text": text}, *attachments] if attachments else text
 
 
-def _edit_note(
-    writer: NoteWriter,
-    data: ScopeData,
-    note: NoteRow,
-    text: str | None,
-    tags: list[str] | None,
-    metadata: dict[str, Any] | None,
-) -> bool:
+def _edit_note(writer: NoteWriter, data: ScopeData, note: NoteRow, edit: Edit) -> bool:
     """Apply an edit to a note, and return whether it changed anything."""
+    text, tags, metadata = edit.text, edit.tags, edit.metadata
+    if edit.pinned is not None or edit.expires is not ...:
+        raise InvalidInputError("only a fact can be pinned or expire; make one with add_fact(text, sources=note.id)")
     if note.holds_value() and (text is not None or metadata is not None):
         raise InvalidInputError(
             "this note holds a store's item, whose text and metadata follow its value; "
@@ -93,15 +61,15 @@ def _edit_note(
     before = replace(note)
     if metadata is not None:
         own = {name: value for name, value in note.metadata.items() if note.document and name in _OF_A_PASSAGE}
-        note.metadata = metadata | own
+        note.metadata = {**metadata, **own}
     if text is not None and text != note.content:
         writer.revise(data, note, writing.draft(text, tags=tags))
         old_messages = _edit_message(data, note)
-        writer.withdraw(data, Replaced(notes=[before], messages=old_messages, new_texts=[text]))
+        writer.invalidate(data, Replaced(notes=[before], messages=old_messages, new_texts=[text]))
         writer.queue_analysis(data, [note], writing.GATHER_SECONDS)
         return True
     if tags is not None:
-        _give_tags(note, tags)
+        _give_tags(note, list(tags))
     if note == before:
         return False
     writing.record_revision(data, before, note, "corrected", writer.settings.max_revisions)

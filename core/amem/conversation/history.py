@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
-from amem._support.messages import BeforeStore, Message
+from amem._support.messages import Message
 from amem.conversation import blocks, editing, sections, summary, transcript
 from amem.conversation.cache import Derived, ThreadCache, ThreadCaches
 from amem.conversation.context import Options, Snapshot
@@ -19,7 +19,7 @@ from amem.conversation.transcript import Batch, Recorded, Recorder
 from amem.conversation.window import Item, messages_of, turn_start
 from amem.extraction import graph
 from amem.extraction.writing import NoteWriter, Replaced
-from amem.indexes.sessions import LONGEST_PAUSE
+from amem.indexes.catalog import LONGEST_PAUSE
 from amem.retrieval import standing
 from amem.retrieval.retriever import Retriever
 from amem.storage import transcripts
@@ -41,7 +41,6 @@ class Engine(Protocol):
     db: Database
     writer: NoteWriter
     retriever: Retriever
-    before_store: BeforeStore | None
     temporary_chats: TemporaryChats
     thread_caches: ThreadCaches
 
@@ -127,11 +126,11 @@ class Conversation:
         rest = messages[start:]
         whole = self._storable(rest)
         batch = Batch(
-            messages=whole if strict else list(map(_keepable, whole)),
+            messages=whole if strict else list(map(_sanitized, whole)),
             arrival=arrival,
             prefix=prefix,
             provisional={position - start for position in provisional},
-            instead={at - start: new and _keepable(self._storable([new])[0]) for at, new in instead.items()},
+            instead={at - start: new and _sanitized(self._storable([new])[0]) for at, new in instead.items()},
             asked=self.asked,
         )
         writes = arrival == "whole" or any(each and at not in batch.provisional for at, each in enumerate(whole))
@@ -240,7 +239,7 @@ class Conversation:
             messages = list(map(self.delegation.attributed, messages))
         if self.temporary:
             return transcript.storable(None, [each.model_copy(update={"temporary": True}) for each in messages])
-        return transcript.storable(self.engine.before_store, messages)
+        return transcript.storable(self.engine.writer.before_store, messages)
 
     def _write(self, data: ScopeData, batch: Batch) -> Recorded:
         if not batch.messages and batch.arrival != "whole":
@@ -310,7 +309,7 @@ class Conversation:
     def _drop_notes(self, data: ScopeData, notes: Sequence[NoteRow]) -> None:
         if notes:
             graph.remove(data, notes)
-            self.engine.writer.withdraw(data, Replaced(notes=notes))
+            self.engine.writer.invalidate(data, Replaced(notes=notes))
 
     def _finish(self, messages: Sequence[Message], recorded: Recorded) -> None:
         """Remember which message is being answered, and embed the new notes."""
@@ -374,7 +373,7 @@ class Conversation:
             snapshot.epochs += ((data.scope.pk, data.scope.epoch),)
 
 
-def _keepable(message: Message | None) -> Message | None:
+def _sanitized(message: Message | None) -> Message | None:
     kept = message and message.keepable()
     return None if kept is None or kept.transient else kept
 

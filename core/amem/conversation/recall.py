@@ -20,7 +20,7 @@ from amem.retrieval import standing
 from amem.retrieval.candidates import Gathered, Reason
 from amem.retrieval.packing import Recalled
 from amem.retrieval.query import Request
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.text import fields
 from amem.text.speech import is_filler, without_thinking
 from amem.types import Explanation

@@ -10,16 +10,15 @@ from functools import partial
 from amem._support.messages import Message
 from amem._support.ports import TokenCounter
 from amem.conversation.transcript import Credentials, spoken, with_origin
-from amem.extraction.summarizing import PIECE_TOKENS, checked_strategy, most_informative, summarizer_for
+from amem.extraction.summarizing import PIECE_TOKENS, most_informative, summarizer_for
 from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
 from amem.storage import queue, transcripts
 from amem.storage.rows import Excerpt, MessageRow, Summary, ThreadRow
 from amem.storage.scoped import ScopeData, in_pages
-from amem.text import chunks
 from amem.text.dates import spelled_day
 from amem.text.quoting import entry, inert, one_line
-from amem.text.tokens import clip, count_tokens, shorten
+from amem.text.tokens import clip, count_tokens, sentences, shorten
 
 _SUMMARIES_KEPT = 8
 _PIECES_PER_STEP = 4
@@ -59,7 +58,7 @@ def _excerpts(row: MessageRow, mask: Callable[[str], str]) -> list[Excerpt]:
     message = row.as_message()
     return [
         Excerpt(seq=row.seq, text=f"{_who(message)}: {one_line(shorten(sentence, _LONGEST_EXCERPT))}")
-        for sentence in chunks.sentences(mask(message.text))[:_MOST_SENTENCES_PER_MESSAGE]
+        for sentence in sentences(mask(message.text))[:_MOST_SENTENCES_PER_MESSAGE]
     ]
 
 
@@ -130,7 +129,7 @@ def summarize_evicted(task: Task, vectorizer: Vectorizer) -> None:
         text, covered = _next_stretch(waiting, PIECE_TOKENS * pieces, mask)
         earlier = thread.summaries[-1]["text"] if thread.summaries else ""
         summarizer = summarizer_for(task, vectorizer)
-        summary = summarizer.summarize(text, thread.summary_budget, checked_strategy(thread.summarizer), earlier)
+        summary = summarizer.summarize(text, thread.summary_budget, thread.summarizer, earlier)
     with task.commit() as data:
         thread = data.threads.first(digest=key)
         if summary and thread:

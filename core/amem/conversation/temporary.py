@@ -1,12 +1,13 @@
 """Temporary chats, whose transcripts and notes exist only in this process's memory."""
 
 import weakref
-from collections import deque
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from amem._support.concurrency import fork_safe_lock
-from amem._support.locations import IN_MEMORY
+from amem._support.files import IN_MEMORY
 from amem.errors import EmbedderError
 from amem.indexes.cache import Indexes
 from amem.indexes.vectors import Vectors
@@ -71,14 +72,12 @@ class TemporaryChats:
         self._settings = settings
         self._lock = fork_safe_lock()
         self._open: weakref.WeakValueDictionary[tuple[str, str], TemporaryChat] = weakref.WeakValueDictionary()
-        self._recent: deque[TemporaryChat] = deque(maxlen=_RECENT_CHATS_KEPT)
+        self._recent: LRUCache[tuple[str, str], TemporaryChat] = LRUCache(_RECENT_CHATS_KEPT)
 
     def chat(self, scope: str, thread: str) -> TemporaryChat:
         with self._lock:
             chat = self._open.setdefault((scope, thread), TemporaryChat(scope, self._settings))
-            if chat in self._recent:
-                self._recent.remove(chat)
-            self._recent.append(chat)
+            self._recent[scope, thread] = chat
             return chat
 
     def drop(self, scope: str) -> None:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from amem._support import validation
 from amem._support.messages import BeforeStore, Message, as_message, parsed_arguments
+from amem._support.validation import Json, parse
 from amem.conversation.recognition import Arrival, Arriving, Prefix, Recognizer, fingerprint
 from amem.conversation.sections import without_recalled
 from amem.conversation.tool_specs import TOOL_NAMES
@@ -391,7 +392,7 @@ class Recorder:
         notes = list({note.id: note for note in (*data.notes.find(message__in=seqs), *of_turns)}.values())
         transcripts.discard(data, seqs)
         graph.remove(data, notes)
-        self._writer.withdraw(data, Replaced(notes=notes, messages=rows))
+        self._writer.invalidate(data, Replaced(notes=notes, messages=rows))
 
     def _write(self) -> None:
         data, writer = self._data, self._writer
@@ -432,7 +433,7 @@ class Recorder:
                 old_notes.append(replace(note))
                 note.call = data.mask(call, self._credentials())
                 self._revise(note, writing.draft(note.content))
-        writer.withdraw(data, Replaced(notes=old_notes, messages=old_messages))
+        writer.invalidate(data, Replaced(notes=old_notes, messages=old_messages))
 
     def _revise(self, note: NoteRow, correction: NoteRow) -> None:
         self._writer.revise(self._data, note, correction)
@@ -579,5 +580,5 @@ def _map_items(change: Callable[[Any], Any], value: Any) -> Any:
 def _body(message: Message) -> dict[str, object]:
     fields = {name: value for name, value in message if name not in ("role", "at", "transient")}
     fields = {name: value for name, value in fields.items() if value or name not in Message.model_fields}
-    body: dict[str, object] = validation.json_value(fields, "a message", validation.MAX_MESSAGE)
+    body: dict[str, object] = parse(Json, fields, "a message")
     return body

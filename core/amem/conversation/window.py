@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from amem._support import validation
 from amem._support.messages import Message, as_json, block_text
 from amem._support.ports import TokenCounter
+from amem._support.validation import Amount, parse
 from amem.errors import BudgetError, InvalidInputError
 from amem.storage.rows import State
 from amem.storage.transcripts import Entry
@@ -163,7 +163,7 @@ class FifoPolicy:
 
     def __post_init__(self) -> None:
         for name, size in (("trigger", self.trigger), ("target", self.target)):
-            if validation.amount(size, name) > 1 and isinstance(size, float):
+            if parse(Amount, size, name) > 1 and isinstance(size, float):
                 raise InvalidInputError(f"{name} must be a whole number of tokens or a share up to 1.0")
         if type(self.trigger) is type(self.target) and self.target > self.trigger:
             raise InvalidInputError("target must not be above trigger")

@@ -9,11 +9,12 @@ from typing import Any
 
 from amem._support import validation
 from amem._support.messages import ROLE_SYNONYMS, Message, as_message
+from amem._support.validation import Labels, Moment, Name, NameOrBlank, QueryText, Text, parse
 from amem.errors import InvalidInputError
 from amem.evaluation.scoring import letters_and_digits
-from amem.extraction import given
 from amem.storage.rows import FIELDS
 from amem.transfer import locomo
+from amem.types import FactKind
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +64,7 @@ def _quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tuple[Quo
     holders = [(role, letters_and_digits(text)) for role, text in turns]
     quotes = []
     for entry in validation.batch([given] if isinstance(given, str) else given, "the quotes"):
-        text = validation.text(entry, "a quote")
+        text = parse(Text, entry, "a quote")
         wanted = letters_and_digits(text)
         if not wanted:
             raise InvalidInputError(f"the quote {text[:40]!r} has no letters or digits, so any text would hold it")
@@ -102,9 +103,9 @@ def with_notes(conversation: Conversation, path: Path) -> Conversation:
             raise InvalidInputError(f"{path}: {key!r} must be an object with only keywords, tags and context")
         for name, value in fields.items():
             if name == "context":
-                validation.text(value, f"{path}: the context of {key!r}", validation.MAX_NAME, blank=True)
+                parse(NameOrBlank, value, f"{path}: the context of {key!r}")
             else:
-                validation.labels(value, f"{path}: the {name} of {key!r}")
+                parse(Labels, value, f"{path}: the {name} of {key!r}")
     return replace(conversation, items=[item | notes.get(item["key"], {}) for item in conversation.items])
 
 
@@ -202,9 +203,9 @@ def _facts(entries: object, conversation: Conversation) -> list[dict[str, Any]]:
             if key not in keys:
                 raise InvalidInputError(f"its source {key[:40]!r} is the key of no turn")
         return {
-            "text": validation.text(entry.get("text"), "text", given.LONGEST_TEXT),
-            "kind": given.checked_kind(entry.get("kind") or "fact"),
-            "topic": validation.optional_name(entry.get("topic") or None, "topic"),
+            "text": parse(Name, entry.get("text"), "text"),
+            "kind": parse(FactKind, entry.get("kind") or "fact", "kind"),
+            "topic": parse(Name | None, entry.get("topic") or None, "topic"),
             "sources": sources,
         }
 
@@ -220,12 +221,12 @@ def _keys(cited: object) -> list[str]:
 
 def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:
     return {
-        "text": validation.text(turn.get("text"), "text"),
+        "text": parse(Text, turn.get("text"), "text"),
         "key": _id(turn.get("key"), "key"),
-        "at": validation.moment(turn.get("at"), "at"),
-        "speaker": validation.optional_name(turn.get("speaker") or None, "speaker"),
+        "at": parse(Moment, turn.get("at"), "at"),
+        "speaker": parse(Name | None, turn.get("speaker") or None, "speaker"),
         "role": _role(turn.get("role")),
-        "thread": validation.optional_name(turn.get("thread") or None, "thread"),
+        "thread": parse(Name | None, turn.get("thread") or None, "thread"),
     }
 
 
@@ -233,7 +234,7 @@ def _role(written: object) -> str | None:
     """As a message's role is read, so that "Human" and "user" are ranked and counted as one."""
     if not written:
         return None
-    role = validation.name(written, "role").strip().lower()
+    role = parse(Name, written, "role").strip().lower()
     return ROLE_SYNONYMS.get(role, role)
 
 
@@ -273,7 +274,7 @@ def _message(entry: dict[str, Any], _: int) -> Message:
 
 def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Question:
     turns = validation.batch(probe.get("before") or [], "before")
-    before = tuple(validation.text(turn, "a turn of before", validation.MAX_QUERY) for turn in turns)
+    before = tuple(parse(QueryText, turn, "a turn of before") for turn in turns)
     if len(before) % 2:
         raise InvalidInputError("before must hold pairs of texts: what the user said, and the assistant's reply")
     sources = list(threads.values())
@@ -283,7 +284,7 @@ def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Quest
             raise InvalidInputError(f"its run {run!r} is the id of no thread")
         sources = [threads[run]]
     return Question(
-        text=validation.text(probe.get("message"), "the message", validation.MAX_QUERY),
+        text=parse(QueryText, probe.get("message"), "the message"),
         answer=_answer(probe.get("answer")),
         category=locomo.category_of(probe.get("kind")),
         quotes=_quotes(probe.get("quotes"), ((each.role, each.text) for run in sources for each in run)),
@@ -292,4 +293,4 @@ def _question(probe: dict[str, Any], threads: dict[str, list[Message]]) -> Quest
 
 
 def _id(value: object, what: str) -> str:
-    return validation.name(locomo.as_label(value) if isinstance(value, str | int | float) else value, what)
+    return parse(Name, locomo.as_label(value) if isinstance(value, str | int | float) else value, what)

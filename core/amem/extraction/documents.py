@@ -1,9 +1,11 @@
 """Long texts, kept as ReadAgent does: pages with a gist each. A page's passages are notes, so recall finds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from amem._support import validation
+from amem._support.validation import (
+    When,
+)
 from amem.errors import NotFoundError
 from amem.extraction import graph, writing
 from amem.extraction.summarizing import extract, summarizer_for
@@ -12,8 +14,7 @@ from amem.indexes.vectorizer import Vectorizer
 from amem.storage import queue
 from amem.storage.rows import DocumentRow, NoteRow, PageRow, digest
 from amem.storage.scoped import ScopeData
-from amem.text import chunks
-from amem.text.tokens import count_tokens
+from amem.text.tokens import count_tokens, split_by_tokens
 from amem.types import Document
 
 _PAGE_TOKENS = 600
@@ -22,9 +23,9 @@ _GIST_TOKENS = 50
 
 
 def _pieces(text: str, tokens: int) -> list[str]:
-    """Like `chunks.split`, but blank stretches join a neighbor, since a note cannot be blank."""
+    """Like `split_by_tokens`, but blank stretches join a neighbor, since a note cannot be blank."""
     pieces = [""]
-    for piece in chunks.split(text, tokens):
+    for piece in split_by_tokens(text, tokens):
         if piece.strip() and pieces[-1].strip():
             pieces.append("")
         pieces[-1] += piece
@@ -39,19 +40,16 @@ def add(
     key: str,
     title: str | None,
     project: str | None = None,
-    at: validation.When | None,
-    tags: Sequence[str] | None,
+    at: When | None,
+    tags: Iterable[str] | None,
     metadata: Mapping[str, Any] | None,
 ) -> Document:
-    # Masked whole, since a private key is longer than a passage.
-    text = writer.db.mask(validation.text(text, "the document", validation.MAX_DOCUMENT))
-    document = DocumentRow(
-        digest=digest(validation.name(key, "key")), key=key, title=validation.name(title or key, "title")
-    )
+    text = writer.db.mask(text)  # whole, since a private key is longer than a passage
+    document = DocumentRow(digest=digest(key), key=key, title=title or key)
     pages, passages = [], []
     for number, page in enumerate(_pieces(text, _PAGE_TOKENS), 1):
         pages.append(PageRow(document=document.digest, number=number, gist=local_gist(page)))
-        source = {**validation.metadata(metadata), "document": key, "title": document.title, "page": number}
+        source = {**(metadata or {}), "document": key, "title": document.title, "page": number}
         for passage in _pieces(page, _PASSAGE_TOKENS):
             note = writing.draft(passage, role="document", at=at, project=project, tags=tags, metadata=source)
             note.document, note.page = document.digest, number
@@ -63,7 +61,7 @@ def add(
             return describe(data, key)
         graph.remove(data, old)
         drop(data, document.digest)
-        writer.withdraw(data, writing.Replaced(notes=old, new_texts=[text, key, document.title]))
+        writer.invalidate(data, writing.Replaced(notes=old, new_texts=[text, key, document.title]))
         data.documents.insert([document])
         data.pages.insert(pages)
         writer.store(data, passages)
@@ -84,7 +82,7 @@ def drop(data: ScopeData, document: str) -> None:
 
 
 def describe(data: ScopeData, key: str) -> Document:
-    if (document := data.documents.first(digest=digest(validation.name(key, "key")))) is None:
+    if (document := data.documents.first(digest=digest(key))) is None:
         raise NotFoundError("this scope has no document with that key")
     of_pages = [gist for (gist,) in data.pages.values("gist", order="number", document=document.digest)]
     return Document(key=key, title=document.title, gists=of_pages)
@@ -92,7 +90,7 @@ def describe(data: ScopeData, key: str) -> Document:
 
 def read_page(data: ScopeData, key: str, number: int) -> str:
     pages = describe(data, key).pages
-    if validation.whole_number(number, "the page number", minimum=1) > pages:
+    if number > pages:
         raise NotFoundError(f"the document's pages are numbered from 1 to {pages}")
     return data.page_text(digest(key), number)
 

@@ -1,70 +1,79 @@
 """The facts that a caller adds and edits. The model never rewrites them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from types import EllipsisType
-from typing import Any, get_args
 
-from amem._support import validation
+from pydantic import SkipValidation, StrictBool
+
+from amem._support.validation import (
+    End,
+    Ids,
+    Labels,
+    Metadata,
+    Moment,
+    Name,
+    NameOrBlank,
+    Speaker,
+    Text,
+    When,
+    checked,
+    checked_fields,
+    parse,
+)
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import records
 from amem.extraction.writing import check_key_is_free
 from amem.indexes.vectors import Vectors
-from amem.storage.facts import FactRow, Importance
-from amem.storage.rows import NoteRow, digest, is_id
+from amem.storage.rows import FactRow, Importance, NoteRow, digest, is_id
 from amem.storage.scoped import ScopeData
 from amem.types import FactKind
 
-LONGEST_TEXT = 10_000
+
+@checked_fields
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Edit:
+    """The arguments of `Scope.update`. What is None stays as it is, but for `expires`, which stays if it is `...`."""
+
+    text: Text | None
+    tags: Labels | None
+    metadata: Metadata | None
+    pinned: StrictBool | None
+    expires: SkipValidation[datetime | EllipsisType | None]
 
 
-def checked_kind(kind: FactKind) -> FactKind:
-    if kind not in get_args(FactKind):
-        raise InvalidInputError("kind must be 'fact', 'rule' or 'outcome'")
-    return kind
-
-
-def checked_pinned(pinned: object) -> bool:
-    if not isinstance(pinned, bool):
-        raise InvalidInputError("pinned must be True or False")
-    return pinned
-
-
-def checked_expiry(expires: validation.When | None) -> datetime | None:
-    return None if expires is None else validation.moment(expires, "expires", end_of_day=True)
-
-
+@checked
 def draft(
-    text: str,
+    text: Name,
     *,
-    sources: str | Iterable[str] = (),
+    sources: Ids = (),
     kind: FactKind = "fact",
-    topic: str | None = None,
-    at: validation.When | None = None,
-    key: str | None = None,
-    speaker: str | None = None,
-    project: str | None = None,
-    pinned: bool = False,
-    expires: validation.When | None = None,
-    tags: Iterable[str] | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    topic: NameOrBlank | None = None,
+    at: When | None = None,
+    key: Name | None = None,
+    speaker: Speaker = None,
+    project: Name | None = None,
+    pinned: StrictBool = False,
+    expires: When | None = None,
+    tags: Labels | None = None,
+    metadata: Metadata | None = None,
 ) -> FactRow:
-    """A checked fact, not yet stored. If `at` is not given, it equals `stored_at` until then."""
-    fact = records.draft(validation.text(text, "a fact's text", LONGEST_TEXT), checked_kind(kind), "caller", [])
-    ids = [sources] if isinstance(sources, str) else validation.batch(sources, "sources")
-    fact.sources = list(dict.fromkeys(validation.name(id, "a source, such as note.id,") for id in ids))
-    fact.topic = "" if topic is None else validation.text(topic, "topic", validation.MAX_NAME, blank=True)
-    fact.at = fact.stored_at if at is None else validation.moment(at, "at")
-    fact.key = validation.optional_name(key, "key")
-    fact.key_digest = None if key is None else digest(key)
-    fact.speaker = validation.optional_name(speaker or None, "speaker")
-    fact.project = validation.optional_name(project, "project")
-    if checked_pinned(pinned):
+    """A fact that is not yet stored. If `at` is not given, it equals `stored_at` until then."""
+    fact = replace(
+        records.draft(text, kind, "caller", []),
+        sources=list(dict.fromkeys(sources)),
+        topic=topic or "",
+        key=key,
+        key_digest=key and digest(key),
+        speaker=speaker,
+        project=project,
+        expires=parse(End | None, expires, "expires"),
+        tags=list(tags or ()),
+        metadata=dict(metadata or {}),
+    )
+    fact.at = parse(Moment | None, at, "at") or fact.stored_at
+    if pinned:
         records.pin(fact)
-    fact.expires = checked_expiry(expires)
-    fact.tags = [] if tags is None else validation.labels(tags, "tags")
-    fact.metadata = validation.metadata(metadata)
     return fact
 
 
@@ -72,7 +81,7 @@ def add(vectors: Vectors, scope: str, fact: FactRow, max_revisions: int) -> Fact
     with vectors.db.write(scope) as data:
         stored = store(data, fact, max_revisions)
     if stored.vector is None:
-        records.embed_or_leave_queued(vectors, scope, [stored.id])
+        vectors.embed_facts_or_leave_queued(scope, [stored.id])
     return stored
 
 
@@ -109,28 +118,17 @@ def store(data: ScopeData, fact: FactRow, max_revisions: int) -> FactRow:
     return known
 
 
-def edit(
-    data: ScopeData,
-    fact: FactRow,
-    *,
-    text: str | None,
-    tags: list[str] | None,
-    metadata: dict[str, Any] | None,
-    pinned: bool | None,
-    expires: datetime | EllipsisType | None,
-    max_revisions: int,
-) -> None:
-    """What is None stays as it is, but for `expires`, which stays if it is `...`."""
+def apply_edit(data: ScopeData, fact: FactRow, edit: Edit, max_revisions: int) -> None:
     before = replace(fact)
-    text, metadata = data.mask(text), data.mask(metadata)
+    text, metadata, pinned = data.mask(edit.text), data.mask(edit.metadata), edit.pinned
     if text is not None and text != fact.text:
-        fact.text, fact.author = validation.text(text, "a fact's text", LONGEST_TEXT), "caller"
+        fact.text, fact.author = parse(Name, text, "a fact's text"), "caller"
     if not fact.supported and (text is not None or pinned):  # the caller vouches for what was held back
         fact.supported, fact.author = True, "caller"
         records.queue_embedding(data, [fact])
-    fact.tags = fact.tags if tags is None else tags
+    fact.tags = fact.tags if edit.tags is None else list(edit.tags)
     fact.metadata = fact.metadata if metadata is None else metadata
-    fact.expires = fact.expires if expires is ... else expires
+    fact.expires = fact.expires if edit.expires is ... else edit.expires
     if pinned is False:
         fact.pinned, fact.importance = False, Importance.DECLINED.value
     elif pinned or (fact.pinned and fact.text != before.text):

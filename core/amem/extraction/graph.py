@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
+from amem._support.validation import Id, parse
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import records
 from amem.storage.rows import NoteRow, RemovalRow, is_id
@@ -10,9 +11,7 @@ from amem.storage.scoped import ScopeData
 
 
 def require(data: ScopeData, note_id: str) -> NoteRow:
-    if not isinstance(note_id, str):
-        raise InvalidInputError(f"a note's id must be a string, such as note.id, not {type(note_id).__name__}")
-    found = data.notes.first(id=note_id) if is_id(note_id) else None
+    found = data.notes.first(id=note_id) if is_id(parse(Id, note_id, "a note's id")) else None
     if found is None:
         raise NotFoundError(f"this scope has no note with the id {note_id[:40]!r}")
     return found

@@ -15,8 +15,7 @@ from amem.extraction.reply import Description, ProposedFact
 from amem.extraction.request import Request, Shown
 from amem.extraction.rules import is_from_the_user
 from amem.storage.rows import NoteRow
-from amem.text.languages import language_of, languages
-from amem.text.words import STOP_WORDS, fold, words
+from amem.text.words import STOP_WORDS, fold, language_of, languages, words
 
 _SHARE_OF_POOR_FACTS = 1 / 3
 _WORDS_OF_A_SHORT_STATEMENT = 8

@@ -14,10 +14,9 @@ from amem.extraction.grounding import Grounds, content_words
 from amem.extraction.reply import IMPORTANCE, Description, ProposedFact, Reply
 from amem.extraction.request import Request
 from amem.settings import Settings
-from amem.storage.facts import FactRow, Importance
-from amem.storage.rows import FIELDS, NoteRow, Source
+from amem.storage.rows import FIELDS, FactRow, Importance, NoteRow, Source
 from amem.storage.scoped import ScopeData
-from amem.text.chunks import sentences
+from amem.text.tokens import sentences
 from amem.text.words import statement
 from amem.types import Cause
 

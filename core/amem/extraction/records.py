@@ -1,22 +1,23 @@
-"""Storing, revising, embedding and removing facts.
+"""Storing, revising and removing facts."""
 
-Each fact that lacks a vector has an "embed" job, so a failure of the embedder loses nothing.
-"""
-
-import logging
 import secrets
 from collections.abc import Collection, Sequence, Set
 from datetime import UTC, datetime
 
-from amem.errors import EmbedderError
-from amem.indexes.vectors import Refusals, Vectors
 from amem.storage import queue
-from amem.storage.facts import Author, FactRevision, FactRow, Importance, importance_of, successor_by_notes
-from amem.storage.rows import NoteRow, RemovalRow, is_id
+from amem.storage.rows import (
+    Author,
+    FactRevision,
+    FactRow,
+    Importance,
+    NoteRow,
+    RemovalRow,
+    importance_of,
+    is_id,
+    successor_by_notes,
+)
 from amem.storage.scoped import ScopeData
 from amem.types import Cause, FactKind, Revision
-
-logger = logging.getLogger("amem")
 
 
 def draft(text: str, kind: FactKind, author: Author, sources: Sequence[NoteRow]) -> FactRow:
@@ -160,29 +161,3 @@ def _snapshot(fact: FactRow, cause: Cause, shown: Sequence[str]) -> FactRevision
         sources=list(fact.sources),
         shown=list(shown),
     )
-
-
-def embed(vectors: Vectors, scope: str, ids: Sequence[str]) -> Refusals:
-    """Embed outside any transaction, then keep the vectors of the facts that did not change meanwhile."""
-    with vectors.db.read(scope) as data:
-        texts = dict(data.facts.values("id", "text", id__in=ids))
-    if not texts:
-        return {}
-    identity = vectors.vectorizer.described()
-    embedded, refused = vectors.embed_isolating_failures(vectors.vectorizer.embed, texts)
-    with vectors.db.write(scope) as data:
-        facts = [fact for fact in data.facts.find(id__in=embedded) if fact.text == texts[fact.id]]
-        for fact in facts:
-            fact.vector = embedded[fact.id].astype("<f4").tobytes()
-        vectors.record_embedder(data, identity)
-        data.facts.save(facts, "vector")
-        data.jobs.delete(kind="embed", target__in=[fact.id for fact in facts])
-    vectors.indexes.note_change(scope)
-    return refused
-
-
-def embed_or_leave_queued(vectors: Vectors, scope: str, ids: Sequence[str]) -> None:
-    try:
-        embed(vectors, scope, ids)
-    except EmbedderError as error:
-        logger.warning("facts are stored, but found by their words alone until they are embedded: %s", error)

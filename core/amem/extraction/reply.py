@@ -24,7 +24,7 @@ from pydantic import (
 from pydantic_core import PydanticUseDefault
 
 from amem.errors import LLMError
-from amem.storage.facts import Importance
+from amem.storage.rows import Importance
 from amem.text.quoting import one_line
 from amem.text.tokens import shorten
 from amem.types import FactKind

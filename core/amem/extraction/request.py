@@ -17,8 +17,7 @@ from amem.indexes.cache import ScopeView
 from amem.indexes.facts import FactIndex
 from amem.indexes.layout import call_text, indexed_text
 from amem.settings import Settings
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.text.dates import spelled_day
 from amem.text.quoting import one_line, quoted
 from amem.text.speech import is_filler

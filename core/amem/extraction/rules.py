@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from amem.extraction import records
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.text.requests import ROLE_PLAY_HOURS, plain_requests, sets_up_a_role_play
 from amem.text.words import statement

@@ -10,21 +10,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from string import Template
-from typing import Literal, TypeAlias, get_args
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
+from pydantic import Field, InstanceOf, SkipValidation
 
-from amem._support import validation
 from amem._support.concurrency import map_in_threads
 from amem._support.ports import LLM, Embedder, Floats, TokenCounter
-from amem.errors import InvalidInputError, LLMError
+from amem._support.validation import (
+    Count,
+    LongText,
+    Positive,
+    checked,
+)
+from amem.errors import LLMError
 from amem.extraction.task import Task
 from amem.indexes.vectorizer import Vectorizer
 from amem.providers.language_model import LanguageModel
 from amem.settings import Prompts
-from amem.text import chunks, tokens
+from amem.text import tokens
 from amem.text.quoting import inert
-from amem.text.tokens import clip, count_tokens
+from amem.text.tokens import clip, count_tokens, sentences, split_by_tokens
 from amem.text.words import FIRST_PERSON, STOP_WORDS, stem, terms, words
 
 Strategy: TypeAlias = Literal["map-reduce", "refine", "cluster"]
@@ -51,17 +57,18 @@ _FIRST_PERSON_WEIGHT = 1.3
 _LINE_OVERHEAD = 6
 
 
+@checked
 def summarize(
-    text: str,
-    llm: LLM | str | None = None,
+    text: LongText,
+    llm: SkipValidation[LLM | str | None] = None,
     *,
     strategy: Strategy = "map-reduce",
-    budget: int = 300,
-    piece_tokens: int = PIECE_TOKENS,
-    concurrency: int = 4,
-    embedder: Embedder | str | None = None,
+    budget: Positive = 300,
+    piece_tokens: Annotated[Count, Field(ge=30)] = PIECE_TOKENS,
+    concurrency: Positive = 4,
+    embedder: SkipValidation[Embedder | str | None] = None,
     count_tokens: TokenCounter | None = None,
-    prompts: Prompts | None = None,
+    prompts: InstanceOf[Prompts] | None = None,
 ) -> str:
     """Summarize `text` of any length within `budget` tokens. With no `llm`, pick its most informative sentences.
 
@@ -69,11 +76,6 @@ def summarize(
     their summaries, "refine" updates one summary piece by piece, and "cluster" groups passages by meaning first.
     Raises `LLMError` if a call fails.
     """
-    validation.text(text, "the text", validation.MAX_DOCUMENT)
-    validation.whole_number(budget, "budget", minimum=1)
-    validation.whole_number(piece_tokens, "piece_tokens", minimum=30)
-    validation.whole_number(concurrency, "concurrency", minimum=1)
-    checked_strategy(strategy)
     count = count_tokens or tokens.count_tokens
     if llm is None:
         return extract(text, budget, count)
@@ -89,13 +91,6 @@ def summarize(
     return summarizer.summarize(text, budget, strategy)
 
 
-def checked_strategy(name: str) -> Strategy:
-    for strategy in get_args(Strategy):
-        if name == strategy:
-            return strategy  # type: ignore[no-any-return]
-    raise InvalidInputError(f"the summary strategy must be one of {', '.join(get_args(Strategy))}")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Summarizer:
     #: Takes a prompt and the most tokens worth generating.
@@ -106,19 +101,19 @@ class Summarizer:
     parallel: int
     piece_tokens: int = PIECE_TOKENS
 
-    def summarize(self, text: str, budget: int, strategy: Strategy, earlier: str = "") -> str:
+    def summarize(self, text: str, budget: int, strategy: str, earlier: str = "") -> str:
         """A summary of `text`, and of the `earlier` summary of what came before it."""
         if strategy == "refine" or count_tokens(text) <= self.piece_tokens:
-            for piece in chunks.split(text, self.piece_tokens):
+            for piece in split_by_tokens(text, self.piece_tokens):
                 earlier = self._fold(piece, budget, earlier)
             return earlier
-        groups = self._topics(text) if strategy == "cluster" else chunks.split(text, self.piece_tokens)
+        groups = self._topics(text) if strategy == "cluster" else split_by_tokens(text, self.piece_tokens)
         # At most a third of a piece each, so that every round shrinks the text however long the model runs.
         part_budget = min(max(budget, 100), self.piece_tokens // 3)
         while True:
             write = partial(self._write, self.prompts.summary, budget=part_budget)
             joined = "\n\n".join(clip(part, part_budget) for part in map_in_threads(write, groups, self.parallel))
-            groups = chunks.split(joined, self.piece_tokens)
+            groups = split_by_tokens(joined, self.piece_tokens)
             if len(groups) == 1:
                 return self._fold(joined, budget, earlier)
 
@@ -145,13 +140,13 @@ class Summarizer:
 
     def _topics(self, text: str) -> list[str]:
         """Passages grouped by meaning. Groups, and the passages in each, keep the order of the text."""
-        passages = chunks.split(text, min(_PASSAGE_TOKENS, self.piece_tokens))
+        passages = split_by_tokens(text, min(_PASSAGE_TOKENS, self.piece_tokens))
         vectors = self.embed(passages)
         wanted = min(math.ceil(1.5 * count_tokens(text) / self.piece_tokens), len(np.unique(vectors, axis=0)))
         topics: dict[int, list[str]] = {}
         for passage, topic in zip(passages, _kmeans(vectors, wanted), strict=True):
             topics.setdefault(topic, []).append(passage.strip())
-        return [piece for topic in topics.values() for piece in chunks.split("\n".join(topic), self.piece_tokens)]
+        return [piece for topic in topics.values() for piece in split_by_tokens("\n".join(topic), self.piece_tokens)]
 
 
 def summarizer_for(task: Task, vectorizer: Vectorizer) -> Summarizer:
@@ -201,10 +196,8 @@ def most_informative(lines: Sequence[str], budget: int, count: TokenCounter) -> 
 
 
 def extract(text: str, budget: int, count: TokenCounter) -> str:
-    sentences = chunks.sentences(text)
-    return clip(
-        " ".join(sentences[i] for i in most_informative(sentences, budget, count)) or text.strip(), budget, count
-    )
+    said = sentences(text)
+    return clip(" ".join(said[at] for at in most_informative(said, budget, count)) or text.strip(), budget, count)
 
 
 def _word_weights(line: str) -> dict[str, float]:

@@ -3,15 +3,16 @@
 import inspect
 import secrets
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 import regex
 
 from amem._support import validation
 from amem._support.concurrency import paced
+from amem._support.messages import BeforeStore
+from amem._support.validation import Labels, Metadata, Moment, Name, NameOrBlank, Speaker, Text, When, checked, parse
 from amem.errors import InvalidInputError
 from amem.extraction import graph, rules
 from amem.indexes.vectors import Vectors, discard
@@ -35,42 +36,41 @@ _LONGEST_KEYWORD = 40
 _CALLERS_CAUSES = ("added", "corrected")
 
 
+@checked
 def draft(
-    text: str,
+    text: Text,
     *,
-    speaker: str | None = None,
-    role: str | None = None,
-    at: validation.When | None = None,
-    thread: str | None = None,
-    project: str | None = None,
-    key: str | None = None,
-    metadata: Mapping[str, Any] | None = None,
-    keywords: Iterable[str] | None = None,
-    tags: Iterable[str] | None = None,
-    context: str | None = None,
+    speaker: Speaker = None,
+    role: Name | None = None,
+    at: When | None = None,
+    thread: Name | None = None,
+    project: Name | None = None,
+    key: Name | None = None,
+    metadata: Metadata | None = None,
+    keywords: Labels | None = None,
+    tags: Labels | None = None,
+    context: NameOrBlank | None = None,
 ) -> NoteRow:
     """A checked note with local analysis, not yet stored."""
     now = datetime.now(UTC)
-    content = validation.text(text, "text")
-    said = now if at is None else validation.moment(at, "at")
-    given = dict(zip(FIELDS, (keywords, tags, context), strict=True))
+    said = parse(Moment | None, at, "at") or now
     return NoteRow(
         id=secrets.token_hex(8),
-        content=content,
+        content=text,
         at=said,
         stored_at=now,
-        key=validation.optional_name(key, "key"),
+        key=key,
         key_digest=None if key is None else digest(key),
-        speaker=validation.optional_name(speaker or None, "speaker"),
-        role=validation.optional_name(role, "role"),
-        thread=validation.optional_name(thread, "thread"),
-        project=validation.optional_name(project, "project"),
-        metadata=validation.metadata(metadata),
-        keywords=local_keywords(content) if keywords is None else validation.labels(keywords, "keywords"),
-        tags=[] if tags is None else validation.labels(tags, "tags"),
-        context="" if context is None else validation.text(context, "context", validation.MAX_NAME, blank=True),
-        given=[name for name, value in given.items() if value is not None],
-        periods=[list(period) for period in mentioned_periods(content, said)],
+        speaker=speaker,
+        role=role,
+        thread=thread,
+        project=project,
+        metadata=dict(metadata or {}),
+        keywords=local_keywords(text) if keywords is None else list(keywords),
+        tags=list(tags or ()),
+        context=context or "",
+        given=[name for name, value in zip(FIELDS, (keywords, tags, context), strict=True) if value is not None],
+        periods=[list(period) for period in mentioned_periods(text, said)],
     )
 
 
@@ -137,8 +137,9 @@ class NoteWriter:
     vectors: Vectors
     settings: Settings
     has_model: bool
-    #: Takes back all that was derived from replaced text. It lives in a higher layer, with forgetting.
-    withdraw: Callable[[ScopeData, Replaced], None]
+    before_store: BeforeStore | None
+    #: Removes or resets all that was derived from replaced text. Forgetting, a higher layer, supplies it.
+    invalidate: Callable[[ScopeData, Replaced], None]
 
     def add(self, scope: str, new: Sequence[NoteRow], *, revive: bool = True) -> list[NoteRow]:
         awaits_reply = bool(new) and new[-1].role == "user" and self.has_model
@@ -175,13 +176,13 @@ class NoteWriter:
                 replaced.append(replace(target))
                 self.revise(data, target, note)
                 changed[target.id] = target
-        self.withdraw(data, Replaced(notes=replaced))
+        self.invalidate(data, Replaced(notes=replaced))
         # The caller embeds next, and needs a head start on the worker.
         self.queue_analysis(data, list(changed.values()), delay + len(changed) * EMBED_SECONDS_PER_NOTE)
         return Stored([target for target, _ in pairs], list(changed.values()))
 
     def revise(self, data: ScopeData, note: NoteRow, correction: NoteRow) -> None:
-        """Give `note` the correction's text, and whatever else it states. The caller must `withdraw` the old text."""
+        """Give `note` the correction's text, and whatever else it states. The caller must `invalidate` the old text."""
         mask_credentials(data, correction)
         before = replace(note)
         states_time = correction.at != correction.stored_at

@@ -21,11 +21,10 @@ from amem.forgetting.phrases import Phrase
 from amem.forgetting.traces import Traces, message_text, note_text, stems_in, words_in
 from amem.indexes import vectors
 from amem.storage import lookups, queue
-from amem.storage.facts import FactRevision, FactRow
-from amem.storage.rows import FIELDS, BlockRow, MessageRow, NoteRow, RevisionRow
+from amem.storage.rows import FIELDS, BlockRow, FactRevision, FactRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData, first_seq_of, version_of
-from amem.text.chunks import sentence_ends, sentences
 from amem.text.requests import plain_requests
+from amem.text.tokens import sentence_ends, sentences
 from amem.text.words import statement
 
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")

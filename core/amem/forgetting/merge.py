@@ -114,7 +114,7 @@ def _forget_what_was_forgotten(
     seqs = [candidates[each].seq for each in other.tombstoned(candidates)]
     if seqs:
         removal = with_their_turns(data, [], seqs)
-        forget_rows(data, removal, Selection.checked(ids=[note.id for note in removal.notes]), count)
+        forget_rows(data, removal, Selection(ids=[note.id for note in removal.notes]), count)
     return bool(seqs)
 
 

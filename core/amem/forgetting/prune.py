@@ -11,7 +11,7 @@ from amem.forgetting import purge
 from amem.forgetting.forget import remove_by_provenance
 from amem.forgetting.selection import Removal, with_their_turns
 from amem.indexes.vectors import Vectors
-from amem.storage import retention, transcripts
+from amem.storage import lookups, transcripts
 from amem.storage.database import Database
 from amem.storage.scoped import ScopeData
 from amem.types import Pruned
@@ -33,7 +33,7 @@ def prune(
     The worker passes `stop`. It calls this often, so it rewrites a large file only after it has removed something.
     """
     _check(vectors.db, before)
-    names = retention.scopes_with_old_text(vectors.db, before)
+    names = lookups.scopes_with_old_text(vectors.db, before)
     totals = Counter(scopes=0, notes=0, messages=0, facts=0)
     for done, name in enumerate(paced(names), 1):
         if stop and stop():
@@ -47,7 +47,7 @@ def prune(
 
 def _prune_scope(vectors: Vectors, count: TokenCounter, scope: str, before: datetime, dry_run: bool) -> dict[str, int]:
     with vectors.db.read(scope) as data:
-        if not (retention.old_notes(data, before) or _old_text(data, before).messages):
+        if not (lookups.old_notes(data, before) or _old_text(data, before).messages):
             return {}  # without taking the write lock
     with vectors.db.write(scope) as data:
         removal, facts = _old_text(data, before), data.facts.count(supported=True)
@@ -70,7 +70,7 @@ def _prune_scope(vectors: Vectors, count: TokenCounter, scope: str, before: date
 def _check(db: Database, before: datetime) -> None:
     """An idle store may be pruned to nothing, but not by a time such as "now" that would do so to any store."""
     age = datetime.now(UTC) - before
-    if age <= timedelta(0) or (age < _SHORTEST_RETENTION and retention.has_only_old_text(db, before)):
+    if age <= timedelta(0) or (age < _SHORTEST_RETENTION and lookups.has_only_old_text(db, before)):
         raise InvalidInputError(
             "pruning everything before that time would remove every conversation in the store; "
             "give an earlier time, or use erase() to remove users"
@@ -78,7 +78,7 @@ def _check(db: Database, before: datetime) -> None:
 
 
 def _old_text(data: ScopeData, before: datetime) -> Removal:
-    removal = with_their_turns(data, retention.old_notes(data, before), retention.old_messages(data, before))
+    removal = with_their_turns(data, lookups.old_notes(data, before), lookups.old_messages(data, before))
     # A system message that is still in force belongs to the part of its conversation that stays.
     going = Counter(row.thread for row in removal.messages)
     removal.messages = [

@@ -1,6 +1,6 @@
 """Erasing whole scopes, and purging the bytes of deleted text from the disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from amem.errors import StorageError
 from amem.indexes.cache import Indexes
@@ -32,7 +32,7 @@ def erase(db: Database, indexes: Indexes, scope: str, *, dry_run: bool) -> Forgo
     )
 
 
-def erase_many(db: Database, indexes: Indexes, scopes: Sequence[str], *, dry_run: bool) -> Erased:
+def erase_many(db: Database, indexes: Indexes, scopes: Iterable[str], *, dry_run: bool) -> Erased:
     """Each scope goes in a transaction of its own, so that other users' writes get in between."""
     erased = []
     notes = messages = 0

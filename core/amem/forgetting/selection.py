@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from amem._support import validation
 from amem._support.filters import Filters
 from amem.conversation.transcript import stored_memory_results
 from amem.errors import InvalidInputError, NotFoundError
@@ -22,8 +21,7 @@ from amem.forgetting.traces import (
     words_in,
 )
 from amem.storage import transcripts
-from amem.storage.facts import FactRow
-from amem.storage.rows import MessageRow, NoteRow, digest
+from amem.storage.rows import FactRow, MessageRow, NoteRow, digest
 from amem.storage.scoped import ScopeData
 
 # The roles of what was not said by a person.
@@ -61,55 +59,29 @@ class Removal:
 class Selection:
     """Each criterion that is given narrows the selection."""
 
-    ids: list[str] | None
-    message_id: str | None
-    phrase: Phrase | None
-    filters: Filters
+    ids: list[str] | None = None
+    message_id: str | None = None
+    phrase: Phrase | None = None
+    filters: Filters = field(default_factory=Filters)
     #: The turn in which the user asked to forget.
-    also_turn: int | None
+    also_turn: int | None = None
     #: Also take the user's own repeats.
-    quotes: bool
+    quotes: bool = False
 
-    @classmethod
-    def checked(
-        cls,
-        *,
-        ids: str | Iterable[str] | None = None,
-        message_id: str | None = None,
-        phrase: str | None = None,
-        since: validation.When | None = None,
-        until: validation.When | None = None,
-        tags: Iterable[str] | None = None,
-        thread: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        also_turn: int | None = None,
-        quotes: bool = False,
-    ) -> "Selection":
-        filters = Filters.checked(since, until, None, tags, thread, where)
-        if ids is None and message_id is None and phrase is None and filters == Filters():
+    def __post_init__(self) -> None:
+        if (self.ids, self.message_id, self.phrase, self.filters) == (None, None, None, Filters()):
             raise InvalidInputError(
                 "say what to forget: ids, a thread, a phrase or a filter; erase() forgets everything"
             )
-        if message_id is not None and thread is None:
+        if self.message_id is not None and self.filters.thread is None:
             raise InvalidInputError("a message is known by its thread and id, so message_id needs thread")
-        if ids is not None:
-            is_many = isinstance(ids, Iterable) and not isinstance(ids, str)
-            ids = validation.batch(ids if is_many else [ids], "ids")
-        return cls(
-            ids,
-            validation.optional_name(message_id, "message_id"),
-            None if phrase is None else Phrase(validation.name(phrase, "phrase")),
-            filters,
-            also_turn,
-            quotes,
-        )
 
     @property
     def whole_thread(self) -> str | None:
         """The digest of the thread, if nothing narrows the selection further."""
         thread = self.filters.thread
-        alone = self == Selection(None, None, None, Filters(thread=thread), None, self.quotes)
-        return digest(thread) if thread is not None and alone else None
+        is_alone = thread is not None and self == Selection(filters=Filters(thread=thread), quotes=self.quotes)
+        return digest(thread) if thread and is_alone else None
 
     @property
     def phrase_everywhere(self) -> Phrase | None:

@@ -12,12 +12,9 @@ import regex
 
 from amem._support.messages import ROLES
 from amem.forgetting.phrases import INVISIBLE, SPACED, readings
-from amem.storage.facts import FactRow
-from amem.storage.rows import FIELDS, MessageRow, NoteRow, RevisionRow
-from amem.text.chunks import sentences
-from amem.text.languages import Language, language_of
-from amem.text.tokens import count_tokens
-from amem.text.words import STOP_WORDS, UNSPACED, fold, stem, words
+from amem.storage.rows import FIELDS, FactRow, MessageRow, NoteRow, RevisionRow
+from amem.text.tokens import count_tokens, sentences
+from amem.text.words import STOP_WORDS, UNSPACED, Language, fold, language_of, stem, words
 
 #: An id such as "msg-12" only counts messages. It identifies nothing, and would match a short number by chance.
 COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")

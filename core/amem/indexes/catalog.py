@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date
 from enum import IntEnum
 from hashlib import blake2b
@@ -13,9 +14,8 @@ from numpy.typing import NDArray
 
 from amem._support.concurrency import paced
 from amem._support.ports import Mask, Positions
-from amem.indexes import layout, sessions
+from amem.indexes import layout
 from amem.indexes.saving import Parts, nested, to_json, within
-from amem.indexes.sessions import NONE as NONE
 from amem.indexes.words import WordIndex
 from amem.storage.rows import UNINDEXED, NoteRow
 from amem.storage.scoped import ScopeData
@@ -54,6 +54,13 @@ COLUMNS: dict[str, Any] = {
 _COLUMNS_OF_ROWS = ("replacement", "before", "after", "session")
 _BYTES_PER_NOTE = 400
 _DAY_BITS = 22
+
+NONE = -1
+# A user who returns to a thread after this many seconds has usually come for something else.
+LONGEST_PAUSE = 3600
+# A thread that never pauses is cut into stretches of about the length of one task.
+_MOST_TURNS = 20
+_TURNS_PER_STRETCH = 5
 
 
 class Role(IntEnum):
@@ -195,9 +202,11 @@ class Catalog:
             for (id,) in data.removals.values("id", version__above=self.version):
                 self._remove(id)
         changed = data.notes.changed_since(self.version)
-        after_withdrawal = bool(self.version) and self.epoch != data.scope.epoch
+        after_invalidation = bool(self.version) and self.epoch != data.scope.epoch
         # Notes point at later ones too. Until those have rows, one string takes far less memory than the links do.
-        references = [(self._put(note, after_withdrawal), " ".join(note.links), note.superseded_by) for note in changed]
+        references = [
+            (self._put(note, after_invalidation), " ".join(note.links), note.superseded_by) for note in changed
+        ]
         self.expose()
         for row, linked_ids, replacement in paced(references):
             # In a damaged store, a link to a missing note leads back to its own note, where it does no harm.
@@ -252,7 +261,7 @@ class Catalog:
             self._disturbed_runs.add(int(self.run[row]))
             self._lost_text = True
 
-    def _put(self, note: NoteRow, after_withdrawal: bool) -> int:
+    def _put(self, note: NoteRow, after_invalidation: bool) -> int:
         is_new = note.id not in self.rows
         row = self._new_row(note.id) if is_new else self.rows[note.id]
         columns = self.buffers
@@ -260,7 +269,7 @@ class Catalog:
         columns["refreshed"][row] = max(note.reinforced_at, note.at.timestamp())
         columns["link_span"][row] = len(self.link_weights), len(self.link_weights) + len(note.links)
         self.link_weights.extend(note.links.values())
-        is_revised = is_new or after_withdrawal or columns["revision"][row] != note.revision
+        is_revised = is_new or after_invalidation or columns["revision"][row] != note.revision
         earlier_run = columns["run"].item(row)
         self._place(row, note)  # a thread may be renamed with no new revision
         if is_revised or columns["run"][row] != earlier_run:
@@ -322,7 +331,7 @@ class Catalog:
         self._disturbed_runs.clear()
         if len(rows):
             role = self.role[rows]
-            chains = sessions.chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
+            chains = chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
             self.before[chains.rows] = chains.before
             self.after[chains.rows] = chains.after
             self.session[chains.rows] = chains.session
@@ -364,3 +373,43 @@ def statement_of(text: str, speaker: str | None, role: str | None) -> int:
 
 def _stable_hash(parts: Sequence[str]) -> int:
     return int.from_bytes(blake2b(" ".join(parts).encode(errors="replace"), digest_size=7).digest())
+
+
+@dataclass(frozen=True)
+class Chains:
+    """For each of `rows`: the spoken notes before and after it, and the first row of its session."""
+
+    rows: Positions
+    before: Positions
+    after: Positions
+    session: Positions
+
+
+def chain(
+    rows: Positions, run: NDArray[np.int64], moment: NDArray[np.float64], from_user: Mask, spoken: Mask
+) -> Chains:
+    """The other arguments have a value for each of `rows`. A run is one thread's notes of one day, all of them."""
+    order = np.lexsort((rows, moment, run))
+    rows, run, moment = rows[order], run[order], moment[order]
+    from_user, spoken = from_user[order], spoken[order]
+    positions = np.arange(len(rows))
+    starts_run = np.diff(run, prepend=run[0] - 1) != 0
+    run_number = np.cumsum(starts_run)
+
+    def within_run(others: Positions) -> Positions:
+        others = others.clip(0, len(rows) - 1)
+        is_neighbor = (run_number[others] == run_number) & spoken[others] & (others != positions)
+        return np.where(is_neighbor, rows[others], NONE)
+
+    last_spoken = np.maximum.accumulate(np.where(spoken, positions, 0))
+    next_spoken = np.minimum.accumulate(np.where(spoken, positions, len(rows) - 1)[::-1])[::-1]
+    before = within_run(np.concatenate([[0], last_spoken[:-1]]))
+    after = within_run(np.concatenate([next_spoken[1:], [len(rows) - 1]]))
+
+    starts = starts_run | (from_user & (np.diff(moment, prepend=moment[0]) > LONGEST_PAUSE))
+    number = np.cumsum(starts) - 1
+    turns_so_far: Positions = np.cumsum(from_user) - from_user
+    turn = turns_so_far - turns_so_far[starts][number]
+    turns = np.bincount(number, from_user)[number]
+    starts |= (turns > _MOST_TURNS) & from_user & (turn > 0) & (turn % _TURNS_PER_STRETCH == 0)
+    return Chains(rows, before, after, rows[starts][np.cumsum(starts) - 1])

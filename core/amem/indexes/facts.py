@@ -8,7 +8,7 @@ import numpy as np
 from amem._support.ports import Floats, Positions
 from amem.indexes.saving import Parts, nested, to_json, within
 from amem.indexes.words import Packed, Postings, WordIndex
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.storage.scoped import ScopeData, column_names
 from amem.text.words import index_terms
 

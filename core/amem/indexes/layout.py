@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import re
-import threading
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,11 +10,12 @@ from itertools import accumulate
 import numpy as np
 from cachetools import LRUCache, cached
 
+from amem._support.concurrency import fork_safe_lock
 from amem._support.ports import Positions
 from amem.storage.rows import NoteRow
-from amem.text import chunks, fields, passages, speech
+from amem.text import fields, passages, speech
 from amem.text.passages import Passage
-from amem.text.tokens import count_tokens
+from amem.text.tokens import count_tokens, split_by_tokens
 from amem.text.words import index_terms
 
 # The default model silently drops what follows 256 word pieces. This leaves room for the note's fields.
@@ -26,13 +25,6 @@ _MOST_SMALL_CHUNKS = 40
 _LONGEST_CHUNK_OF_FIELDS = 500
 _CACHED_CHARACTERS = 4_000_000
 _WORD_JOINT = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
-
-
-_cache_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_cache_lock.acquire, after_in_parent=_cache_lock.release, after_in_child=_cache_lock.release
-    )
 
 
 class PassageIndex:
@@ -96,19 +88,19 @@ def as_words(text: str, *, keep: bool = False) -> str:
 def chunks_of(note: NoteRow) -> list[str]:
     if note.role == "tool":
         return layout_of(note).chunks
-    return chunks.split(note.content, CHUNK_TOKENS)
+    return split_by_tokens(note.content, CHUNK_TOKENS)
 
 
 def layout_of(note: NoteRow) -> Layout:
     return _layout(note.content, note.role == "tool", json.dumps(note.call["args"]) if note.call else "")
 
 
-@cached(LRUCache(_CACHED_CHARACTERS, getsizeof=lambda layout: layout.characters), lock=_cache_lock)
+@cached(LRUCache(_CACHED_CHARACTERS, getsizeof=lambda layout: layout.characters), lock=fork_safe_lock())
 def _layout(text: str, is_result: bool, arguments: str) -> Layout:
     value = fields.parsed(text) if is_result else None
     if value is None:
         found = passages.split(text) or [Passage(text)]
-        pieces = chunks.split(text, CHUNK_TOKENS)
+        pieces = split_by_tokens(text, CHUNK_TOKENS)
         ends = list(accumulate(map(len, pieces)))
         chunk_of = [bisect_right(ends, passage.start + len(passage.text) // 2) for passage in found]
     else:

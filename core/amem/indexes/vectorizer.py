@@ -7,8 +7,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from amem._support import validation
 from amem._support.ports import Embedder, Floats
+from amem._support.validation import Name, parse
 from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
 from amem.indexes import calibration
 from amem.indexes.layout import chunks_of, searchable_fields
@@ -46,7 +46,7 @@ def stored_embedder(db: Database) -> Identity | None:
 class Vectorizer:
     def __init__(self, embedder: Embedder | str | os.PathLike[str] | None) -> None:
         if embedder is None or isinstance(embedder, str | os.PathLike):
-            embedder = local_embedder(validation.name(str(DEFAULT_MODEL if embedder is None else embedder), "embedder"))
+            embedder = local_embedder(parse(Name, str(DEFAULT_MODEL if embedder is None else embedder), "embedder"))
         if not isinstance(embedder, Embedder):
             raise InvalidInputError(
                 "embedder must be a model's name or folder, or an object with name and embed(texts)"

@@ -1,4 +1,4 @@
-"""Keeps notes' stored vectors in step with their text."""
+"""Keeps the stored vectors of notes and facts in step with their text."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 from amem._support.ports import Floats
 from amem.errors import EmbedderError
 from amem.indexes.cache import Indexes
-from amem.indexes.vectorizer import Identity, Vectorizer, stored_embedder
+from amem.indexes.vectorizer import Vectorizer, stored_embedder
 from amem.storage import queue
 from amem.storage.database import Database, set_property, settle_property
 from amem.storage.rows import NoteRow, VectorRow
@@ -34,35 +34,53 @@ class Vectors:
     #: Keeps workers off a scope's jobs for the length of a block.
     without_workers: Callable[[str], AbstractContextManager[object]]
 
-    def embed_and_store(self, scope: str, notes: Sequence[NoteRow]) -> Refusals:
-        """Embed outside any transaction, then keep the vectors of the notes that did not change meanwhile."""
+    def embed_notes(self, scope: str, notes: Sequence[NoteRow]) -> Refusals:
+        def save(data: ScopeData, matrices: dict[str, Floats]) -> list[str]:
+            current = set(map(tuple, data.notes.values("id", "seq", "revision", id__in=list(matrices))))
+            ids = [id for id in matrices if (id, by_id[id].seq, by_id[id].revision) in current]
+            data.vectors.delete(id__in=ids)
+            data.vectors.insert(_row(id, matrices[id]) for id in ids)
+            return ids
+
+        by_id = {note.id: note for note in notes}
+        return self._embed(scope, by_id, self.vectorizer.embed_notes, save)
+
+    def embed_facts(self, scope: str, ids: Sequence[str]) -> Refusals:
+        def save(data: ScopeData, vectors: dict[str, Floats]) -> list[str]:
+            facts = [fact for fact in data.facts.find(id__in=vectors) if fact.text == texts[fact.id]]
+            for fact in facts:
+                fact.vector = vectors[fact.id].astype("<f4").tobytes()
+            data.facts.save(facts, "vector")
+            return [fact.id for fact in facts]
+
+        with self.db.read(scope) as data:
+            texts = dict(data.facts.values("id", "text", id__in=ids))
+        return self._embed(scope, texts, self.vectorizer.embed, save)
+
+    def _embed(
+        self,
+        scope: str,
+        items: dict[str, T],
+        embed: Callable[[list[T]], Iterable[Floats]],
+        save: Callable[[ScopeData, dict[str, Floats]], list[str]],
+    ) -> Refusals:
+        """Embeds outside any transaction. `save` keeps the vectors of what is unchanged since, and returns its ids."""
         refused: Refusals = {}
-        for page in in_pages(notes, EMBED_BATCH):
+        for page in in_pages(items.items(), EMBED_BATCH):
             identity = self.vectorizer.described()
-            matrices, refused_now = self.embed_isolating_failures(
-                self.vectorizer.embed_notes, {note.id: note for note in page}
-            )
+            embedded, refused_now = self._embed_isolating_failures(embed, dict(page))
             refused |= refused_now
-            with self.db.write(scope, durable=False) as data:  # if a power cut undoes it, the notes' jobs redo it
-                current = set(map(tuple, data.notes.values("id", "seq", "revision", id__in=list(matrices))))
-                rows = [
-                    _row(note.id, matrices[note.id]) for note in page if (note.id, note.seq, note.revision) in current
-                ]
-                self.record_embedder(data, identity)
-                data.vectors.delete(id__in=[row.id for row in rows])
-                data.vectors.insert(rows)
-                data.jobs.delete(kind="embed", target__in=[row.id for row in rows])
+            with self.db.write(scope, durable=False) as data:  # if a power cut undoes it, the jobs redo it
+                # The store's first vector records the model, and the later ones must match it.
+                stored = settle_property(data.connection, "embedder", identity)
+                self.vectorizer.check(stored)
+                if "probe" not in stored:
+                    set_property(data.connection, "embedder", identity)
+                data.jobs.delete(kind="embed", target__in=save(data, embedded))
             self.indexes.note_change(scope)
         return refused
 
-    def record_embedder(self, data: ScopeData, identity: Identity) -> None:
-        """Call this with each write of vectors. The first records the model, and the later ones must match it."""
-        stored = settle_property(data.connection, "embedder", identity)
-        self.vectorizer.check(stored)
-        if "probe" not in stored:
-            set_property(data.connection, "embedder", identity)
-
-    def embed_isolating_failures(
+    def _embed_isolating_failures(
         self, embed: Callable[[list[T]], Iterable[Floats]], items: dict[str, T]
     ) -> tuple[dict[str, Floats], Refusals]:
         """Each item's vectors by its id, and the items that the embedder refuses. Raises if it works on no text."""
@@ -89,19 +107,26 @@ class Vectors:
         try:
             # A worker would embed the same notes beside the caller, since it needs their vectors to link them.
             with self.without_workers(scope) if len(notes) >= _BULK else nullcontext():
-                refused = self.embed_and_store(scope, notes)
+                refused = self.embed_notes(scope, notes)
         except EmbedderError as error:
             refused = {note.id: error for note in notes}
         if refused:
             with self.db.write(scope) as data:
                 self._queue(data, refused)
 
+    def embed_facts_or_leave_queued(self, scope: str, ids: Sequence[str]) -> None:
+        """Each fact that lacks a vector has an "embed" job already."""
+        try:
+            self.embed_facts(scope, ids)
+        except EmbedderError as error:
+            logger.warning("facts are stored, but found by their words alone until they are embedded: %s", error)
+
     def embed_missing(self, scope: str, ids: Sequence[str]) -> None:
         """Notes that the embedder refuses are left to jobs of their own, so that they hold back no others."""
         with self.db.read(scope) as data:
             embedded = {id for (id,) in data.vectors.values("id", id__in=ids)}
             missing = data.notes.find(id__in=[id for id in ids if id not in embedded])
-        if refused := self.embed_and_store(scope, missing):
+        if refused := self.embed_notes(scope, missing):
             with self.db.write(scope) as data:
                 queued = {id for (id,) in data.jobs.values("target", kind="embed", target__in=list(refused))}
                 self._queue(data, {id: error for id, error in refused.items() if id not in queued})

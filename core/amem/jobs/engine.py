@@ -5,13 +5,15 @@ import os
 import weakref
 from functools import partial
 
-from amem._support import validation
-from amem._support.locations import checked_index
+from pydantic import InstanceOf, SkipValidation
+
+from amem._support.files import checked_index
 from amem._support.messages import BeforeStore
 from amem._support.ports import LLM, Embedder, TokenCounter
+from amem._support.validation import Amount, checked
 from amem.conversation.cache import ThreadCaches
 from amem.conversation.temporary import TemporaryChats
-from amem.errors import EmbedderError, EmbedderMismatchError, InvalidInputError
+from amem.errors import EmbedderError, EmbedderMismatchError
 from amem.extraction.writing import NoteWriter
 from amem.forgetting.derived import invalidate_replaced
 from amem.indexes.cache import Indexes
@@ -29,29 +31,24 @@ from amem.types import Backlog
 
 
 class Engine:
+    @checked
     def __init__(
         self,
-        location: str | os.PathLike[str],
+        location: SkipValidation[str | os.PathLike[str]],
         *,
-        llm: LLM | str | None,
-        embedder: Embedder | str | os.PathLike[str] | None,
+        llm: SkipValidation[LLM | str | None],
+        embedder: SkipValidation[Embedder | str | os.PathLike[str] | None],
         index: str,
         count_tokens: TokenCounter | None,
         worker: bool,
         before_store: BeforeStore | None,
-        settings: Settings,
+        settings: InstanceOf[Settings],
         reembed: bool,
     ) -> None:
         # Arguments are checked before the store is opened, so that a wrong call creates no folder.
         checked_index(index)
-        for name, function in (("count_tokens", count_tokens), ("before_store", before_store)):
-            if function is not None and not callable(function):
-                raise InvalidInputError(f"{name} must be a function")
-        if not isinstance(settings, Settings):
-            raise InvalidInputError("settings must be an amem.Settings")
         self.settings = settings
         self.count = count_tokens or tokens.count_tokens
-        self.before_store = before_store
         self.temporary_chats = TemporaryChats(settings)
         self.thread_caches = ThreadCaches()
         self.model = None if llm is None else LanguageModel(llm, settings.concurrency)
@@ -70,16 +67,23 @@ class Engine:
         except BaseException:
             self.db.close()
             raise
-        withdraw = partial(invalidate_replaced, count=self.count)
-        self.writer = NoteWriter(self.db, self.vectors, settings, has_model=self.model is not None, withdraw=withdraw)
+        self.writer = NoteWriter(
+            self.db,
+            self.vectors,
+            settings,
+            self.model is not None,
+            before_store,
+            partial(invalidate_replaced, count=self.count),
+        )
         self.retriever = Retriever(self.indexes, vectorizer, self.count, settings.ranking)
         self.worker = Worker(self.vectors, leases, self.model, settings, self.count, background=worker)
         self.db.before_write = self.worker.start  # in a forked child, the thread is not running yet
         self.worker.start()
         _engines.add(self)
 
-    def flush(self, scope: str | None, timeout: float | None) -> Backlog:
-        self.worker.flush(scope, None if timeout is None else validation.amount(timeout, "timeout"))
+    @checked
+    def flush(self, scope: str | None, timeout: Amount | None) -> Backlog:
+        self.worker.flush(scope, timeout)
         return queue.backlog(self.db, scope)
 
     def close(self) -> None:

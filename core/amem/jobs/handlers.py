@@ -8,7 +8,7 @@ from functools import partial
 
 from amem.conversation import summary
 from amem.errors import EmbedderError, EmbedderMismatchError, StorageError
-from amem.extraction import documents, enrichment, records
+from amem.extraction import documents, enrichment
 from amem.extraction.task import StaleTaskError, Task
 from amem.indexes.vectorizer import EmbedderOutageError
 from amem.indexes.vectors import EMBED_BATCH, Vectors
@@ -70,8 +70,8 @@ def _outage_or(error: EmbedderError, vectors: Vectors) -> EmbedderError:
 def _embed(task: Task, vectors: Vectors) -> None:
     with task.db.read(task.scope) as data:
         notes = data.notes.find(id__in=[job.target for job in task.jobs])
-    refused = vectors.embed_and_store(task.scope, notes)
-    refused |= records.embed(vectors, task.scope, [job.target for job in task.jobs])
+    refused = vectors.embed_notes(task.scope, notes)
+    refused |= vectors.embed_facts(task.scope, [job.target for job in task.jobs])
     with task.commit() as data:
         task.finish(data, [job for job in task.jobs if job.target not in refused])
         for job in task.jobs:

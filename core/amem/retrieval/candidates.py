@@ -19,8 +19,7 @@ from amem.indexes.layout import layout_of
 from amem.retrieval.query import Request
 from amem.retrieval.ranking import Ranked
 from amem.settings import Ranking
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.text.passages import Passage
 from amem.text.tokens import count_tokens
 
@@ -34,30 +33,9 @@ _LENGTH_COST = 0.8
 _BUDGETS_READ = 2.0
 # In log odds, how far a passage may trail the best one of its note.
 _PASSAGE_RANGE = 4.5
-_LONGEST_OCCASION = 45
-# What a prompt and a `Note` need. Decoding the other columns would take a third of the time of reading.
-_COLUMNS = [
-    "id",
-    "seq",
-    "content",
-    "at",
-    "stored_at",
-    "key",
-    "speaker",
-    "role",
-    "thread",
-    "project",
-    "message_id",
-    "metadata",
-    "keywords",
-    "tags",
-    "context",
-    "links",
-    "superseded_by",
-    "document",
-    "page",
-    "call",
-]
+_LONGEST_QUESTION = 45
+# Neither a prompt nor a `Note` needs these, and JSON is slow to decode.
+_UNUSED_COLUMNS = ("given", "sources", "periods")
 _LONGEST_STEP = 100
 _LONGEST_TURN = 200
 _LONGEST_MILD_OBJECTION = 50
@@ -113,7 +91,7 @@ class Candidate:
     #: It never stands without these: its replacement, correction or fix, or the facts that contradict it.
     needs: list["Candidate"] = field(default_factory=list)
     #: For a reply or a tool's result, what the user had asked for.
-    occasion: "Candidate | None" = None
+    question: "Candidate | None" = None
     #: Set if it must not be chosen for its own sake.
     barred: Reason | None = None
 
@@ -157,8 +135,8 @@ def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
 def read_notes(view: ScopeView, rows: Iterable[int], filters: Filters) -> dict[int, NoteRow]:
     """By row, as they stood at `as_of`."""
     catalog = view.catalog
-    stored = view.data.notes.values(*_COLUMNS, id__in=[catalog.ids[row] for row in rows])
-    notes = {catalog.rows[values[0]]: NoteRow(**dict(zip(_COLUMNS, values, strict=True))) for values in stored}
+    stored = view.data.notes.without(*_UNUSED_COLUMNS).scan(id__in=[catalog.ids[row] for row in rows])
+    notes = {catalog.rows[note.id]: note for note in stored}
     if filters.as_of:
         for row, note in notes.items():
             if note.superseded_by and catalog.moment[catalog.replacement[row]] > filters.as_of.timestamp():
@@ -246,8 +224,8 @@ class Reader:
             if (id := waiting.pop()) not in needs:
                 needs[id] = self._needs(id)
                 waiting += needs[id]
-        occasions = {id: self._occasion(catalog.rows[id]) for id in needs if id in catalog.rows}
-        wanted = dict.fromkeys([*ids, *needs, *filter(None, occasions.values()), *explained])
+        questions = {id: self._question(catalog.rows[id]) for id in needs if id in catalog.rows}
+        wanted = dict.fromkeys([*ids, *needs, *filter(None, questions.values()), *explained])
         rows = [catalog.rows[id] for id in wanted if id in catalog.rows]
         notes = read_notes(self._pool.view, rows, self._request.filters)
         found = {
@@ -263,8 +241,8 @@ class Reader:
             found[ranked.ids[position]].repeats = self._days_said(self._rows[position])
         for id, others in needs.items():
             found[id].needs = [found[other] for other in others]
-            found[id].occasion = found.get(occasions.get(id) or "")
-        offered = np.array([catalog.rows[id] for id in occasions], np.intp)
+            found[id].question = found.get(questions.get(id) or "")
+        offered = np.array([catalog.rows[id] for id in questions], np.intp)
         self._split({notes[row].id: notes[row] for row in offered[is_split(catalog, offered, self._budget)]}, found)
         return found
 
@@ -361,7 +339,7 @@ class Reader:
         is_brief_answer = role == Role.ASSISTANT and catalog.tokens.item(following) <= _LONGEST_MILD_OBJECTION
         return following if objection == 1 or (objection and is_brief_answer) else None
 
-    def _occasion(self, row: int) -> str | None:
+    def _question(self, row: int) -> str | None:
         """Of the question that a reply answers and the opening of its session, the one that is likelier needed."""
         catalog, ranked = self._catalog, self._ranked
         if catalog.role.item(row) < Role.ASSISTANT or catalog.thread.item(row) == NONE:
@@ -372,7 +350,7 @@ class Reader:
             if other != NONE
             and self._pool.allowed.item(other)
             and catalog.role.item(other) == Role.USER
-            and catalog.tokens.item(other) <= _LONGEST_OCCASION
+            and catalog.tokens.item(other) <= _LONGEST_QUESTION
             and not catalog.trait("filler").item(other)
         ]
         return max(

@@ -17,7 +17,7 @@ from amem.indexes.catalog import NONE, Role
 from amem.indexes.layout import Layout
 from amem.indexes.words import idf, saturated
 from amem.retrieval.pool import Pool, nearness, top
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.text import speech
 from amem.text.dates import MOST_PERIODS_PER_NOTE, mentioned_periods
 from amem.text.tokens import count_tokens

@@ -10,8 +10,7 @@ from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, standing
 from amem.retrieval.candidates import Candidate, Gathered, Reason, worth
 from amem.settings import Ranking
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.text.passages import Passage
 from amem.text.tokens import clip, count_tokens
 from amem.text.words import statement, terms
@@ -211,8 +210,8 @@ class Packer:
                 waiting.append((each, parent))
             if each not in self._taken:
                 waiting += [(other, other.best_place) for other in each.needs]
-                if each.occasion and each.session not in self._sessions_with_a_person:
-                    waiting.append((each.occasion, 0))
+                if each.question and each.session not in self._sessions_with_a_person:
+                    waiting.append((each.question, 0))
         return parts
 
     def _cost(self, parts: Sequence[Part]) -> int:
@@ -257,7 +256,7 @@ class Packer:
 
     def _take_excerpt(self, candidate: Candidate, place: int) -> None:
         """For a budget that not even the best passage fits with its context."""
-        bare = replace(candidate, occasion=None, is_fields=False, passages=[Passage("")], tokens=[0])
+        bare = replace(candidate, question=None, is_fields=False, passages=[Passage("")], tokens=[0])
         room = self._room - self._cost(self._with_context(bare, 0)) - self._count(" : …\n")
         whole = candidate.passages[place].text
         text = clip(whole, room, self._count)

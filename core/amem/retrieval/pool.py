@@ -14,7 +14,7 @@ from amem.indexes.cache import ScopeView
 from amem.indexes.catalog import NONE, Catalog, Role, statement_of
 from amem.indexes.words import WordMatches
 from amem.retrieval.query import Embedding, Query
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.storage.scoped import ScopeData
 from amem.text.dates import Period, asked_periods
 

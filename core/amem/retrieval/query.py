@@ -8,7 +8,6 @@ from functools import lru_cache
 
 import regex
 
-from amem._support import validation
 from amem._support.filters import Filters
 from amem._support.ports import Floats
 from amem.indexes.calibration import Scale
@@ -16,9 +15,8 @@ from amem.indexes.layout import as_words
 from amem.indexes.words import WordIndex
 from amem.text import speech
 from amem.text.dates import without_dates
-from amem.text.languages import Language, languages, root
 from amem.text.tokens import count_tokens
-from amem.text.words import STOP_WORDS, UNSPACED, fold, index_terms, stem
+from amem.text.words import STOP_WORDS, UNSPACED, Language, fold, index_terms, languages, root, stem
 
 _MOST_TERMS = 200
 _MOST_EARLIER_TERMS = 30
@@ -144,12 +142,6 @@ class Embedding:
     note_scale: Scale
     #: The share of the query that the embedder can read.
     readable: float
-
-
-def checked_request(text: str, budget: int, filters: Filters, project: str | None = None) -> Request:
-    validation.whole_number(budget, "budget")
-    text = validation.text(text, "the query", validation.MAX_QUERY)
-    return Request(text=text, filters=filters, project=validation.optional_name(project, "project"))
 
 
 def read_query(request: Request, known_speakers: Iterable[str]) -> Query:

@@ -7,8 +7,7 @@ from itertools import groupby
 
 from amem.indexes.layout import call_text
 from amem.retrieval.candidates import Candidate
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.text.dates import spelled_day, weekday
 from amem.text.quoting import entry, one_line, quoted
 from amem.text.tokens import shorten

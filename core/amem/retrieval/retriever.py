@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from amem._support import validation
 from amem._support.concurrency import interrupt_safe
 from amem._support.filters import Filters
 from amem._support.ports import Mask, TokenCounter
@@ -45,8 +44,6 @@ class Retriever:
     def search(
         self, scope: str, text: str, k: int, filters: Filters, also: Sequence[str] = (), *, distinct: bool = False
     ) -> list[Hit]:
-        validation.text(text, "the query", validation.MAX_QUERY)
-        validation.whole_number(k, "k")
         hits = self._search(scope, text, k, filters, distinct)
         for other in also:
             hits += self._search(other, text, k, replace(filters, except_messages=()), distinct)
@@ -80,7 +77,7 @@ class Retriever:
         return self.assemble(scope, self.gather(scope, request, budget, also), budget)
 
     def explain(self, scope: str, request: Request, budget: int, id: str, also: Sequence[str] = ()) -> Explanation:
-        found = self.recall(scope, request, budget, also).explanations.get(validation.name(id, "the id"))
+        found = self.recall(scope, request, budget, also).explanations.get(id)
         return found or self.explain_missed(scope, request, budget, [id], also)[id]
 
     def explain_missed(

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from amem._support.ports import TokenCounter
-from amem.storage.facts import FactRow, Importance
-from amem.storage.scoped import ScopeData, column_names
+from amem.storage.rows import FactRow, Importance
+from amem.storage.scoped import ScopeData
 from amem.text.dates import spelled_day
 from amem.text.quoting import one_line, quoted
 
@@ -23,7 +23,6 @@ SHORT_RULES_HEADING = "The user's standing requests:\n"
 #: Every heading with which a text of this module can begin.
 HEADINGS = (PROFILE_HEADING, RULES_HEADING, EARLIER_RULES_HEADING, SHORT_PROFILE_HEADING, SHORT_RULES_HEADING)
 
-_COLUMNS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
 _SHARE = 1 / 2
 _SHARE_OF_PROFILE = 1 / 3
 _SMALL_BUDGET = 300
@@ -42,12 +41,8 @@ class Standing:
 
 def load(data: ScopeData) -> list[FactRow]:
     """The scope's pinned facts and rules, without their histories and vectors. Do not save these rows."""
-    found = [
-        FactRow(**dict(zip(_COLUMNS, values, strict=True)))
-        for where in ({"kind": "rule"}, {"pinned": True})
-        for values in data.facts.values(*_COLUMNS, **where)
-    ]
-    return list({fact.id: fact for fact in found}.values())
+    facts = data.facts.without("history", "vector")
+    return facts.find(kind="rule") + facts.find(pinned=True, kind__not="rule")
 
 
 def select(

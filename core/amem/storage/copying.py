@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import delete, insert, select, update
 
-from amem._support.locations import DATABASE_FILE, folder_at
+from amem._support.files import DATABASE_FILE, folder_at
 from amem.errors import InvalidInputError, StorageError
 from amem.storage import schema
 from amem.storage.backend import driver_of

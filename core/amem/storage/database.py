@@ -6,21 +6,23 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import Timeout
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from amem._support.concurrency import interrupt_safe, no_fork
-from amem._support.locations import DATABASE_FILE, IN_MEMORY, folder_at
-from amem.errors import InvalidInputError, MissingExtraError, StorageError
+from amem._support.files import DATABASE_FILE, IN_MEMORY, folder_at
+from amem.errors import InvalidInputError, MissingExtraError, NotFoundError, StorageError
 from amem.storage import migrate, purges, schema
 from amem.storage.backend import Backend, WaitedTooLongError, driver_of
-from amem.storage.rows import ScopeRow, digest
-from amem.storage.scoped import PAGE, ScopeData, column_names, insert_if_absent
+from amem.storage.rows import FactRow, NoteRow, ScopeRow, digest, is_id
+from amem.storage.scoped import PAGE, Rows, ScopeData, column_names, insert_if_absent
 from amem.storage.sqlite import SqliteFolder, SqliteMemory
 from amem.text.secrets import Masker, masked_value, unmasked
+
+Row = TypeVar("Row", NoteRow, FactRow)
 
 _scopes = schema.scopes.c
 _READ_SCOPE = select(schema.scopes).where(_scopes.digest == bindparam("wanted"))
@@ -188,6 +190,25 @@ class Database:
             if len(page) < PAGE:
                 return
             after = page[-1].digest
+
+    def scan(
+        self, scope: str, table: Callable[[ScopeData], Rows[Row]], after: str | None, wanted: int | None, **where: Any
+    ) -> Iterator[Row]:
+        """Notes or facts in the order of storing, from the id `after` on, in a transaction for each page."""
+        seq, size = 0, PAGE if wanted is None else min(wanted + 1, PAGE)
+        if after is not None:
+            with self.read(scope) as data:
+                last = table(data).first(id=after) if is_id(after) else None
+            if last is None:
+                raise NotFoundError(f"after must be the id of the last one read, and {after[:40]!r} is not")
+            seq = last.seq
+        while True:
+            with self.read(scope) as data:
+                page = table(data).find("seq", size, seq__above=seq, **where)
+            yield from page
+            if len(page) < size:
+                return
+            seq = page[-1].seq
 
     def clear_deleted(self, *, thorough: bool) -> list[str]:
         """Get deleted rows off the disk, however long it takes if `thorough`. Returns the reasons why some remain."""

@@ -1,17 +1,26 @@
-"""One dataclass per table. `seq` columns give the order of storing within a scope."""
+"""One dataclass per table, from which `schema` makes its columns. `seq` gives the order of storing within a scope."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from enum import IntEnum
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
+import regex
+from sqlalchemy import Integer, Text
 from typing_extensions import TypedDict  # pydantic, which checks exports, cannot read typing's on Python 3.11
 
 from amem._support.messages import Message
 from amem._support.ports import Floats
-from amem.types import Cause, Note
+from amem._support.validation import Moment
+from amem.text.tokens import sentences
+from amem.types import Cause, Fact, FactKind, Note
 
+#: An id or a digest, which needs no escaping in a database.
+Ascii: TypeAlias = Annotated[str, Text]
+Int32: TypeAlias = Annotated[int, Integer]
 #: A message's state: in the window, evicted and awaiting the summary, in the summary, a system message that a
 #: newer one replaced, set aside by a reset, on a branch that the user abandoned, or an empty placeholder of a
 #: refused or forgotten message, which stops a resent history from storing it.
@@ -26,6 +35,9 @@ UNINDEXED = "saved, not indexed"
 #: The role of a note that holds any other value, and how the key of each value's note starts.
 INDEXED = "saved"
 VALUE_KEY = "value:"
+
+#: Who chose a fact's words. A recognized rule or pin is a sentence of the user's, found with no model.
+Author: TypeAlias = Literal["caller", "model", "recognizer"]
 
 
 def digest(*parts: str) -> str:
@@ -62,7 +74,7 @@ class Excerpt(TypedDict):
 class ScopeRow:
     #: Random, so that a cache can never mistake a new scope for an erased one.
     pk: int
-    digest: str
+    digest: Ascii
     name: str
     #: Counts write transactions. Caches catch up from it.
     version: int = 0
@@ -78,7 +90,7 @@ class ScopeRow:
     llm_tokens: int = 0
     llm_input_tokens: int = 0
     llm_output_tokens: int = 0
-    lease: str | None = None
+    lease: Ascii | None = None
     lease_until: float = 0.0
 
 
@@ -88,14 +100,14 @@ USAGE = ("llm_calls", "llm_failures", "llm_tokens", "llm_input_tokens", "llm_out
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class NoteRow:
-    id: str
+    id: Ascii
     seq: int = 0
     version: int = 0
     content: str
-    at: datetime
-    stored_at: datetime
+    at: Moment
+    stored_at: Moment
     key: str | None = None
-    key_digest: str | None = None
+    key_digest: Ascii | None = None
     speaker: str | None = None
     role: str | None = None
     thread: str | None = None
@@ -107,7 +119,7 @@ class NoteRow:
     #: The fields that the caller gave, which the model leaves alone.
     given: list[str] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
-    revision: int = 0
+    revision: Int32 = 0
     analyzed: bool = False
     #: The model was asked for the facts in this content.
     read_for_facts: bool = False
@@ -115,7 +127,7 @@ class NoteRow:
     links: dict[str, float] = field(default_factory=dict)
     #: The first and last day (as ordinals) of each period that the content mentions.
     periods: list[list[int]] = field(default_factory=list)
-    superseded_by: str | None = None
+    superseded_by: Ascii | None = None
     #: The caller set or undid `superseded_by`, so the model may not.
     supersession_fixed: bool = False
     strength: float = 1.0
@@ -124,8 +136,8 @@ class NoteRow:
     message: int | None = None
     message_id: str | None = None
     turn: int | None = None
-    document: str | None = None
-    page: int | None = None
+    document: Ascii | None = None
+    page: Int32 | None = None
     #: For a tool's result, the "name" and "args" of the call that it answers.
     call: dict[str, Any] | None = None
 
@@ -162,9 +174,9 @@ class NoteRow:
 class VectorRow:
     """A note's unit vectors, one per chunk, as little-endian float32."""
 
-    id: str
+    id: Ascii
     version: int
-    dimensions: int
+    dimensions: Int32
     data: bytes
 
     def matrix(self) -> Floats:
@@ -174,15 +186,15 @@ class VectorRow:
 @dataclass(slots=True, kw_only=True, repr=False)
 class RemovalRow:
     version: int
-    id: str
+    id: Ascii
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class RevisionRow:
-    note: str
-    number: int
+    note: Ascii
+    number: Int32
     cause: Cause
-    at: datetime
+    at: Moment
     content: str
     keywords: list[str]
     tags: list[str]
@@ -192,30 +204,30 @@ class RevisionRow:
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class ThreadRow:
-    digest: str
+    digest: Ascii
     name: str
     project: str | None = None
     #: The latest few rolling summaries, oldest first. Forgetting falls back on an earlier one.
     summaries: list[Summary] = field(default_factory=list)
     excerpts: list[Excerpt] = field(default_factory=list)
-    summarizer: str = "refine"
-    summary_budget: int = 0
+    summarizer: Ascii = "refine"
+    summary_budget: Int32 = 0
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class MessageRow:
     seq: int
-    thread: str
-    role: str
+    thread: Ascii
+    role: Ascii
     state: State = "window"
-    id_digest: str | None = None
+    id_digest: Ascii | None = None
     turn: int
-    at: datetime
-    stored_at: datetime
+    at: Moment
+    stored_at: Moment
     body: dict[str, Any] = field(default_factory=dict)
     #: Fingerprints of each version seen; the last is the one in `body`.
     versions: list[str] = field(default_factory=list)
-    summary_step: int = 0
+    summary_step: Int32 = 0
     #: It arrived as the first message of a history, so its sender knew of nothing before it.
     opens_history: bool = False
     #: It holds a credential, which is masked where later messages repeat it.
@@ -227,11 +239,11 @@ class MessageRow:
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class BlockRow:
-    name: str
-    number: int
+    name: Ascii
+    number: Int32
     text: str
-    size_limit: int
-    at: datetime
+    size_limit: Int32
+    at: Moment
     current: bool = True
     by_model: bool = False
     #: The turn during which the model made this edit.
@@ -244,7 +256,7 @@ class BlockRow:
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class DocumentRow:
-    digest: str
+    digest: Ascii
     key: str
     title: str
 
@@ -253,8 +265,8 @@ class DocumentRow:
 class PageRow:
     """A page's text is its passages, which are notes."""
 
-    document: str
-    number: int
+    document: Ascii
+    number: Int32
     gist: str
     by_model: bool = False
 
@@ -264,14 +276,14 @@ class JobRow:
     """Work on a note, thread or page. It holds no text."""
 
     kind: JobKind
-    target: str
+    target: Ascii
     seq: int
     needs_llm: bool
     queued_at: float
     #: When `due_at` was set. If the clock reads earlier than this, it has stepped back, and the job is due.
     scheduled_at: float = 0.0
     due_at: float
-    attempts: int = 0
+    attempts: Int32 = 0
     failed: bool = False
     error: str | None = None
 
@@ -280,7 +292,129 @@ class JobRow:
 class SavedIndexRow:
     """A piece of a saved index, which holds the scope's words and can be rebuilt from the other tables."""
 
-    part: str
+    part: Ascii
     #: A long part is cut into pieces, since databases limit the size of a value.
-    piece: int
+    piece: Int32
     data: bytes
+
+
+class Importance(IntEnum):
+    """When the profile is full, the facts of the lowest importance leave it first."""
+
+    #: The user or the application unpinned it, so the model may not pin it again.
+    DECLINED = 0
+    PREFERENCE = 1
+    PLAN = 2
+    #: Who the user is and what limits them, and whatever the user or the application pins.
+    CORE = 3
+    SAFETY = 4
+
+
+# A fact that the user or the application pins has no model to rate it, so these stems mark a safety constraint.
+_SAFETY = regex.compile(
+    r"(?i)all?[eé]rg|ana[pf]h?[iy]la|epi-?pen|intol[eé]ran|unverträglich|c[oe]+l[ií]a[cq]|zöliak|diab[eè]t|epilep"
+    r"|asth?ma|insulin|warfarin|pacemaker|pregnan|аллерг|алерг|过敏|過敏|アレルギ|알레르기|حساسية|एलर्जी"
+)
+
+
+def importance_of(text: str, otherwise: Importance = Importance.CORE) -> int:
+    return int(Importance.SAFETY if _SAFETY.search(text) else otherwise)
+
+
+def successor_by_notes(sources: Sequence[Sequence[Any]], *, is_protected: bool) -> str | None:
+    """The note that ends a fact, because it supersedes all that the fact rests on.
+
+    Each source is a note's role, content, `superseded_by` and `supersession_fixed`. The caller's verdict on a note
+    always counts. The model's counts only for a note of one sentence, and never for a protected fact.
+    """
+    said = [source for source in sources if source[0] not in ("assistant", "tool")] or sources
+    for _, content, successor, is_fixed in said:
+        if successor is None or not (is_fixed or (len(sentences(content)) == 1 and not is_protected)):
+            return None
+    return str(said[-1][2]) if said else None
+
+
+class FactRevision(TypedDict):
+    """A fact as it stood after one change."""
+
+    number: int
+    cause: Cause
+    #: ISO text.
+    at: str
+    author: Author
+    text: str
+    topic: str
+    tags: list[str]
+    sources: list[str]
+    #: The notes and facts in the prompt from which the model wrote this text.
+    shown: list[str]
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class FactRow:
+    id: Ascii
+    seq: int = 0
+    version: int = 0
+    text: str
+    kind: FactKind = "fact"
+    topic: str = ""
+    #: When it was first said; for a rule, when it was last asked for.
+    at: Moment
+    stored_at: Moment
+    #: Whose fact or rule it is, if its sources name a speaker.
+    speaker: str | None = None
+    project: str | None = None
+    #: Whether it belongs to the profile, until it `expires` or is superseded.
+    pinned: bool = False
+    importance: Int32 = Importance.CORE.value
+    expires: Moment | None = None
+    key: str | None = None
+    key_digest: Ascii | None = None
+    author: Author = "caller"
+    #: False if the model wrote something that the sources do not bear out. Such a fact is held back from prompts.
+    supported: bool = True
+    #: Note ids.
+    sources: list[str] = field(default_factory=list)
+    #: Fact ids. Both relations are kept on both sides.
+    links: list[str] = field(default_factory=list)
+    contradicts: list[str] = field(default_factory=list)
+    #: The id of the fact that replaced it, or of the note that superseded its sources.
+    superseded_by: Ascii | None = None
+    tags: list[str] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    revision: Int32 = 0
+    #: Oldest first. The last is the fact as it stands.
+    history: list[FactRevision] = field(default_factory=list)
+    #: A unit vector as little-endian float32, or None until the text is embedded.
+    vector: bytes | None = None
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and self.expires < now
+
+    def stands(self, project: str | None, now: datetime) -> bool:
+        """Whether it is a rule or a pinned fact that holds in this project at this time."""
+        is_current = self.supported and self.superseded_by is None and not self.has_expired(now)
+        return (self.pinned or self.kind == "rule") and is_current and self.project in (None, project)
+
+    def as_fact(self, scope: str) -> Fact:
+        return Fact(
+            id=self.id,
+            scope=scope,
+            key=self.key,
+            text=self.text,
+            kind=self.kind,
+            topic=self.topic,
+            at=self.at,
+            speaker=self.speaker,
+            project=self.project,
+            pinned=self.pinned,
+            expires=self.expires,
+            sources=list(self.sources),
+            links=list(self.links),
+            contradicts=list(self.contradicts),
+            superseded_by=self.superseded_by,
+            tags=list(self.tags),
+            metadata=self.metadata,
+            by_model=self.author == "model",
+            held_back=not self.supported,
+        )

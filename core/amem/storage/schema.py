@@ -1,9 +1,10 @@
-"""The tables, in types that SQLite and PostgreSQL both run. `rows` and `facts` say what the columns mean."""
+"""The tables, in types that SQLite and PostgreSQL both run. The classes in `rows` give their columns."""
 
 import json
 import re
 from datetime import datetime
-from typing import Any
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic_core import from_json
 from sqlalchemy import (
@@ -16,13 +17,16 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     Table,
     Text,
     TypeDecorator,
     text,
 )
 
+from amem.storage import rows
 from amem.storage.paths import namespace_of
+from amem.storage.rows import Ascii
 
 # PostgreSQL rejects NUL and no database takes a lone surrogate, so they are stored as U+FFFF and four hex digits.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
@@ -77,220 +81,102 @@ class Time(TypeDecorator[datetime]):
 tables = MetaData()
 
 
-def _key(name: str, kind: Any) -> Column[Any]:
-    return Column(name, kind, primary_key=True, autoincrement=False)
+_TYPES: dict[object, Any] = {
+    str: AnyText,
+    int: BigInteger,
+    bool: Boolean,
+    float: Double,
+    datetime: Time,
+    bytes: LargeBinary,
+    list: Json,
+    dict: Json,
+    Literal: Text,
+}
 
 
-def _required(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names]
+def _column(name: str, annotation: Any) -> Column[Any]:
+    is_optional = NoneType in get_args(annotation)
+    kind = get_args(annotation)[0] if is_optional else annotation
+    base, detail = get_args(kind) if get_origin(kind) is Annotated else (get_origin(kind) or kind, None)
+    sql_type = detail if detail in (Text, Integer) else _TYPES[base]
+    return Column(name, sql_type, nullable=is_optional and sql_type is not Json, autoincrement=False)
 
 
-def _optional(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind) for name in names]
+def _table(name: str, key: str, /, *more: Any, **columns: Any) -> Table:
+    """`key` lists the columns of the primary key."""
+    made = (_column(column, annotation) for column, annotation in columns.items())
+    return Table(f"amem_{name}", tables, *made, PrimaryKeyConstraint(*key.split()), *more)
 
 
-def _partial_index(name: str, *columns: str, present: str) -> Index:
-    condition = text(f"{present} IS NOT NULL")
-    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+def _scoped(name: str, row: type, key: str, *more: Any) -> Table:
+    return _table(name, f"scope {key}", *more, scope=int, **row.__annotations__)
 
 
-properties = Table("amem_properties", tables, _key("name", Text), *_required(Json, "value"))
+def _index(name: str, columns: str, *, unique: bool = False, present: str = "") -> Index:
+    """With `present`, it covers only the rows that have a value in that column."""
+    condition = text(f"{present} IS NOT NULL") if present else None
+    return Index(f"amem_{name}", *columns.split(), unique=unique, sqlite_where=condition, postgresql_where=condition)
 
+
+properties = _table("properties", "name", name=Ascii, value=dict)
 #: The property that is set while a Chroma server may hold vectors of this store.
 FEEDS_A_CHROMA_SERVER = "feeds_a_chroma_server"
-
-pending_purges = Table("amem_pending_purges", tables, _key("id", BigInteger), *_required(Text, "kind"))
-
-tombstones = Table("amem_tombstones", tables, _key("digest", Text))
-
-aliases = Table("amem_aliases", tables, _key("owner", Text), _key("nonce", Text), *_required(LargeBinary, "sealed"))
-
-scopes = Table(
-    "amem_scopes",
-    tables,
-    _key("pk", BigInteger),
-    *_required(Text, "digest"),
-    *_required(AnyText, "name"),
-    *_required(BigInteger, "version", "generation", "stamp", "epoch"),
-    *_required(BigInteger, "llm_calls", "llm_failures", "llm_tokens", "llm_input_tokens", "llm_output_tokens"),
-    *_optional(Text, "lease"),
-    *_required(Double, "lease_until"),
-    Index("amem_scopes_by_digest", "digest", unique=True),
-)
-
+pending_purges = _table("pending_purges", "id", id=int, kind=Ascii)
+tombstones = _table("tombstones", "digest", digest=Ascii)
+aliases = _table("aliases", "owner nonce", owner=Ascii, nonce=Ascii, sealed=bytes)
+scopes = _table("scopes", "pk", _index("scopes_by_digest", "digest", unique=True), **rows.ScopeRow.__annotations__)
 #: The stamp of each version that a scope has had. See `ScopeData.follows`.
-commits = Table(
-    "amem_commits", tables, _key("scope", BigInteger), _key("version", BigInteger), *_required(BigInteger, "stamp")
-)
-
-notes = Table(
-    "amem_notes",
-    tables,
-    _key("scope", BigInteger),
-    _key("id", Text),
-    *_required(BigInteger, "seq", "version"),
-    *_required(AnyText, "content", "context"),
-    *_optional(AnyText, "key", "speaker", "role", "thread", "project", "message_id"),
-    *_optional(Text, "key_digest", "superseded_by", "document"),
-    *_required(Time, "at", "stored_at"),
-    *_required(Json, "metadata", "keywords", "tags", "given", "sources", "links", "periods", "call"),
-    *_required(Integer, "revision"),
-    *_required(Boolean, "analyzed", "read_for_facts", "supersession_fixed"),
-    *_required(Double, "strength", "reinforced_at"),
-    *_optional(BigInteger, "message", "turn"),
-    *_optional(Integer, "page"),
+commits = _table("commits", "scope version", scope=int, version=int, stamp=int)
+notes = _scoped(
+    "notes",
+    rows.NoteRow,
+    "id",
     # Only the database reads this column, to find saved values. It follows from the key.
     Column("namespace", LargeBinary, default=lambda insert: namespace_of(insert.get_current_parameters().get("key"))),
-    Index("amem_notes_by_seq", "scope", "seq", unique=True),
-    Index("amem_notes_by_key", "scope", "key_digest", unique=True),
-    Index("amem_notes_by_version", "scope", "version"),
-    Index("amem_notes_by_message", "scope", "message"),
-    Index("amem_notes_by_page", "scope", "document", "page"),
-    Index("amem_notes_by_time", "scope", "at"),
-    _partial_index("amem_notes_by_successor", "scope", "superseded_by", present="superseded_by"),
-    _partial_index("amem_values_by_namespace", "scope", "namespace", present="namespace"),
-    _partial_index("amem_values_by_time", "scope", "at", "id", "namespace", present="namespace"),
+    _index("notes_by_seq", "scope seq", unique=True),
+    _index("notes_by_key", "scope key_digest", unique=True),
+    _index("notes_by_version", "scope version"),
+    _index("notes_by_message", "scope message"),
+    _index("notes_by_page", "scope document page"),
+    _index("notes_by_time", "scope at"),
+    _index("notes_by_successor", "scope superseded_by", present="superseded_by"),
+    _index("values_by_namespace", "scope namespace", present="namespace"),
+    _index("values_by_time", "scope at id namespace", present="namespace"),
 )
-
-facts = Table(
-    "amem_facts",
-    tables,
-    _key("scope", BigInteger),
-    _key("id", Text),
-    *_required(BigInteger, "seq", "version"),
-    *_required(AnyText, "text", "topic"),
-    *_required(Text, "kind", "author"),
-    *_optional(AnyText, "key", "speaker", "project"),
-    *_optional(Text, "key_digest", "superseded_by"),
-    *_required(Time, "at", "stored_at"),
-    *_optional(Time, "expires"),
-    *_required(Json, "sources", "links", "contradicts", "tags", "metadata", "history"),
-    *_required(Integer, "importance", "revision"),
-    *_required(Boolean, "pinned", "supported"),
-    *_optional(LargeBinary, "vector"),
-    Index("amem_facts_by_seq", "scope", "seq", unique=True),
-    Index("amem_facts_by_key", "scope", "key_digest", unique=True),
-    Index("amem_facts_by_version", "scope", "version"),
-    Index("amem_facts_by_kind", "scope", "kind", "seq"),
-    Index("amem_facts_by_pin", "scope", "pinned"),
+facts = _scoped(
+    "facts",
+    rows.FactRow,
+    "id",
+    _index("facts_by_seq", "scope seq", unique=True),
+    _index("facts_by_key", "scope key_digest", unique=True),
+    _index("facts_by_version", "scope version"),
+    _index("facts_by_kind", "scope kind seq"),
+    _index("facts_by_pin", "scope pinned"),
 )
-
-vectors = Table(
-    "amem_vectors",
-    tables,
-    _key("scope", BigInteger),
-    _key("id", Text),
-    *_required(BigInteger, "version"),
-    *_required(Integer, "dimensions"),
-    *_required(LargeBinary, "data"),
-    Index("amem_vectors_by_version", "scope", "version", "id"),
+vectors = _scoped("vectors", rows.VectorRow, "id", _index("vectors_by_version", "scope version id"))
+removals = _scoped("removals", rows.RemovalRow, "version id")
+revisions = _scoped("revisions", rows.RevisionRow, "note number")
+threads = _scoped("threads", rows.ThreadRow, "digest")
+messages = _scoped(
+    "messages",
+    rows.MessageRow,
+    "seq",
+    _index("messages_by_thread", "scope thread seq"),
+    _index("messages_by_state", "scope thread state seq"),
+    _index("messages_by_time", "scope at"),
+    _index("messages_by_secret", "scope thread has_secret seq"),
+    _index("messages_by_id", "scope id_digest", unique=True),
 )
-
-removals = Table(
-    "amem_removals",
-    tables,
-    _key("scope", BigInteger),
-    _key("version", BigInteger),
-    _key("id", Text),
+blocks = _scoped("blocks", rows.BlockRow, "name number")
+documents = _scoped("documents", rows.DocumentRow, "digest")
+pages = _scoped("pages", rows.PageRow, "document number")
+jobs = _scoped(
+    "jobs",
+    rows.JobRow,
+    "kind target",
+    _index("jobs_by_seq", "scope kind seq"),
+    _index("jobs_by_turn", "failed scope due_at"),
 )
-
-revisions = Table(
-    "amem_revisions",
-    tables,
-    _key("scope", BigInteger),
-    _key("note", Text),
-    _key("number", Integer),
-    *_required(Text, "cause"),
-    *_required(Time, "at"),
-    *_required(AnyText, "content", "context"),
-    *_required(Json, "keywords", "tags", "sources"),
-)
-
-threads = Table(
-    "amem_threads",
-    tables,
-    _key("scope", BigInteger),
-    _key("digest", Text),
-    *_required(AnyText, "name"),
-    *_optional(AnyText, "project"),
-    *_required(Json, "summaries", "excerpts"),
-    *_required(Text, "summarizer"),
-    *_required(Integer, "summary_budget"),
-)
-
-messages = Table(
-    "amem_messages",
-    tables,
-    _key("scope", BigInteger),
-    _key("seq", BigInteger),
-    *_required(Text, "thread", "role", "state"),
-    *_optional(Text, "id_digest"),
-    *_required(BigInteger, "turn"),
-    *_required(Time, "at", "stored_at"),
-    *_required(Json, "body", "versions"),
-    *_required(Integer, "summary_step"),
-    *_required(Boolean, "opens_history", "has_secret"),
-    Index("amem_messages_by_thread", "scope", "thread", "seq"),
-    Index("amem_messages_by_state", "scope", "thread", "state", "seq"),
-    Index("amem_messages_by_time", "scope", "at"),
-    Index("amem_messages_by_secret", "scope", "thread", "has_secret", "seq"),
-    Index("amem_messages_by_id", "scope", "id_digest", unique=True),
-)
-
-blocks = Table(
-    "amem_blocks",
-    tables,
-    _key("scope", BigInteger),
-    _key("name", Text),
-    _key("number", Integer),
-    *_required(AnyText, "text"),
-    *_required(Integer, "size_limit"),
-    *_required(Time, "at"),
-    *_required(Boolean, "current", "by_model"),
-    *_optional(AnyText, "project"),
-    *_optional(BigInteger, "turn", "seq"),
-)
-
-documents = Table(
-    "amem_documents",
-    tables,
-    _key("scope", BigInteger),
-    _key("digest", Text),
-    *_required(AnyText, "key", "title"),
-)
-
-pages = Table(
-    "amem_pages",
-    tables,
-    _key("scope", BigInteger),
-    _key("document", Text),
-    _key("number", Integer),
-    *_required(AnyText, "gist"),
-    *_required(Boolean, "by_model"),
-)
-
-jobs = Table(
-    "amem_jobs",
-    tables,
-    _key("scope", BigInteger),
-    _key("kind", Text),
-    _key("target", Text),
-    *_required(BigInteger, "seq"),
-    *_required(Boolean, "needs_llm", "failed"),
-    *_required(Integer, "attempts"),
-    *_required(Double, "queued_at", "scheduled_at", "due_at"),
-    *_optional(AnyText, "error"),
-    Index("amem_jobs_by_seq", "scope", "kind", "seq"),
-    Index("amem_jobs_by_turn", "failed", "scope", "due_at"),
-)
-
-saved_indexes = Table(
-    "amem_saved_indexes",
-    tables,
-    _key("scope", BigInteger),
-    _key("part", Text),
-    _key("piece", Integer),
-    *_required(LargeBinary, "data"),
-)
+saved_indexes = _scoped("saved_indexes", rows.SavedIndexRow, "part piece")
 
 SCOPED = [table for table in tables.sorted_tables if "scope" in table.c]

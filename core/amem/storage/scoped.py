@@ -3,6 +3,7 @@
 import json
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -27,7 +28,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from amem._support.concurrency import paced
 from amem._support.filters import Filters
 from amem.errors import StorageError
-from amem.storage import aliases, facts, rows, schema
+from amem.storage import aliases, rows, schema
 from amem.storage.backend import driver_of
 from amem.text.secrets import Masker
 
@@ -133,6 +134,12 @@ class Rows(Generic[R]):
         for values in self.values(*self._columns, order=order, limit=limit, **where):
             yield self._row_type(**dict(zip(self._columns, values, strict=True)))
 
+    def without(self, *columns: str) -> "Rows[R]":
+        """The table without these columns, which are slow to decode. Do not save the rows that it gives."""
+        narrow = copy(self)
+        narrow._columns = tuple(name for name in self._columns if name not in columns)
+        return narrow
+
     def matching(self, *conditions: ColumnElement[bool], order: str = "", limit: int | None = None) -> list[R]:
         """Like `find`, for conditions that keywords cannot express."""
         statement = _select(self._table, self._columns, (), order, limit is not None).where(*conditions)
@@ -234,7 +241,7 @@ class ScopeData:
         #: What each digest was made from, so that it can be made again for an alias.
         self._hashed: dict[str, tuple[str, ...]] = {}
         self.notes = Rows(self, schema.notes, rows.NoteRow)
-        self.facts = Rows(self, schema.facts, facts.FactRow)
+        self.facts = Rows(self, schema.facts, rows.FactRow)
         self.vectors = Rows(self, schema.vectors, rows.VectorRow)
         self.removals = Rows(self, schema.removals, rows.RemovalRow)
         self.revisions = Rows(self, schema.revisions, rows.RevisionRow)

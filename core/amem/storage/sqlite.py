@@ -14,7 +14,7 @@ from filelock import FileLock
 from sqlalchemy import Connection, NullPool, create_engine
 
 from amem._support.concurrency import after_fork, configured_timeout, interrupt_safe
-from amem._support.locations import DATABASE_FILE, IN_MEMORY
+from amem._support.files import DATABASE_FILE, IN_MEMORY
 from amem.errors import StorageError
 from amem.storage.backend import LONG_WAIT_SECONDS, Backend, Pool, writers_turn
 

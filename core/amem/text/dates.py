@@ -18,8 +18,7 @@ from dateutil import tz
 
 from amem._support.concurrency import no_fork
 from amem.errors import InvalidInputError
-from amem.text.languages import language_of
-from amem.text.words import words
+from amem.text.words import language_of, words
 
 #: The first and last day, as ordinals.
 Period: TypeAlias = tuple[int, int]

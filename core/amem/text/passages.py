@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from amem.text import chunks
+from amem.text.tokens import sentence_ends, split_by_tokens
 
 # In characters. A passage grows to about two sentences, and only an unbroken stretch beyond the limit is cut blindly.
 _ENOUGH = 120
@@ -111,7 +111,7 @@ def _kind(line: str, *, in_list: bool) -> _Kind:
 
 
 def _parts(line: str, kind: _Kind) -> Iterator[str]:
-    ends = chunks.sentence_ends(line) if kind == "prose" or len(line) > _LONGEST_LINE else []
+    ends = sentence_ends(line) if kind == "prose" or len(line) > _LONGEST_LINE else []
     visible = len(line.rstrip())
     start = 0
     for end in (*ends, len(line)):
@@ -119,5 +119,5 @@ def _parts(line: str, kind: _Kind) -> Iterator[str]:
             end = len(line)
         if end > start:
             part = line[start:end]
-            yield from chunks.split(part, _BLIND_CUT_TOKENS) if len(part) > _LONGEST_LINE else [part]
+            yield from split_by_tokens(part, _BLIND_CUT_TOKENS) if len(part) > _LONGEST_LINE else [part]
             start = end

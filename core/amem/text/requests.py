@@ -8,6 +8,8 @@ from typing import Literal
 
 import regex
 
+from amem.text.tokens import sentences
+
 #: A "rule" says how the assistant should behave, and a "fact" is what the user asks it to remember.
 Kind = Literal["rule", "fact"]
 
@@ -81,7 +83,6 @@ _REMEMBER = _pattern(
 _OPENING = regex.compile(rf"(?:^|(?<=^(?:i|my)\b.*), (?:so|but) ){_PLEASE}", regex.IGNORECASE)
 _POLITE_QUESTION = _pattern(r"\b(?:can|could|would) you\b")
 _ABOUT_ONESELF = _pattern(r"(?:i|my)\b")
-_SENTENCE_END = regex.compile(r"(?<=[.!?])(?<!\b(?:Dr|Mr|Mrs|Ms|Prof|St|e\.g|i\.e)\.)\s+|(?<=[。！？])")
 
 _ROLE_PLAY = _pattern(
     rf"(?:^|[.!?,] )(?:from now on,? )?{_PLEASE}(?:act as|pretend|imagine (?:that )?(?:you|we)"
@@ -122,12 +123,12 @@ def plain_requests(message: str) -> list[tuple[Kind, str]]:
     if "\n" in message:  # any line that is no request may introduce pasted text
         by_line = [plain_requests(line) for line in message.split("\n") if line.strip()]
         return [request for found in by_line for request in found] if all(by_line) else []
-    sentences = [sentence for sentence in _SENTENCE_END.split(message) if sentence]
-    kinds = [_kind(_plain(sentence), stands_alone=len(sentences) == 1) for sentence in sentences]
+    said = sentences(message)
+    kinds = [_kind(_plain(sentence), stands_alone=len(said) == 1) for sentence in said]
     if not any(kinds) or sets_up_a_role_play(message):
         return []
     found: list[tuple[Kind, str]] = []
-    for sentence, kind in zip(sentences, kinds, strict=True):
+    for sentence, kind in zip(said, kinds, strict=True):
         is_aside = not kind and (_asks(sentence) or _ABOUT_ONESELF.match(sentence))
         if _LIMITED.search(_plain(sentence)) and not is_aside:
             return []

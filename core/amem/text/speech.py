@@ -4,8 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from amem.text.languages import Language, language_of, languages
-from amem.text.words import STOP_WORDS, characters, words
+from amem.text.words import STOP_WORDS, Language, characters, language_of, languages, words
 
 _THINKING = re.compile(r"(?is)\A(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+\s*|\A(?:(?!<think>).)*?</think>\n\s*")
 _ENDS_IN_QUESTION = re.compile(r"[?？]\s*(?:\[[^\[\]]*\])?\s*\Z")  # perhaps followed by a bracketed attachment

@@ -18,20 +18,18 @@ from typing import IO
 from pydantic.alias_generators import to_snake
 
 from amem._support.concurrency import paced
-from amem._support.messages import BeforeStore, Message
+from amem._support.messages import Message
 from amem.conversation import transcript
 from amem.errors import InvalidInputError, StorageError
 from amem.extraction import given, records
 from amem.extraction.writing import NoteWriter
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow
+from amem.storage.rows import FactRow, NoteRow
 from amem.storage.scoped import ScopeData
 from amem.transfer import products, upgrade
-from amem.transfer.choices import Choices, Product
-from amem.transfer.outcome import LeftOut, Outcome, Progress
+from amem.transfer.options import Choices, LeftOut, Outcome, Product, Progress
 from amem.transfer.owners import Owners
 from amem.transfer.products import Part
-from amem.transfer.reading import Text, located
+from amem.transfer.reading import TextFile, located
 from amem.transfer.times import DateOrder
 
 LARGEST_UNPACKED = 2_000_000_000
@@ -75,7 +73,7 @@ def is_zip(file: IO[bytes]) -> bool:
     return mark in (b"PK\x03\x04", b"PK\x05\x06")
 
 
-def kind_of(text: Text) -> Kind | None:
+def kind_of(text: TextFile) -> Kind | None:
     """Whose export a JSON text is, by the fields of its first records."""
     for position, entry in enumerate(islice(text.entries(_WRAPPERS), _RECORDS_LOOKED_AT)):
         fields = _fields_of(entry.value)
@@ -110,7 +108,7 @@ class AccountExport:
         self._staged: dict[str, list[tuple[float, int, int]]] = defaultdict(list)
         self._records_read = count(1)
 
-    def read(self, text: Text, kind: Kind, progress: Progress) -> None:
+    def read(self, text: TextFile, kind: Kind, progress: Progress) -> None:
         entries = paced(text.entries(_WRAPPERS))
         for number in count(1):
             with located(f"{kind.name} {number}"):
@@ -143,11 +141,11 @@ class AccountExport:
             "if it holds other zips or other files, unpack it and import those"
         )
 
-    def store(self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress) -> Outcome:
+    def store(self, writer: NoteWriter, scope: str, progress: Progress) -> Outcome:
         outcome, done, project = Outcome(), 0, self._choices.project
         for batch in self._batches(scope):
             progress(done, len(self._staged[scope]))
-            storable = [transcript.storable(before_store, part.messages) for part in batch]
+            storable = [transcript.storable(writer.before_store, part.messages) for part in batch]
             notes: list[NoteRow] = []
             facts: list[str] = []
             with writer.db.write(scope) as data:
@@ -159,7 +157,7 @@ class AccountExport:
                         facts += _store_facts(data, part, outcome, writer.settings.max_revisions)
             with writer.vectors.without_workers(scope):
                 writer.vectors.embed_or_queue(scope, notes)
-                records.embed_or_leave_queued(writer.vectors, scope, facts)
+                writer.vectors.embed_facts_or_leave_queued(scope, facts)
             done += len(batch)
         return outcome
 
@@ -185,7 +183,7 @@ class AccountExport:
 
     def _read_member(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, progress: Progress) -> Product | None:
         with archive.open(member) as packed, located(member.filename):
-            text = Text(packed, self._choices.encoding)
+            text = TextFile(packed, self._choices.encoding)
             if kind := kind_of(text):
                 self.read(text, kind, progress)
                 self._left_out.add("characters", text.unreadable)

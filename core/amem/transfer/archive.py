@@ -8,24 +8,21 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import cache
 from typing import Any, TextIO
 
-from pydantic import TypeAdapter, ValidationError
-
-from amem._support import files, validation
+from amem._support import files
 from amem._support.concurrency import paced
 from amem._support.messages import Message
+from amem._support.validation import Json, JsonObject, Moment, Name, Text, parse
 from amem.conversation.blocks import checked_name
 from amem.errors import InvalidInputError
-from amem.extraction import given, records
 from amem.extraction.writing import NoteWriter
 from amem.storage import rows
 from amem.storage.database import Database
-from amem.storage.facts import FactRow
+from amem.storage.rows import FactRow
 from amem.storage.scoped import column_names, in_pages
-from amem.transfer.outcome import Outcome
-from amem.transfer.reading import Text, located
+from amem.transfer.options import Outcome
+from amem.transfer.reading import TextFile, located
 from amem.transfer.restoring import Restorer, Survey
 from amem.transfer.upgrade import Upgrade
 
@@ -80,7 +77,7 @@ def is_header(record: object) -> bool:
 class Archive:
     """An export that has been checked to its end. It is read again as it is restored, so its size does not matter."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self._text = text
         self._survey = Survey()
         for where, _, row in self._rows():
@@ -104,7 +101,7 @@ class Archive:
                 notes = data.notes.find(id__in=ids)
             writer.vectors.embed_or_queue(scope, notes)
         for ids in in_pages(restorer.facts):
-            records.embed_or_leave_queued(writer.vectors, scope, ids)
+            writer.vectors.embed_facts_or_leave_queued(scope, ids)
         return restorer.outcome
 
     def _rows(self) -> Iterator[tuple[str, str, Any]]:
@@ -139,20 +136,8 @@ def _version(header: dict[str, Any]) -> int:
     return int(header["version"])
 
 
-@cache
-def _reader(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_KINDS[kind][0])
-
-
 def _row(kind: str, record: dict[str, Any]) -> Any:
-    try:
-        row = _reader(kind).validate_python(record)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidInputError(f"the {kind}'s {fault['loc'][0]} is invalid: {fault['msg']}") from None
-    for name in ("at", "stored_at", "expires"):
-        if getattr(row, name, None):
-            setattr(row, name, validation.moment(getattr(row, name), name))
+    row: Any = parse(_KINDS[kind][0], record, kind)
     if isinstance(row, rows.MessageRow):
         # A stored body is read back unchecked, so a null must become the field's empty value here.
         message = Message(**{**row.body, "role": row.role})
@@ -168,16 +153,16 @@ def _check(row: object) -> None:
         case rows.BlockRow():
             checked_name(row.name)
         case rows.NoteRow():
-            validation.text(row.content, "a note's content")
-            validation.json_value([row.strength, row.reinforced_at, row.links], "a note's strength or links", 10**6)
+            parse(Text, row.content, "a note's content")
+            parse(Json, [row.strength, row.reinforced_at, row.links], "a note's strength or links")
             if not rows.is_id(row.id) or any(len(period) != 2 for period in row.periods):
                 raise InvalidInputError("a note's id or periods were changed")
         case FactRow():
-            validation.text(row.text, "a fact's text", given.LONGEST_TEXT)
-            validation.metadata(row.metadata)
+            parse(Name, row.text, "a fact's text")
+            parse(JsonObject, row.metadata, "metadata")
             if not rows.is_id(row.id) or not row.history or row.history[-1]["text"] != row.text:
                 raise InvalidInputError("a fact's id or history was changed")
             if row.author != "caller" and not row.sources:
                 raise InvalidInputError("a fact has lost its sources")
             for revision in row.history:
-                validation.moment(revision["at"], "the time of a fact's revision")
+                parse(Moment, revision["at"], "the time of a fact's revision")

@@ -11,17 +11,15 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from amem._support.concurrency import paced
-from amem._support.messages import BeforeStore
 from amem.errors import InvalidInputError
 from amem.extraction import documents
 from amem.extraction.writing import NoteWriter
 from amem.storage.rows import NoteRow, digest
 from amem.storage.scoped import ScopeData
 from amem.transfer import accounts, archive, locomo, logs, reading
-from amem.transfer.choices import PRODUCTS, Choices, Format
-from amem.transfer.outcome import LeftOut, Outcome, Progress
+from amem.transfer.options import PRODUCTS, Choices, Format, LeftOut, Outcome, Progress
 from amem.transfer.owners import Owners
-from amem.transfer.reading import Entry, Text, located
+from amem.transfer.reading import Entry, TextFile, located
 from amem.types import Imported
 
 _CALLS_WORTH_A_WARNING = 100
@@ -77,9 +75,7 @@ class Import:
         notes = [*self._account.notes.values(), *(log.size for log in self._logs.values())]
         return sum(math.ceil(each / batch_size) for each in notes)
 
-    def store(
-        self, writer: NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress = _unreported
-    ) -> Outcome:
+    def store(self, writer: NoteWriter, scope: str, progress: Progress = _unreported) -> Outcome:
         rules_before = _rules_in_force(writer, scope)
         with located(self._label):
             if self.format == "export":
@@ -88,7 +84,7 @@ class Import:
                 outcome = self._store_document(writer, scope)
             else:
                 source = self._account if self.format in PRODUCTS else self._logs[scope]
-                outcome = source.store(writer, before_store, scope, progress)
+                outcome = source.store(writer, scope, progress)
         outcome.rules = len(_rules_in_force(writer, scope) - rules_before)
         return outcome
 
@@ -97,7 +93,7 @@ class Import:
         if (wanted is None or wanted in PRODUCTS) and accounts.is_zip(file):
             self.format = self._account.read_zip(file, self._progress)
         else:
-            self._text = Text(file, self._choices.encoding)
+            self._text = TextFile(file, self._choices.encoding)
             if not (first_line := self._text.first_line()):
                 raise InvalidInputError("it is empty")
             if wanted == "text" or (wanted is None and _is_text(suffix, first_line)):
@@ -110,7 +106,7 @@ class Import:
         if self.format in PRODUCTS and not (self._account.notes or self.left_out.keys() - {"files"}):
             raise InvalidInputError("it holds no messages or memories")
 
-    def _read_json(self, text: Text) -> None:
+    def _read_json(self, text: TextFile) -> None:
         choices, wanted = self._choices, self._choices.format
         name = self._path.stem if self._path else "stdin"
         if wanted in (None, *PRODUCTS) and (kind := accounts.kind_of(text)):
@@ -173,11 +169,7 @@ class Import:
 
 
 def import_file(
-    writer: NoteWriter,
-    before_store: BeforeStore | None,
-    scope: str | None,
-    path: str | os.PathLike[str],
-    choices: Choices,
+    writer: NoteWriter, scope: str | None, path: str | os.PathLike[str], choices: Choices
 ) -> dict[str, Imported]:
     """What each scope got. What was left out or renamed is logged."""
     with reading.opened(path) as file, closing(Import(file, str(path), scope, choices)) as read:
@@ -185,7 +177,7 @@ def import_file(
         if calls:
             level = logging.WARNING if calls >= _CALLS_WORTH_A_WARNING else logging.INFO
             logger.log(level, "if all of the import is new, analyzing it takes about %d model call(s)", calls)
-        outcomes = {each: read.store(writer, before_store, each) for each in read.scopes}
+        outcomes = {each: read.store(writer, each) for each in read.scopes}
     for remark in remarks(read, outcomes.values()):
         logger.warning("%s: %s", path, remark)
     return {

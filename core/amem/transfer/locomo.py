@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
 from amem._support import validation
+from amem._support.validation import Labels, Name, QueryText, Text, TextOrBlank, parse
 from amem.errors import InvalidInputError
 from amem.transfer.reading import located
 
@@ -34,7 +35,7 @@ class Question:
         if not isinstance(answer, str | int | float | None):
             raise InvalidInputError(f"the answer must be text or a number, not {type(answer).__name__}")
         return cls(
-            text=validation.text(entry.get("question"), "the question", validation.MAX_QUERY),
+            text=parse(QueryText, entry.get("question"), "the question"),
             answer=None if answer is None else str(answer),
             category=category,
             evidence=tuple(key for key in dict.fromkeys(evidence) if key in keys),
@@ -102,7 +103,7 @@ def _conversation(sample: dict[str, Any], number: int) -> Conversation:
     items = list(_items(sample["conversation"]))
     keys = unique_keys(items)
     return Conversation(
-        name=validation.name(str(sample.get("sample_id") or f"conversation-{number}"), "sample_id"),
+        name=parse(Name, str(sample.get("sample_id") or f"conversation-{number}"), "sample_id"),
         items=items,
         questions=each_checked(sample.get("qa") or [], "question", lambda entry, _: _question(entry, keys)),
     )
@@ -116,13 +117,13 @@ def _items(conversation: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _item(turn: Mapping[str, Any]) -> dict[str, Any]:
-    text = validation.text(turn.get("text", ""), "text", blank=True)
+    text = parse(TextOrBlank, turn.get("text", ""), "text")
     if caption := turn.get("blip_caption"):
-        text = f"{text} [image: {validation.text(caption, 'blip_caption')}]".lstrip()
+        text = f"{text} [image: {parse(Text, caption, 'blip_caption')}]".lstrip()
     return {
-        "text": validation.text(text, "text"),
-        "speaker": validation.name(turn.get("speaker"), "speaker").strip(),
-        "key": validation.name(turn.get("dia_id"), "dia_id"),
+        "text": parse(Text, text, "text"),
+        "speaker": parse(Name, turn.get("speaker"), "speaker").strip(),
+        "key": parse(Name, turn.get("dia_id"), "dia_id"),
     }
 
 
@@ -135,7 +136,7 @@ def _time(conversation: Mapping[str, Any], key: str) -> datetime:
 
 def _question(entry: Mapping[str, Any], keys: set[str]) -> Question:
     evidence: list[str] = []
-    for cited in validation.labels(entry.get("evidence") or [], "the evidence"):
+    for cited in parse(Labels, entry.get("evidence") or [], "the evidence"):
         evidence += [cited] if cited in keys else re.split(r"[;,\s]+", cited)
     category = category_of(entry.get("category"))
     return Question.checked(entry, category=_CATEGORIES.get(category, category), evidence=evidence, keys=keys)

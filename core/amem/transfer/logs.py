@@ -9,7 +9,7 @@ from itertools import chain, count, groupby
 from typing import Any
 
 from amem._support.concurrency import paced
-from amem._support.messages import BeforeStore, Message
+from amem._support.messages import Message
 from amem.conversation import transcript
 from amem.conversation.recognition import fingerprint
 from amem.errors import InvalidInputError
@@ -17,8 +17,7 @@ from amem.extraction import writing
 from amem.storage.rows import NoteRow, digest
 from amem.storage.scoped import ScopeData, in_pages
 from amem.transfer import locomo, shapes
-from amem.transfer.choices import Choices
-from amem.transfer.outcome import Outcome, Progress
+from amem.transfer.options import Choices, Outcome, Progress
 from amem.transfer.owners import Owners
 from amem.transfer.reading import Entry, located
 
@@ -114,16 +113,14 @@ class Log:
                     self._add_note(item | own | {"metadata": {"conversation": each.name}}, own["key"])
         return [each.name for each in chosen]
 
-    def store(
-        self, writer: writing.NoteWriter, before_store: BeforeStore | None, scope: str, progress: Progress
-    ) -> Outcome:
+    def store(self, writer: writing.NoteWriter, scope: str, progress: Progress) -> Outcome:
         """Store all of it in one transaction. A chat with no name gets the chosen thread, or the file's name."""
         chosen, project = self._choices.thread, self._choices.project
         fingerprints: dict[Hashable, dict[str, str]] = defaultdict(dict)
         chats = []
         for position, chat in enumerate(self.chats):
             identified = chat.identified(self._file_name, fingerprints[chat.thread or chosen or position])
-            chats.append((chat, transcript.storable(before_store, identified)))
+            chats.append((chat, transcript.storable(writer.before_store, identified)))
         numbered = chain([self._file_name], (f"{self._file_name}-{number}" for number in count(2)))
         free = (name for name in numbered if name not in self._by_thread)
         outcome = Outcome()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 
-from amem._support import validation
+from amem._support.validation import Name, parse
 from amem.errors import InvalidInputError
 
 # The fields that say whose a record is, as `_plain` spells them.
@@ -88,7 +88,7 @@ class Owners:
         value = _lookup(record, _plain(self._split_by)) if self._split_by else None
         if value in (None, ""):
             return None
-        return validation.name(str(value) if type(value) is int else value, f"its {self._split_by}")
+        return parse(Name, str(value) if type(value) is int else value, f"its {self._split_by}")
 
 
 @lru_cache(maxsize=1024)

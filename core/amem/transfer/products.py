@@ -8,22 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
 from amem._support import validation
 from amem._support.messages import Message
+from amem._support.validation import Json, Name, parse
 from amem.errors import InvalidInputError
 from amem.extraction import given, writing
-from amem.storage.facts import FactRow
-from amem.storage.rows import NoteRow, digest
-from amem.text import chunks
-from amem.transfer.outcome import LeftOut
+from amem.storage.rows import FactRow, NoteRow, digest
+from amem.text.tokens import split_by_tokens
+from amem.transfer.options import LeftOut
 from amem.transfer.times import DateOrder, read_time
-
-S = TypeVar("S", bound="_Shape")
 
 
 @dataclass(kw_only=True, repr=False)
@@ -59,25 +57,15 @@ class _Shape(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
-def _shaped(shape: type[S], record: object) -> S:
-    try:
-        return shape.model_validate(record)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))[:200] or "it"
-        cause = "it must be a JSON object" if fault["type"] == "model_type" else fault["msg"]
-        raise InvalidInputError(f"{where} is invalid: {cause}") from None
-
-
 def _time(value: Any, order: DateOrder | None) -> datetime | None:
     return read_time(value, order) if value else None
 
 
 def _message(*, id: str, role: str, text: str, at: datetime | None, title: str, source: str) -> Message:
-    validation.text(text, "a message", validation.MAX_MESSAGE // 2)  # the limit holds for its JSON
+    parse(Json, text, "a message")
     about = {"source": source}
     if title.strip():
-        about["title"] = validation.name(title, "the title")
+        about["title"] = parse(Name, title, "the title")
     return Message(id=id, role=role, content=text, at=at, metadata=about)
 
 
@@ -159,7 +147,7 @@ class _ChatGPTConversation(_Shape):
 
 
 def chatgpt_conversation(record: object, order: DateOrder | None) -> Part:
-    conversation = _shaped(_ChatGPTConversation, record)
+    conversation = parse(_ChatGPTConversation, record)
     if conversation.is_do_not_remember or conversation.is_temporary_chat:
         return Part(left_out=LeftOut(do_not_remember=1))
     messages = {id: node.message for id, node in conversation.mapping.items() if node.message}
@@ -171,7 +159,7 @@ def chatgpt_conversation(record: object, order: DateOrder | None) -> Part:
 
     ids = _branch({id: node.parent for id, node in conversation.mapping.items()}, conversation.current_node, written)
     thread = conversation.conversation_id or conversation.id or digest(ids[0], str(conversation.create_time))
-    part = Part(thread=validation.name(thread, "its id"))
+    part = Part(thread=parse(Name, thread, "its id"))
     at = _time(conversation.create_time, order)
     for id in ids:
         if id in messages and (text := messages[id].shown_text()).strip():
@@ -238,8 +226,8 @@ class _ClaudeConversation(_Shape):
 
 
 def claude_conversation(record: object, order: DateOrder | None) -> Part:
-    conversation = _shaped(_ClaudeConversation, record)
-    part = Part(thread=validation.name(conversation.uuid, "its uuid"))
+    conversation = parse(_ClaudeConversation, record)
+    part = Part(thread=parse(Name, conversation.uuid, "its uuid"))
     messages = {each.uuid or f"message-{position}": each for position, each in enumerate(conversation.chat_messages)}
     if not messages:
         return part
@@ -317,7 +305,7 @@ class _ClaudeMemory(_Shape):
 
 
 def claude_memory(record: object, order: DateOrder | None) -> Part:
-    memory = _shaped(_ClaudeMemory, record)
+    memory = parse(_ClaudeMemory, record)
     part = Part()
 
     def add_section(name: str, kind: str, markdown: str, at: datetime | None, topic: str, person: str) -> str:
@@ -365,7 +353,7 @@ def _statements(markdown: str) -> Iterator[tuple[str, str]]:
             heading = found[found.lastindex or 0]
             continue
         statement = _WIKI_LINK.sub(r"\1", _BULLET_AND_TAG.sub("", line))
-        for piece in map(str.strip, chunks.split(statement, _FACT_TOKENS)):
+        for piece in map(str.strip, split_by_tokens(statement, _FACT_TOKENS)):
             if any(map(str.isalnum, piece)):
                 yield heading, piece
 
@@ -392,7 +380,7 @@ class _Mem0Memory(_Shape):
 
 
 def mem0_memory(record: object, order: DateOrder | None) -> Part:
-    memory = _shaped(_Mem0Memory, record)
+    memory = parse(_Mem0Memory, record)
     expires = _time(memory.expiration_date, order)
     fact = given.draft(
         memory.memory,

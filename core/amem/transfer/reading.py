@@ -17,6 +17,7 @@ from typing import IO, Any, BinaryIO, cast
 import chardet
 
 from amem._support import validation
+from amem._support.validation import LongText, parse
 from amem.errors import InvalidInputError
 
 #: The most characters of one JSON entry, which bounds the memory that reading takes.
@@ -67,7 +68,7 @@ def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
         yield copy
 
 
-class Text:
+class TextFile:
     """The text of a seekable file, which can be read more than once."""
 
     def __init__(self, file: IO[bytes], encoding: str | None) -> None:
@@ -99,7 +100,7 @@ class Text:
                 raise InvalidInputError("this is binary data, not text")
             if len(text) > validation.MAX_DOCUMENT:
                 raise InvalidInputError(f"the text is longer than the limit of {validation.MAX_DOCUMENT:,} characters")
-        return validation.text(_BLANK_LINES.sub("", text, count=1), "the text", validation.MAX_DOCUMENT)
+        return parse(LongText, _BLANK_LINES.sub("", text, count=1), "the text")
 
     def entries(self, wrappers: Collection[str] = ()) -> Iterator["Entry"]:
         """The JSON values at the top level, or for a list its members, one at a time.
@@ -111,7 +112,7 @@ class Text:
 
 def read_text(file: IO[bytes]) -> str:
     with seekable(file) as source:
-        return Text(source, None).whole()
+        return TextFile(source, None).whole()
 
 
 def _detected(file: IO[bytes]) -> str:

@@ -8,12 +8,11 @@ from typing import Any
 from amem.conversation import blocks
 from amem.extraction import records, writing
 from amem.storage import queue, rows
-from amem.storage.facts import FactRow
 from amem.storage.merging import names_to_try
-from amem.storage.rows import digest
+from amem.storage.rows import FactRow, digest
 from amem.storage.scoped import PAGE, ScopeData
 from amem.text.secrets import credentials
-from amem.transfer.outcome import Outcome
+from amem.transfer.options import Outcome
 
 
 class Survey:

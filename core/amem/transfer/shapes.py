@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from amem._support import validation
 from amem._support.messages import ROLE_SYNONYMS, ROLES, Message
+from amem._support.validation import Json, JsonObject, Name, parse
 from amem.errors import InvalidInputError
 from amem.extraction import writing
 from amem.transfer.times import DateOrder, read_time
@@ -51,7 +51,7 @@ def take_name(fields: dict[str, Any], names: Iterable[str]) -> str | None:
     for name in names:
         value = fields.pop(name, "")
         if not isinstance(value, str) or value.strip():
-            return validation.name(str(value) if type(value) is int else value, name).strip()
+            return parse(Name, str(value) if type(value) is int else value, name).strip()
     return None
 
 
@@ -118,7 +118,7 @@ def note_arguments(fields: dict[str, Any], order: DateOrder | None) -> dict[str,
         if meant := _misspelled(name):
             raise InvalidInputError(f"{name!r} is not a field of a note; write {meant!r}, or move it into metadata")
     if fields:
-        arguments["metadata"] = fields | validation.metadata(arguments.get("metadata"))
+        arguments["metadata"] = fields | parse(JsonObject, arguments.get("metadata"), "metadata")
     return arguments
 
 
@@ -143,7 +143,7 @@ def read_message(fields: dict[str, Any], order: DateOrder | None) -> tuple[str |
         at = take_time(fields_of(extra), order)
     fields |= {"id": take_name(fields, ["id"]), "name": take_name(fields, ["name", "speaker"])}
     fields.pop("self", None)  # Message could not take it as a keyword
-    return thread, Message(**validation.json_value(fields, "the message", validation.MAX_MESSAGE) | {"at": at})
+    return thread, Message(**parse(Json, fields, "the message") | {"at": at})
 
 
 def _from_responses(item: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from dateutil import parser
 
-from amem._support import validation
+from amem._support.validation import Moment, parse
 from amem.errors import InvalidInputError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
@@ -39,7 +39,7 @@ def read_time(value: object, order: DateOrder | None) -> datetime:
         return datetime.fromtimestamp(float(text) / _TICKS[len(number[1])], UTC)
     if not number:
         with suppress(InvalidInputError):
-            return validation.moment(text, "the time")
+            return parse(Moment, text, "the time")
     text = _ZONE_NAME_BESIDE_OFFSET.sub(" ", _EAST_ASIAN_DATE.sub(r"\1-\2-\3 ", text))
     text = _NUMERIC_DATE.sub(lambda found: _numeric_date(found, order).isoformat(), text, count=1)
     try:
@@ -52,7 +52,7 @@ def read_time(value: object, order: DateOrder | None) -> datetime:
     for part in ("year", "month", "day"):
         if getattr(one, part) != getattr(other, part):
             raise InvalidInputError(f"the date {text!r} has no {part}; write it in full")
-    return validation.moment(one, "the time")
+    return parse(Moment, one, "the time")
 
 
 def _numeric_date(found: re.Match[str], order: DateOrder | None) -> date:

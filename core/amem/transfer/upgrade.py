@@ -7,11 +7,10 @@ from typing import Any
 from amem.conversation import transcript
 from amem.extraction import graph, records, rules, writing
 from amem.extraction.writing import NoteWriter, Replaced
-from amem.storage.facts import FactRow
 from amem.storage.migrations.format_3.facts import bounded_links
 from amem.storage.migrations.format_3.old_notes import without_thinking
 from amem.storage.migrations.format_3.secrets import holds_credential
-from amem.storage.rows import MessageRow, NoteRow, RevisionRow
+from amem.storage.rows import FactRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData
 from amem.transfer.products import Part
 
@@ -59,7 +58,7 @@ class Upgrade:
                     copies.append(note)
         if copies:  # such a result repeats stored text, and forgetting the original would miss it
             graph.remove(data, copies)
-            writer.withdraw(data, Replaced(notes=copies))
+            writer.invalidate(data, Replaced(notes=copies))
         with_rules = {id for (sources,) in data.facts.values("sources", kind="rule", supported=True) for id in sources}
         rules.recognize(data, [note for note in notes if note.id not in with_rules])
         records.follow_notes(data, {note.id for note in notes if note.superseded_by})

@@ -7,15 +7,16 @@ from typing import Any
 
 from amem._support.filters import Filters
 from amem._support.ports import Floats
+from amem._support.validation import QueryText, parse
 from amem.conversation.prompt import Preview, preview
 from amem.indexes.vectorizer import Identity, stored_embedder
 from amem.memory import AgenticMemory
-from amem.retrieval.query import checked_request
+from amem.retrieval.query import Request
 from amem.storage import queue
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
 from amem.transfer.importing import Import
-from amem.transfer.outcome import Outcome, Progress
+from amem.transfer.options import Outcome, Progress
 from amem.types import Backlog, Explanation
 
 
@@ -54,7 +55,7 @@ class Administration:
 
     def prompt_for(self, scope: str, query: str, budget: int, project: str | None, ids: Collection[str]) -> Preview:
         """What a new conversation that opens with `query` gets, with the fate of its candidates and of `ids`."""
-        checked_request(query, budget, Filters())
+        parse(QueryText, query, "the query")
         thread = self._memory.scope(scope).thread(secrets.token_hex(8), None, project=project, recall_budget=budget)
         return preview(thread._conversation, query, ids)
 
@@ -69,7 +70,8 @@ class Administration:
         ids: Collection[str],
     ) -> dict[str, Explanation]:
         """The fate, in `Scope.recall` with these arguments, of every candidate and of each of `ids`."""
-        retriever, request = self._engine.retriever, checked_request(query, budget, Filters.checked(**filters), project)
+        retriever = self._engine.retriever
+        request = Request(text=query, filters=Filters.given(**filters), project=project)
         found = retriever.recall(scope, request, budget, also).explanations
         return found | retriever.explain_missed(scope, request, budget, set(ids) - found.keys(), also)
 
@@ -81,4 +83,4 @@ class Administration:
         return self._engine.writer.add(scope, [draft])[0].id
 
     def store_import(self, scope: str, file: Import, progress: Progress) -> Outcome:
-        return file.store(self._engine.writer, self._engine.before_store, scope, progress)
+        return file.store(self._engine.writer, scope, progress)

@@ -17,8 +17,7 @@ from amem.errors import EmbedderError
 from amem.extraction import records, writing
 from amem.retrieval.features import DESCRIPTIONS
 from amem.scope import Scope
-from amem.storage.facts import FactRow
-from amem.storage.rows import BlockRow, MessageRow, NoteRow, ThreadRow, digest
+from amem.storage.rows import BlockRow, FactRow, MessageRow, NoteRow, ThreadRow, digest
 from amem.text.words import UNSPACED
 from amem.types import Explanation, Revision
 from amem.viewer.administration import Administration

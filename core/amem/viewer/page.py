@@ -10,7 +10,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from amem._support import files, validation
+from amem._support import files
+from amem._support.validation import Name, Positive, parse
 from amem.conversation.context import DEFAULT_RECALL_BUDGET
 from amem.errors import MissingExtraError, StorageError
 from amem.scope import Scope
@@ -39,8 +40,8 @@ def write_page(
         raise MissingExtraError.naming("viz", "the viewer")
     from amem.viewer import data, plots, snapshot
 
-    validation.whole_number(limit, "limit", minimum=1)
-    validation.optional_name(project, "project")
+    parse(Positive, limit, "limit")
+    parse(Name | None, project, "project")
     path = Path(file)
     if path.is_dir() or not path.parent.is_dir():
         raise StorageError(f"cannot write {path}: name a file in a folder that exists")

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from amem.storage.facts import importance_of, successor_by_notes
 from amem.storage.migrations.format_3.tables import Row, enqueue, insert, rows, scan, update
+from amem.storage.rows import importance_of, successor_by_notes
 from amem.text.requests import ROLE_PLAY_HOURS, plain_requests, sets_up_a_role_play
 from amem.text.words import statement
 

@@ -1,14 +1,23 @@
-"""Stores the notes and messages of an import, and counts what came of them and what was left out."""
+"""What an import is asked to do, and the count of what came of it and what was left out."""
 
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
+
+from pydantic import StrictBool
 
 from amem._support.messages import Message
+from amem._support.validation import (
+    Name,
+    checked_fields,
+)
 from amem.conversation import transcript
+from amem.errors import InvalidInputError
 from amem.extraction.writing import NoteWriter
 from amem.storage.rows import NoteRow
 from amem.storage.scoped import ScopeData
+from amem.transfer.times import DateOrder
 
 #: Takes the work done and its total, if that is known.
 Progress: TypeAlias = Callable[[int, int | None], None]
@@ -25,6 +34,18 @@ _REASONS: dict[Reason, str] = {
     "unspoken": "message(s) are left out as abandoned edits and retries, hidden text, tool traffic or images",
     "files": "file(s) in the zip hold no conversations or memories, and are not read",
     "characters": "character(s) cannot be read in the file's encoding, and stand as \ufffd",
+}
+
+Product: TypeAlias = Literal["chatgpt", "claude", "mem0"]
+Format: TypeAlias = Literal["export", "notes", "chat", "locomo", "text", "chatgpt", "claude", "mem0"]
+
+PRODUCTS = get_args(Product)
+_FORMATS_BY_CHOICE = {
+    "thread": ("notes", "chat"),
+    "conversation": ("locomo",),
+    "key": ("text",),
+    "split_by": ("notes", "chat", *PRODUCTS),
+    "project": ("notes", "chat", "locomo", "text", *PRODUCTS),
 }
 
 
@@ -76,3 +97,30 @@ class Outcome:
         self.notes += new
         self.replaced += len(changed) - new
         return changed
+
+
+@checked_fields
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Choices:
+    """`Scope.import_file` says what each means."""
+
+    format: Format | None = None
+    thread: Name | None = None
+    project: Name | None = None
+    date_order: DateOrder | None = None
+    conversation: Name | None = None
+    key: Name | None = None
+    encoding: Name | None = None
+    split_by: Name | None = None
+    group: StrictBool = False
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InvalidInputError("encoding must name a text encoding, such as utf-8 or cp1251") from None
+
+    def check_apply_to(self, format: Format) -> None:
+        for name, formats in _FORMATS_BY_CHOICE.items():
+            if getattr(self, name) is not None and format not in formats:
+                raise InvalidInputError(f"{name} applies to the format {' or '.join(formats)}, and this is {format}")
