@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypedDict
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -17,9 +17,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.constants import TAG_NOSTREAM
 
 from amem import AgenticMemory, Embedder, InvalidInputError, Message, PagingPolicy, Reply, Settings, Shares
-
-Location: TypeAlias = str | os.PathLike[str] | AgenticMemory
-RECALL_BUDGET = 1200
+from amem.adapters import Location, ModelWrapper, check_option_names, open_memory
 
 
 class EngineOptions(TypedDict, total=False):
@@ -79,7 +77,7 @@ class Binding:
         self._engine_options = {name: options[name] for name in options.keys() - _OF_THREADS}
         self._opening = threading.Lock()
         self._memory: AgenticMemory | None = None
-        check_names(self._engine_options)
+        check_option_names(self._engine_options.keys() - {"callbacks"})
         # Opening blocks. On an event loop, as in an async graph factory, the first use does it, in a thread.
         if isinstance(location, AgenticMemory) or not _is_on_event_loop():
             self._memory = self._open()
@@ -111,22 +109,9 @@ def _is_on_event_loop() -> bool:
     return True
 
 
-def check_names(options: Mapping[str, Any]) -> None:
-    unknown = sorted(options.keys() - EngineOptions.__optional_keys__)
-    if unknown:
-        raise InvalidInputError(f"there is no argument called {unknown[0]!r}")
-
-
 def _open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory:
-    given = {name: value for name, value in options.items() if value is not None}
-    if isinstance(location, AgenticMemory):
-        if given:
-            raise InvalidInputError(
-                f"{', '.join(given)} cannot be changed on an open AgenticMemory; pass the location instead, "
-                "or set it where the memory is opened"
-            )
-        return location
-    callbacks = given.pop("callbacks", ())
+    given = dict(options)
+    callbacks = given.pop("callbacks", None) or ()
     if not isinstance(callbacks, Sequence):
         raise InvalidInputError("callbacks must be a list of callback handlers")
     if isinstance(given.get("llm"), Runnable):
@@ -135,27 +120,17 @@ def _open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemor
         raise InvalidInputError("callbacks need llm to be a LangChain model")
     if isinstance(given.get("embedder"), Embeddings):
         given["embedder"] = _Embedder(given["embedder"])
-    return AgenticMemory.shared(location, **given)
+    return open_memory(location, given)
 
 
-class _Wrapper:
-    """Equal when it wraps the very same objects, so that adapters share an engine."""
-
-    def __init__(self, *wrapped: object) -> None:
-        self._wrapped = wrapped
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Wrapper) and list(map(id, self._wrapped)) == list(map(id, other._wrapped))
-
-
-class _Model(_Wrapper):
+class _Model(ModelWrapper[Runnable[Any, Any]]):
     def __init__(self, model: Runnable[Any, Any], callbacks: Sequence[BaseCallbackHandler]) -> None:
         super().__init__(model, *callbacks)
-        self._model = _without_callbacks(model)
+        self._quiet = _without_callbacks(model)
         self._callbacks = list(callbacks)
 
     def __call__(self, prompt: str) -> Any:
-        reply = self._model.invoke(prompt, {"run_name": "amem", "tags": [TAG_NOSTREAM], "callbacks": self._callbacks})
+        reply = self._quiet.invoke(prompt, {"run_name": "amem", "tags": [TAG_NOSTREAM], "callbacks": self._callbacks})
         if not isinstance(reply, BaseMessage):
             return reply
         usage = getattr(reply, "usage_metadata", None) or {}
@@ -173,17 +148,11 @@ def _without_callbacks(model: Runnable[Any, Any]) -> Runnable[Any, Any]:
     return model
 
 
-class _Embedder(_Wrapper):
-    def __init__(self, embeddings: Embeddings) -> None:
-        super().__init__(embeddings)
-        self._embeddings = embeddings
-        # The interface has no name. These are the fields in which providers keep it.
-        names = (getattr(embeddings, field, None) for field in ("model", "model_name", "model_id"))
-        name = next((name for name in names if name and isinstance(name, str)), type(embeddings).__name__)
-        self.name = name.removeprefix("sentence-transformers/")
+class _Embedder(ModelWrapper[Embeddings]):
+    name_fields = ("model", "model_name", "model_id")
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        return self._embeddings.embed_documents(list(texts))
+        return self.model.embed_documents(list(texts))
 
     def embed_query(self, text: str) -> list[float]:
-        return self._embeddings.embed_query(text)
+        return self.model.embed_query(text)

@@ -10,7 +10,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic import Field, PrivateAttr
 
 from amem import AgenticMemory, InvalidInputError, MissingExtraError, Thread
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location, as_id
+from amem.adapters import DEFAULT_RECALL_BUDGET, Location
+from amem_langchain._binding import Binding, ConversationOptions, as_id
 from amem_langchain._messages import History, as_langchain, as_text, paragraphs
 from amem_langchain._runs import Run
 
@@ -58,7 +59,7 @@ class AMemMemory(BaseMemory):
         scope_key: str | None = "user_id",
         thread: str | None = None,
         max_token_limit: int = 2000,
-        recall_budget: int = RECALL_BUDGET,
+        recall_budget: int = DEFAULT_RECALL_BUDGET,
         memory_key: str = "history",
         input_key: str | None = None,
         output_key: str | None = None,

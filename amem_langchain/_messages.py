@@ -15,14 +15,13 @@ from pydantic import PrivateAttr
 from pydantic_core import PydanticSerializationError, to_json
 
 from amem import Context, InvalidInputError, Message
+from amem.adapters import TEMPORARY
 
 M = TypeVar("M", bound=BaseMessage)
 
 #: LangChain's key in `additional_kwargs` for a message that middleware wrote and nobody said.
 SOURCE = "lc_source"
-#: The key in `additional_kwargs` that marks a message of a temporary chat, wherever the message goes.
-TEMPORARY = "amem_temporary"
-#: The mark's values. It is tentative while an adapter that stores may still follow in the same graph.
+#: The values of the `TEMPORARY` mark. It is tentative while an adapter that stores may still follow in the same graph.
 TENTATIVE, FINAL = "tentative", "final"
 GIVEN_ID = "amem-"
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")

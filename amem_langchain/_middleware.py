@@ -18,13 +18,13 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from amem import AgenticMemory, BudgetError, Context, InvalidInputError, Message, Thread, to_thread
+from amem.adapters import DEFAULT_RECALL_BUDGET, TEMPORARY, Location, checked_sub_agent
 from amem_langchain import _guards, _providers
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location
+from amem_langchain._binding import Binding, ConversationOptions
 from amem_langchain._messages import (
     FINAL,
     GIVEN_ID,
     SOURCE,
-    TEMPORARY,
     TENTATIVE,
     History,
     as_text,
@@ -32,7 +32,7 @@ from amem_langchain._messages import (
     give_ids,
     paragraphs,
 )
-from amem_langchain._runs import Run, ToolCall, checked_name, tool_call
+from amem_langchain._runs import Run, ToolCall, tool_call
 from amem_langchain._tools import bound_tools, check_clashes
 
 R = TypeVar("R")
@@ -68,7 +68,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         scope: str | None = None,
         scope_key: str | None = "user_id",
         budget: int | None = None,
-        recall_budget: int = RECALL_BUDGET,
+        recall_budget: int = DEFAULT_RECALL_BUDGET,
         recall_in: Literal["message", "system"] = "message",
         tools: bool = False,
         forget: bool = False,
@@ -86,7 +86,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         self._budget = budget
         self._recall_in = recall_in
         self._name = name
-        self._sub_agent = checked_name(sub_agent)
+        self._sub_agent = checked_sub_agent(sub_agent)
         self.tools = bound_tools(self._binding, forget=forget) if tools else []
 
     @property

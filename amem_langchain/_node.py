@@ -9,11 +9,12 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from typing_extensions import TypedDict
 
 from amem import AgenticMemory, InvalidInputError, to_thread
-from amem_langchain._binding import RECALL_BUDGET, Binding, ConversationOptions, Location
+from amem.adapters import DEFAULT_RECALL_BUDGET, TEMPORARY, Location, checked_sub_agent
+from amem_langchain._binding import Binding, ConversationOptions
 from amem_langchain._guards import withhold_missed
-from amem_langchain._messages import TEMPORARY, TENTATIVE, History, as_text, digest, paragraphs
+from amem_langchain._messages import TENTATIVE, History, as_text, digest, paragraphs
 from amem_langchain._providers import without_response_ids
-from amem_langchain._runs import Run, checked_name, extras_of, lookup
+from amem_langchain._runs import Run, extras_of, lookup
 
 
 class Window(TypedDict):
@@ -52,7 +53,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         record: str | Sequence[str] = (),
         query_key: str | None = None,
         output_key: str | None = "memories",
-        recall_budget: int = RECALL_BUDGET,
+        recall_budget: int = DEFAULT_RECALL_BUDGET,
         budget: int | None = None,
         window_key: str = "window",
         flush: bool | float = False,
@@ -74,7 +75,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         self._output_key = output_key
         self._window_key = window_key
         self._flush = flush
-        self._sub_agent = checked_name(sub_agent)
+        self._sub_agent = checked_sub_agent(sub_agent)
 
     @property
     def memory(self) -> AgenticMemory:

@@ -15,8 +15,9 @@ from langchain_core.runnables.config import get_callback_manager_for_config
 from langgraph.runtime import get_runtime
 
 from amem import DEFAULT_THREAD, Context, InvalidInputError, Message, Thread
+from amem.adapters import TEMPORARY, trace_entries
 from amem_langchain._binding import Binding, as_id
-from amem_langchain._messages import TEMPORARY, TENTATIVE, History
+from amem_langchain._messages import TENTATIVE, History
 
 _UNNAMED = "sub-agent"
 
@@ -132,15 +133,12 @@ class Run:
         except Exception as error:
             step.on_retriever_error(error)
             raise
-        total = sum(map(memory.count_tokens, [context.recalled, *(text for _, text in context.additions)]))
-        found = [(hit.note.id, hit.note.content, "note", hit.score) for hit in context.hits]
-        documents = []
-        for id, text, kind, score in [*found, *((fact.id, fact.text, fact.kind, None) for fact in context.facts)]:
-            sizes = {"tokens": memory.count_tokens(text), "recall_tokens": total}
-            documents.append(
-                Document(memory.mask(text), id=id, metadata={"id": id, "kind": kind, "score": score} | sizes)
-            )
-        step.on_retriever_end(documents)
+        step.on_retriever_end(
+            [
+                Document(text, id=id, metadata={"id": id, "score": score, **more})
+                for id, text, score, more in trace_entries(memory, context)
+            ]
+        )
         return context
 
     def join(self) -> None:
@@ -209,12 +207,6 @@ def lookup(holder: object, key: str | None) -> Any:
 def extras_of(message: object) -> dict[str, Any] | None:
     """Where a message keeps marks. A pair or a string has no such place."""
     return message if isinstance(message, dict) else getattr(message, "additional_kwargs", None)
-
-
-def checked_name(sub_agent: str | None) -> str | None:
-    if sub_agent is not None and not (isinstance(sub_agent, str) and sub_agent.strip()):
-        raise InvalidInputError("sub_agent must be the agent's name")
-    return sub_agent
 
 
 def _delegate(chat: Thread, history: History, agent: str, caller: str | None) -> Thread:

@@ -27,7 +27,8 @@ from langgraph.store.base import (
 )
 
 from amem import AgenticMemory, InvalidInputError, Scope, Value, to_thread
-from amem_langchain._binding import Binding, EngineOptions, Location, as_id, check_names
+from amem.adapters import Location, check_option_names
+from amem_langchain._binding import Binding, EngineOptions, as_id
 from amem_langchain._runs import named_by_run
 
 Path: TypeAlias = tuple[str, ...]
@@ -81,7 +82,7 @@ class AMemStore(BaseStore):
             )
         if scope_at is not None and (type(scope_at) is not int or scope_at < 0):
             raise InvalidInputError("scope_at must be the position of a label, counted from 0")
-        check_names(options)
+        check_option_names(options.keys() - {"callbacks"})
         self._fields = _checked_paths(fields, "fields")
         self._scope_at = scope_at or 0
         self._scope_key, self._project, self._project_key = scope_key, as_id(project), project_key

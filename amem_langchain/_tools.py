@@ -11,10 +11,10 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import Field, PrivateAttr, SkipValidation
 
 from amem import AgenticMemory, Hit, InvalidInputError, to_thread, tool_specs
-from amem_langchain._binding import Binding, Location, ReadingOptions
+from amem.adapters import Location, checked_filter, retrieve
+from amem_langchain._binding import Binding, ReadingOptions
 from amem_langchain._runs import Run
 
-_FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
 _NOTE_FIELDS = ("id", "speaker", "role", "thread", "project", "keywords", "tags", "context", "links", "superseded_by")
 
 
@@ -120,7 +120,7 @@ class AMemRetriever(BaseRetriever):
                 "filter notes with filter={'tags': ...}, and tag traces with .with_config(tags=...)"
             )
         super().__init__()
-        self.k, self.filter = k, _checked(filter)
+        self.k, self.filter = k, checked_filter(filter)
         self._binding = Binding(location, scope, scope_key, options)
 
     @property
@@ -145,19 +145,10 @@ class AMemRetriever(BaseRetriever):
         unknown = sorted(others.keys() - {"verbose"})
         if unknown:
             raise InvalidInputError(f"a search takes k and filter={{...}}, not {unknown[0]!r}")
-        k, filters = self.k if k is None else k, self.filter | _checked(filter)
-        filters["projects"] = [None, _run.project]
+        k, filters = self.k if k is None else k, self.filter | checked_filter(filter)
         also = self._binding.settings.get("also") or ()
-        hits = self.memory.scope(_run.scope_id).search(query, k, also=also, distinct=True, **filters)
+        hits = retrieve(self.memory.scope(_run.scope_id), query, k, filters, _run.project, also)
         return [_document(hit, scope=hit.note.scope) if also else _document(hit) for hit in hits]
-
-
-def _checked(filter: object) -> dict[str, Any]:
-    if filter is None:
-        return {}
-    if not isinstance(filter, Mapping) or not filter.keys() <= set(_FILTERS):
-        raise InvalidInputError(f"filter must be a dict with any of {', '.join(_FILTERS)}; metadata goes under where")
-    return dict(filter)
 
 
 def _document(hit: Hit, **more: str) -> Document:

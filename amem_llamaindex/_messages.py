@@ -11,14 +11,13 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from amem import InvalidInputError, Message, Thread, tool_specs
+from amem.adapters import TEMPORARY
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 _ROLES = {"chatbot": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 _BYTES = "$bytes"
 # More levels than the store keeps, so that it marks the cut and warns, and fewer than `Message` refuses.
 _DEEPEST = 100
-#: In `additional_kwargs`, marks a message of a temporary chat, so that no other memory stores it.
-_TEMPORARY = "amem_temporary"
 _REASONING = "react_reasoning"
 _MEMORY_TOOLS = "|".join(spec.name for spec in tool_specs(forget=True))
 _MEMORY_OBSERVATION = re.compile(
@@ -66,7 +65,7 @@ def to_amem(messages: Iterable[ChatMessage], tool_names: dict[str | None, str] |
 def mark_temporary(message: ChatMessage) -> None:
     # OpenAI's client sends all the `additional_kwargs` of a message that has a call among them.
     if not message.additional_kwargs.keys() & {"tool_calls", "function_call"}:
-        message.additional_kwargs[_TEMPORARY] = True
+        message.additional_kwargs[TEMPORARY] = True
 
 
 def without_signed_thinking(message: ChatMessage) -> list[ContentBlock]:
@@ -114,7 +113,7 @@ def _stored(message: ChatMessage, blocks: list[ContentBlock], tool_names: Mappin
     role = _ROLES.get(given, given)
     # ChatMessage has already copied legacy `images` into its blocks, and would do so again.
     kwargs = _json({name: value for name, value in message.additional_kwargs.items() if name != "images"})
-    is_temporary = bool(kwargs.pop(_TEMPORARY, False))
+    is_temporary = bool(kwargs.pop(TEMPORARY, False))
     answered = kwargs.pop("tool_call_id", None) if role == "tool" else None
     content = [_block(block) for block in blocks if not isinstance(block, ToolCallBlock)]
     text = content[0]["text"] if [block["type"] for block in content] == ["text"] else None

@@ -1,26 +1,34 @@
-"""Opens an adapter's engine, with LlamaIndex's models behind the core's ports."""
+"""Opens an adapter's memory with LlamaIndex's models, and keeps it through pickling.
 
-import inspect
+When a LlamaIndex component is pickled, each field that fails is deleted from the copy and from the live object.
+"""
+
 import logging
 import os
+import pickle
+import threading
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeAlias, TypeVar
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.llms import ChatMessage
 
 from amem import AgenticMemory, Embedder, InvalidInputError, Reply
-from amem_llamaindex._references import Reference, can_pickle, refuse
+from amem.adapters import Location, ModelWrapper, open_memory
 
 T = TypeVar("T")
-Location: TypeAlias = str | os.PathLike[str] | AgenticMemory
+
+_lock = threading.Lock()
+_pickled: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
 AnyLLM: TypeAlias = BaseLLM | Callable[[str], str] | str | None
 AnyEmbedder: TypeAlias = BaseEmbedding | Embedder | str | os.PathLike[str] | None
 
-_ENGINE_OPTIONS = frozenset(inspect.signature(AgenticMemory).parameters) - {"location"}
 # Anthropic counts cached input apart, and Gemini its thinking.
 _INPUT_TOKENS = (
     "prompt_tokens",
@@ -34,28 +42,75 @@ _OUTPUT_TOKENS = ("completion_tokens", "candidates_token_count", "thoughts_token
 logger = logging.getLogger("amem")
 
 
+class Reference(Generic[T]):
+    """Unpickles as the very same object while this process still has it, and otherwise by its recipe.
+
+    The recipe runs at first use: an error while unpickling would be hidden by the workflow's serializer.
+    """
+
+    def __init__(self, target: T | None, recipe: Callable[[], T], token: str | None = None) -> None:
+        self._target = _pickled.get(token) if token else target
+        self._recipe = recipe
+
+    @classmethod
+    def to(cls, target: T, what: str) -> Self:
+        """A reference whose recipe is the object's own pickle, if it has one."""
+        return cls(target, partial(_same, target) if can_pickle(target) else partial(refuse, what))
+
+    def get(self) -> T:
+        if self._target is None:
+            self._target = self._recipe()
+        return self._target
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        token = None
+        if self._target is not None:
+            with _lock:
+                token = next((key for key, each in _pickled.items() if each is self._target), uuid.uuid4().hex)
+                try:
+                    _pickled[token] = self._target
+                except TypeError:  # it takes no weak reference
+                    token = None
+        return Reference, (None, self._recipe, token)
+
+
+def can_pickle(value: object) -> bool:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return False
+    return True
+
+
+def refuse(what: str) -> NoReturn:
+    raise InvalidInputError(
+        f"this memory was unpickled, and a pickle cannot hold {what}. Open the memory again, and in a restored "
+        'workflow run: await ctx.store.set("memory", memory)'
+    )
+
+
+def _same(target: T) -> T:
+    return target
+
+
 def open_engine(
     location: Location, llm: AnyLLM, embedder: AnyEmbedder, options: Mapping[str, Any]
 ) -> Reference[AgenticMemory]:
-    unknown = sorted(options.keys() - _ENGINE_OPTIONS)
-    if unknown:
-        raise InvalidInputError(f"there is no option called {', '.join(unknown)}")
     models = {
         "llm": _LLM(llm) if isinstance(llm, BaseLLM) else llm,
         "embedder": _Embedding(embedder) if isinstance(embedder, BaseEmbedding) else embedder,
     }
     given: dict[str, Any] = {name: value for name, value in {**models, **options}.items() if value is not None}
-    if isinstance(location, AgenticMemory):
-        if given:
-            raise InvalidInputError(
-                f"{', '.join(given)} cannot be set on a memory that is open already; pass its location instead"
-            )
-        return Reference(location, partial(refuse, "an open AgenticMemory"))
-    return Reference(AgenticMemory.shared(location, **given), _recipe(location, given))
+    return Reference(open_memory(location, {**models, **options}), _recipe(location, given))
 
 
-def _recipe(location: str | os.PathLike[str], given: dict[str, Any]) -> Callable[[], AgenticMemory]:
+def _recipe(location: Location, given: dict[str, Any]) -> Callable[[], AgenticMemory]:
     """How another process opens this memory."""
+    if isinstance(location, AgenticMemory):
+        return partial(refuse, "an open AgenticMemory")
     if location == ":memory:":
         return partial(refuse, 'a ":memory:" store')
     folder = Path(location).expanduser()
@@ -75,30 +130,13 @@ def _reopen(location: str | os.PathLike[str], options: dict[str, Any], lost_llm:
     return AgenticMemory.shared(location, **options)
 
 
-class _Wrapper(Generic[T]):
-    """Wrappers of one model are equal, so that their adapters share an engine."""
-
-    def __init__(self, model: T) -> None:
-        self._model = model
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Wrapper) and other._model is self._model
-
-    def __hash__(self) -> int:
-        return id(self._model)
-
-    def __reduce__(self) -> str:
-        # Pickling a LlamaIndex model would write out its API key, and delete the client from the live object.
-        raise TypeError("a LlamaIndex model is not pickled")
-
-
-class _LLM(_Wrapper[BaseLLM]):
+class _LLM(ModelWrapper[BaseLLM]):
     def __call__(self, prompt: str) -> Reply:
         # `predict` would add the model's own system prompt and output parser, which are meant for the application.
-        if self._model.metadata.is_chat_model:
-            chat = self._model.chat([ChatMessage(role="user", content=prompt)])
+        if self.model.metadata.is_chat_model:
+            chat = self.model.chat([ChatMessage(role="user", content=prompt)])
             return _reply(chat.message.content or "", chat.raw)
-        completion = self._model.complete(prompt)
+        completion = self.model.complete(prompt)
         return _reply(completion.text, completion.raw)
 
 
@@ -118,16 +156,9 @@ def _field(holder: object, name: str) -> Any:
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
-class _Embedding(_Wrapper[BaseEmbedding]):
-    @property
-    def name(self) -> str:
-        named = self._model.model_name
-        if not named or named == "unknown":
-            return type(self._model).__name__
-        return named.removeprefix("sentence-transformers/")  # as amem names the same model
-
+class _Embedding(ModelWrapper[BaseEmbedding]):
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        return self._model.get_text_embedding_batch(list(texts))
+        return self.model.get_text_embedding_batch(list(texts))
 
     def embed_query(self, text: str) -> list[float]:
-        return self._model.get_query_embedding(text)
+        return self.model.get_query_embedding(text)

@@ -14,10 +14,10 @@ from llama_index.core.memory import BaseMemoryBlock
 from pydantic import Field, InstanceOf
 
 from amem import AgenticMemory, BudgetError, InvalidInputError, Message, Recall, Scope, Shares, Thread
+from amem.adapters import DEFAULT_RECALL_BUDGET, Location
 from amem_llamaindex import _runs
 from amem_llamaindex._messages import to_amem, without_signed_thinking
-from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
-from amem_llamaindex._references import Reference
+from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Reference, open_engine
 from amem_llamaindex.retriever import AMemRecall
 from amem_llamaindex.tools import check_clashes
 
@@ -45,7 +45,7 @@ class AMemBlock(BaseMemoryBlock[str]):
 
     name: str = "amem"
     priority: int = 1
-    budget: int = 1200
+    budget: int = DEFAULT_RECALL_BUDGET
     store: bool = True
     thread_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     engine: InstanceOf[Reference[AgenticMemory]] = Field(exclude=True, repr=False)
@@ -62,7 +62,7 @@ class AMemBlock(BaseMemoryBlock[str]):
         project: str | None = None,
         llm: AnyLLM = None,
         embedder: AnyEmbedder = None,
-        budget: int = 1200,
+        budget: int = DEFAULT_RECALL_BUDGET,
         name: str = "amem",
         priority: int = 1,
         also: Sequence[str] = (),

@@ -29,15 +29,14 @@ from amem import (
     Thread,
     to_thread,
 )
+from amem.adapters import DEFAULT_BUDGET, Location, checked_sub_agent
 from amem_llamaindex import _runs
 from amem_llamaindex._messages import from_amem, mark_temporary, text_block, to_amem
-from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
-from amem_llamaindex._references import Reference, refuse
+from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Reference, open_engine, refuse
 from amem_llamaindex.block import AMemBlock
 from amem_llamaindex.retriever import AMemRecall
 from amem_llamaindex.tools import check_clashes, function_tools
 
-_DEFAULT_BUDGET = 4000
 # LlamaIndex lets no other tool have this name.
 _HANDOFF = "handoff"
 _ACKNOWLEDGMENT = "Understood."
@@ -56,7 +55,7 @@ class _Turn:
     #: Set for a sub-agent that works inside a turn of the user's, and so needs a thread of its own.
     task: str | None = None
     #: The user's message that opened that turn.
-    occasion: str = ""
+    question: str = ""
     #: What such a sub-agent was given to read before its task.
     briefing: list[ChatMessage] = field(default_factory=list)
 
@@ -125,8 +124,7 @@ class AMemMemory(Memory):
         """
         if insert_method not in (None, *InsertMethod, *(method.value for method in InsertMethod)):
             raise InvalidInputError('insert_method must be "system" or "user"')
-        if sub_agent is not None and not (isinstance(sub_agent, str) and sub_agent.strip()):
-            raise InvalidInputError("sub_agent must be the agent's name")
+        checked_sub_agent(sub_agent)
         if budget is None:
             raise InvalidInputError("budget must be a whole number of at least 1")
         engine = open_engine(location, llm, embedder, options)
@@ -147,7 +145,7 @@ class AMemMemory(Memory):
             engine=engine,
             scope=thread.scope.id,
             session_id=session_id,
-            token_limit=_DEFAULT_BUDGET if budget == "default" else budget,
+            token_limit=DEFAULT_BUDGET if budget == "default" else budget,
             is_budget_chosen=budget != "default",
             policy=None if policy is None else Reference.to(policy, "its paging policy"),
             thread_options=thread_options,
@@ -249,7 +247,7 @@ class AMemMemory(Memory):
         given = self._converted(messages)
         await self._begin_task(turn)
         if turn.task:  # all but a task at the end is a copy of the caller's conversation
-            ends_in_task = given and given[-1].role == "user" and given[-1].text != turn.occasion
+            ends_in_task = given and given[-1].role == "user" and given[-1].text != turn.question
             start = len(given) - 1 if ends_in_task else len(given)
             turn.briefing = [from_amem(message.without_signed_thinking()) for message in given[:start]]
             given = given[start:]
@@ -304,7 +302,7 @@ class AMemMemory(Memory):
         window = await self._thread().awindow()
         asked = [message for message in window if message.role == "user"]
         if asked and not asked[-1].delegated and not window[-1].is_final_reply:
-            turn.task, turn.occasion = uuid.uuid4().hex, asked[-1].text
+            turn.task, turn.question = uuid.uuid4().hex, asked[-1].text
 
     async def _missing(self, turn: _Turn, is_repeated: bool) -> list[Message]:
         """The model must see the question even if `before_store` skipped it, or the agent has just forgotten it."""

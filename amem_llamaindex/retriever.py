@@ -8,12 +8,12 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from amem import Context, Hit, InvalidInputError, Recall, Scope, to_thread
+from amem.adapters import Location, checked_filter, retrieve, trace_entries
 from amem_llamaindex import _runs
-from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
+from amem_llamaindex._opening import AnyEmbedder, AnyLLM, open_engine
 
 R = TypeVar("R", Context, Recall)
 
-_FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
 _SHOWN_TO_THE_MODEL = ("at", "speaker", "status", "from")
 
 
@@ -48,8 +48,7 @@ class AMemRetriever(BaseRetriever):
         super().__init__(callback_manager=callback_manager)
         if not isinstance(k, int) or k < 1:
             raise InvalidInputError("k must be a whole number of at least 1")
-        if filter is not None and not (isinstance(filter, Mapping) and filter.keys() <= set(_FILTERS)):
-            raise InvalidInputError(f"filter takes {', '.join(_FILTERS)}; a note's metadata goes under where")
+        self._filter = checked_filter(filter)
         self.memory = open_engine(location, llm, embedder, options).get()
         self.k = k
         self._scope = self.memory.scope(scope)
@@ -57,7 +56,6 @@ class AMemRetriever(BaseRetriever):
         self._also = also
         self._project = project
         self._if_empty = if_empty
-        self._filter = dict(filter or {})
 
     @classmethod
     def open(cls, location: Location, **arguments: Any) -> Self:
@@ -83,8 +81,7 @@ class AMemRetriever(BaseRetriever):
         return await to_thread(self._scope.id, self._search, query_bundle.query_str, project)
 
     def _search(self, query: str, project: str | None) -> list[NodeWithScore]:
-        options: dict[str, Any] = self._filter | {"also": self._also, "distinct": True, "projects": [None, project]}
-        hits = self._scope.search(query, self.k, **options) if query.strip() else []
+        hits = retrieve(self._scope, query, self.k, self._filter, project, self._also) if query.strip() else []
         if not hits and self._if_empty:
             return [NodeWithScore(node=TextNode(text=self._if_empty), score=0.0)]
         return [_node(hit, self._scope) for hit in hits]
@@ -130,19 +127,8 @@ class AMemRecall(BaseRetriever, Generic[R]):
         return await to_thread(self._scope.id, self._retrieve, query_bundle)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        result = self._recall()
-        self._result: R = result
-        count = self._scope.memory.count_tokens
-        if isinstance(result, Context):
-            recall_tokens = count(result.recalled) + sum(count(text) for _, text in result.additions)
-        else:
-            recall_tokens = result.tokens
-
-        def node(id: str, text: str, kind: str, score: float | None) -> NodeWithScore:
-            metadata = {"kind": kind, "tokens": count(text), "recall_tokens": recall_tokens}
-            return NodeWithScore(
-                node=TextNode(id_=id, text=self._scope.memory.mask(text), metadata=metadata), score=score
-            )
-
-        notes = [node(hit.note.id, hit.note.content, "note", hit.score) for hit in result.hits]
-        return notes + [node(fact.id, fact.text, fact.kind, None) for fact in result.facts]
+        self._result: R = self._recall()
+        return [
+            NodeWithScore(node=TextNode(id_=id, text=text, metadata=metadata), score=score)
+            for id, text, score, metadata in trace_entries(self._scope.memory, self._result)
+        ]

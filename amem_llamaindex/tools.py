@@ -7,8 +7,9 @@ from llama_index.core.agent.workflow import BaseWorkflowAgent
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
 from amem import InvalidInputError, Scope, Toolbox, ToolSpec
+from amem.adapters import Location
 from amem_llamaindex import _runs
-from amem_llamaindex._opening import AnyEmbedder, AnyLLM, Location, open_engine
+from amem_llamaindex._opening import AnyEmbedder, AnyLLM, open_engine
 
 
 class MemoryTool(FunctionTool):
