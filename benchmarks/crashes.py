@@ -9,7 +9,6 @@ import os
 import random
 import shutil
 import signal
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -21,13 +20,11 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-from alembic import command
-from alembic.config import Config
 from sqlalchemy import Engine, MetaData, create_engine, event
 
 from amem import AgenticMemory, Message
-from amem.storage import migrations
 from amem.storage.database import Database, backend_for
+from amem.storage.migrate import run_migrations
 from amem.testing import HashingEmbedder, ScriptedLLM
 
 SECRET = "quillfeather"
@@ -38,6 +35,19 @@ LONG_AGO = "2020-01-01T00:00+00:00"
 
 # A child starts at once, with everything imported, so that the kill falls within the operation.
 processes = multiprocessing.get_context("fork")
+
+
+def load_old_store(file: str | Path, format: str, location: str) -> None:
+    """Copy a SQLite store of an earlier format into a new database, which stays in that format."""
+    tables, source = MetaData(), create_engine(f"sqlite:///{file}")
+    tables.reflect(source)
+    with closing(backend_for(location)) as backend, backend.migrating() as target, source.connect() as rows:
+        run_migrations(target, format)
+        for table in tables.sorted_tables:
+            target.execute(table.delete())
+            for row in rows.execute(table.select()).mappings():
+                target.execute(table.insert(), dict(row))
+    source.dispose()
 
 
 class Stores:
@@ -87,17 +97,7 @@ class Stores:
 
     def _load_fixture(self, location: str, format: str) -> None:
         fixture = shutil.copy(FORMATS / format / "amem.db", self._scratch / "fixture.db")
-        tables, source = MetaData(), create_engine("sqlite://", creator=lambda: sqlite3.connect(fixture))
-        tables.reflect(source)
-        with closing(backend_for(location)) as backend, backend.migrating() as target, source.connect() as rows:
-            config = Config(attributes={"connection": target})
-            config.set_main_option("script_location", migrations.__path__[0])
-            command.upgrade(config, format)
-            for table in tables.sorted_tables:
-                target.execute(table.delete())
-                for row in rows.execute(table.select()).mappings():
-                    target.execute(table.insert(), dict(row))
-        source.dispose()
+        load_old_store(fixture, format, location)
 
 
 def open_store(location: str) -> AgenticMemory:

@@ -11,17 +11,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, create_engine
+from sqlalchemy import create_engine
 
 import amem
 from amem import InvalidInputError, Settings, StorageError
-from amem.storage import migrations, schema
+from amem.storage import schema
 from amem.storage.database import backend_for
+from amem.storage.migrate import run_migrations
 from amem.testing import HashingEmbedder, ScriptedLLM
+from benchmarks.crashes import load_old_store
 from benchmarks.servers import Chroma
 from stored_formats import EMBEDDER
 from support import SMALL_TALK, assert_links_are_two_way, contents, eventually, exchange, exported, python
@@ -31,7 +31,11 @@ memory = amem.AgenticMemory(sys.argv[1], embedder=amem.testing.HashingEmbedder()
 """
 
 
-def test_the_migrations_build_the_schema(open_memory, location):
+@pytest.mark.parametrize("format", [None, "1", "2"])
+def test_a_new_store_and_a_migrated_one_have_the_same_schema(open_memory, location, format):
+    if format:
+        with closing(backend_for(location)) as backend, backend.migrating() as connection:
+            run_migrations(connection, format)
     open_memory(location)
     url = (
         location.replace("postgresql:", "postgresql+psycopg:")
@@ -163,7 +167,9 @@ for n in range(3):
         note = scope.add("I adopted a kitten")
         while scope.stats().waiting:
             __import__("time").sleep(0.05)
-        os._exit(0 if scope.get(note.id).context and scope.search("cat")[0].why["meaning"] > 0 else 1)
+        works = scope.get(note.id).context and scope.search("cat")[0].why["meaning"] > 0
+        memory.close()  # or a sibling waits for this child's leases to expire
+        os._exit(0 if works else 1)
     children.append(child)
 print([os.waitpid(child, 0)[1] for child in children], memory.stats().notes)"""
     assert python(script, location) == "[0, 0, 0] 63\n"
@@ -363,17 +369,7 @@ def old_store(folder, format, *statements):
 @pytest.mark.parametrize("addition", ["", " Always answer in Spanish. My key is sk_live_a1B2c3D4e5F6g7H8i9J0k1L2"])
 def test_an_upgrade_does_the_same_on_postgresql(open_memory, folder, postgres_url, format, addition):
     old_store(folder, format, f"UPDATE amem_notes SET content = content || '{addition}'")
-    tables, engine = MetaData(), create_engine(f"sqlite:///{folder}/amem.db")
-    tables.reflect(engine)
-    with closing(backend_for(postgres_url)) as backend, backend.migrating() as target, engine.connect() as source:
-        config = Config(attributes={"connection": target})
-        config.set_main_option("script_location", migrations.__path__[0])
-        command.upgrade(config, format)
-        for table in tables.sorted_tables:
-            target.execute(table.delete())
-            for row in source.execute(table.select()).mappings():
-                target.execute(table.insert(), dict(row))
-    engine.dispose()
+    load_old_store(folder / "amem.db", format, postgres_url)
     expected, ada = (open_memory(location, embedder=EMBEDDER).scope("ada") for location in (folder, postgres_url))
     notes = [note.content for note in ada.notes()]
     assert notes == [note.content for note in expected.notes()] and "a1B2c3D4" not in str(notes)

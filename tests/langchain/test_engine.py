@@ -84,7 +84,7 @@ def test_adapters_share_an_engine_only_for_the_same_objects(folder, chat):
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_engine_options_beside_an_open_memory_are_refused(memory, chat, adapter):
     assert adapter(memory, llm=None).memory is memory
-    with pytest.raises(InvalidInputError, match="llm cannot be changed"):
+    with pytest.raises(InvalidInputError, match="llm cannot be set"):
         adapter(memory, llm=chat())
 
 

@@ -1,13 +1,13 @@
 """What a store asks of its database, and the pool of connections that SQLite and PostgreSQL share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import RLock
 from typing import Protocol
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection
 
 from amem._support.concurrency import after_fork, before_fork, interrupt_safe
 from amem.errors import AmemError
@@ -46,8 +46,8 @@ class Pool:
     SQLAlchemy's own pool takes locks in Python code, where Ctrl-C can leave them held. This one uses only atomic calls.
     """
 
-    def __init__(self, engine: Engine, size: int | None = None, wait_seconds: float = 0.0) -> None:
-        self._engine = engine
+    def __init__(self, connect: Callable[[], Connection], size: int | None = None, wait_seconds: float = 0.0) -> None:
+        self._connect = connect
         self._size = size
         self._wait_seconds = wait_seconds
         self._idle: list[Connection] = []
@@ -69,7 +69,7 @@ class Pool:
                 self._close_idle()  # they lead to the same server
                 connection = None
             if connection is None:
-                connection = self._engine.connect()
+                connection = self._connect()
                 driver_of(connection).begin(begin, is_reused=False)
             driver = driver_of(connection)
             try:

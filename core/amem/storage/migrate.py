@@ -1,8 +1,9 @@
-"""Brings a database to the current format, or refuses it untouched."""
+"""Creates a store's tables, or brings an older store to the current format. Any other database is refused untouched."""
 
+import secrets
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, insert, inspect
 
 from amem._support.concurrency import fork_safe_lock
 from amem.errors import StorageError
@@ -17,21 +18,38 @@ _alembic_is_global = fork_safe_lock()
 
 def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
     """Returns whether the store was in an older format."""
-    stored = format_of(backend)
-    if stored == FORMATS[-1]:
+    if format_of(backend) == FORMATS[-1]:
         return False
+    with backend.migrating() as connection:
+        stored = _stored_format(connection, backend)
+        if stored == FORMATS[-1]:
+            return False  # another process came first
+        if stored is None:
+            _create(connection)
+        else:
+            run_migrations(connection, "head", mask_secrets=mask_secrets, from_format=stored)
+        backend.finish_migration(connection)
+    return stored is not None
+
+
+def _create(connection: Connection) -> None:
+    """Several times quicker than running every migration, and a reply waits for a temporary chat's store."""
+    schema.tables.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
+    connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{FORMATS[-1]}')")
+    random = [{"name": "salt", "value": secrets.token_hex(16)}, {"name": "store_id", "value": secrets.token_hex(8)}]
+    connection.execute(insert(schema.properties), random)
+
+
+def run_migrations(connection: Connection, up_to: str, **attributes: object) -> None:
     # Alembic is slow to import, and most openings do not need it.
     from alembic import command
     from alembic.config import Config
 
-    with _alembic_is_global, backend.migrating() as connection:
-        if _stored_format(connection, backend) == FORMATS[-1]:
-            return False  # another process came first
-        config = Config(attributes={"connection": connection, "mask_secrets": mask_secrets, "from_format": stored})
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        command.upgrade(config, "head")
-        backend.finish_migration(connection)
-    return stored is not None
+    config = Config(attributes={"connection": connection, **attributes})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    with _alembic_is_global:
+        command.upgrade(config, up_to)
 
 
 def format_of(backend: Backend) -> str | None:

@@ -127,6 +127,7 @@ aliases = _table("aliases", "owner nonce", owner=Ascii, nonce=Ascii, sealed=byte
 scopes = _table("scopes", "pk", _index("scopes_by_digest", "digest", unique=True), **rows.ScopeRow.__annotations__)
 #: The stamp of each version that a scope has had. See `ScopeData.follows`.
 commits = _table("commits", "scope version", scope=int, version=int, stamp=int)
+commits.dialect_kwargs["sqlite_with_rowid"] = False
 notes = _scoped(
     "notes",
     rows.NoteRow,

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from amem._support.concurrency import after_fork, configured_timeout, interrupt_safe
 from amem._support.files import DATABASE_FILE, IN_MEMORY
@@ -78,6 +79,14 @@ class _MemoryDriver(_Driver):
             self.rollback()
 
 
+@cache
+def _engine() -> Engine:
+    """All SQLite stores share this one, and with it the compiled statements. Each makes its own connections."""
+    engine = create_engine("sqlite://", poolclass=NullPool, hide_parameters=True, query_cache_size=2000)
+    engine.connect().close()  # the first connection tells SQLAlchemy what this SQLite can do
+    return engine
+
+
 class _Sqlite(Backend):
     error = sqlite3.Error
 
@@ -86,7 +95,8 @@ class _Sqlite(Backend):
             needed, found = (".".join(map(str, version)) for version in (_OLDEST_SQLITE, sqlite3.sqlite_version_info))
             raise StorageError(f"amem needs SQLite {needed} or later, and this Python has SQLite {found}")
         self._wait_seconds = configured_timeout("AMEM_STORE_TIMEOUT", _DEFAULT_WAIT_SECONDS)
-        self._pool = Pool(create_engine("sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True))
+        connect: Any = self._connect
+        self._pool = Pool(lambda: Connection(_engine(), NullPool(connect, dialect=_engine().dialect).connect()))
         self._reset_turn()
         after_fork(self._reset_turn)
 

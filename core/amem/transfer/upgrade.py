@@ -7,9 +7,7 @@ from typing import Any
 from amem.conversation import transcript
 from amem.extraction import graph, records, rules, writing
 from amem.extraction.writing import NoteWriter, Replaced
-from amem.storage.migrations.format_3.facts import bounded_links
-from amem.storage.migrations.format_3.old_notes import without_thinking
-from amem.storage.migrations.format_3.secrets import holds_credential
+from amem.storage.migrations.format_3 import bounded_links, holds_credential, without_thinking
 from amem.storage.rows import FactRow, MessageRow, NoteRow, RevisionRow
 from amem.storage.scoped import ScopeData
 from amem.transfer.products import Part

@@ -4,11 +4,11 @@ A link's weight is now at most 1, and a fact ends with the notes that it rests o
 """
 
 import secrets
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
+from amem.storage.migrations.format_3 import bounded_links
 from amem.storage.migrations.format_3.tables import Row, enqueue, insert, rows, scan, update
 from amem.storage.rows import importance_of, successor_by_notes
 from amem.text.requests import ROLE_PLAY_HOURS, plain_requests, sets_up_a_role_play
@@ -22,11 +22,6 @@ def upgrade() -> None:
         _bound_link_weights(scope["pk"])
         _recognize_requests(scope["pk"], scope["version"] + 1)
         _follow_notes(scope["pk"])
-
-
-def bounded_links(links: Mapping[str, float]) -> dict[str, float]:
-    """Earlier formats added 1 to the weight of a link that the model chose. Such a link now has the weight 1."""
-    return {id: min(weight, 1.0) for id, weight in links.items()}
 
 
 def _bound_link_weights(scope: int) -> None:

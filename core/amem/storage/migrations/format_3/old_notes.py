@@ -6,9 +6,9 @@ from collections import defaultdict
 import sqlalchemy as sa
 from alembic import context
 
+from amem.storage.migrations.format_3 import without_thinking
 from amem.storage.migrations.format_3.tables import REVISED, Row, delete, enqueue, record_correction, rows, scan, update
 
-_THINKING = re.compile(r"(?is)\A(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+\s*|\A(?:(?!<think>).)*?</think>\n\s*")
 _NOTE_ID = re.compile(r"\b[0-9a-f]{16}\b")
 _MODEL_WITHOUT_PROMPTS = "all-MiniLM-L6-v2"
 _MEMORY_TOOLS = (
@@ -27,11 +27,6 @@ def upgrade() -> None:
     _remove_copies()
     _strip_thinking()
     _embed_with_prompts()
-
-
-def without_thinking(content: str) -> str:
-    """A note cannot be empty, so one that is nothing but thinking keeps an ellipsis."""
-    return _THINKING.sub("", content, count=1) or "…"
 
 
 def _strip_thinking() -> None:

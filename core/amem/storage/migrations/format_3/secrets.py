@@ -9,15 +9,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+from amem.storage.migrations.format_3 import holds_credential
 from amem.storage.migrations.format_3.tables import REVISED, Row, enqueue, record_correction, rows, scan, update
 from amem.text.secrets import credentials, masked_value
 
 _NOTE_TEXT = "content context keywords tags"
-
-
-def holds_credential(body: Row) -> bool:
-    said = [body.get("content"), body.get("tool_calls")]
-    return bool(masked_value(said) != said)
 
 
 def mark_messages() -> None:
