@@ -1,4 +1,4 @@
-"""An adapter's engine and settings, with LangChain's models and embeddings behind the core's ports."""
+"""An adapter's engine and settings, with LangChain's models and embeddings wrapped for the core."""
 
 import asyncio
 import os

@@ -29,7 +29,7 @@ def leaked_conversation(memory):
 
 
 @pytest.mark.parametrize("new", ["", "I would rather not say"])
-def test_an_edit_withdraws_all_that_was_written_from_the_old_text(open_memory, location, new):
+def test_an_edit_invalidates_all_that_was_written_from_the_old_text(open_memory, location, new):
     memory = open_memory(location, llm=leaky)
     chat = leaked_conversation(memory)
     chat.append(user(new, id="secret"))

@@ -72,3 +72,8 @@ for options in ({"embedder": "all-mpnet-base-v2"}, {"llm": "openai:any"}):
     assert printed.startswith(str(site)) and "Berlin" in printed and not (tmp_path / "other").exists()
     for extra in ("sentence-transformers", "openai"):
         assert f'pip install ".[{extra}]"' in printed
+
+
+def test_a_new_store_needs_no_migration_tool(tmp_path):
+    code = "import amem, sys; amem.AgenticMemory('./memory', worker=False).close(); print('alembic' in sys.modules)"
+    assert python(code, cwd=tmp_path) == "False\n"

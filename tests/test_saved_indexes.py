@@ -174,7 +174,7 @@ FORGETTING = [forget_note, forget_fact, forget_names, erase]
 @pytest.mark.parametrize(
     "plant", [*FORGETTING, forget_without_rewriting, correct_note, correct_fact, edit_message, replace_document]
 )
-def test_withdrawn_text_leaves_them_at_once_and_never_returns(open_memory, folder, plant):
+def test_invalidated_text_leaves_them_at_once_and_never_returns(open_memory, folder, plant):
     scope = open_memory().scope("ada")
     withdraw = plant(scope)
     scope.add_many(notes(320))

@@ -97,7 +97,7 @@ class Values:
         prefix, before = _checked(prefix), None
         for size in _page_sizes():
             with self._engine.db.read(self._scope) as data:
-                page = lookups.newest(data, prefix, likely or {}, before, size)
+                page = lookups.newest_values(data, prefix, likely or {}, before, size)
             for at, id, key in page:
                 before = at, id
                 if (path := path_of(key)) is not None and path[:-1][: len(prefix)] == prefix:

@@ -331,7 +331,7 @@ class Catalog:
         self._disturbed_runs.clear()
         if len(rows):
             role = self.role[rows]
-            chains = chain(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
+            chains = _chains(rows, self.run[rows], self.moment[rows], role == Role.USER, role != Role.TOOL)
             self.before[chains.rows] = chains.before
             self.after[chains.rows] = chains.after
             self.session[chains.rows] = chains.session
@@ -385,7 +385,7 @@ class Chains:
     session: Positions
 
 
-def chain(
+def _chains(
     rows: Positions, run: NDArray[np.int64], moment: NDArray[np.float64], from_user: Mask, spoken: Mask
 ) -> Chains:
     """The other arguments have a value for each of `rows`. A run is one thread's notes of one day, all of them."""

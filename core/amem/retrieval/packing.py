@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from amem._support.ports import TokenCounter
 from amem.retrieval import rendering, standing
@@ -124,7 +124,7 @@ class Packer:
         self.reasons: dict[Candidate, Reason] = {}
         self._steps: list[list[Part]] = []
         self._taken: dict[Candidate, set[int]] = {}
-        self._headings: set[object] = set()
+        self._headings: set[str] = set()
         self._said: set[object] = set()
         self._sessions_with_a_person: set[str | None] = set()
         self._by_id: dict[str, Candidate] = {}
@@ -132,7 +132,8 @@ class Packer:
         self._cited: dict[str, float] = {}
         self._clipped: set[Candidate] = set()
         self._count_once = cache(count)
-        self._overhead = cache(self._measure_overhead)
+        self._label = cache(rendering.label)
+        self._heading = cache(partial(rendering.heading, own_scope=scope))
 
     def fill(self, candidates: Sequence[Candidate]) -> None:
         """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
@@ -215,20 +216,11 @@ class Packer:
         return parts
 
     def _cost(self, parts: Sequence[Part]) -> int:
-        cost, headings = 0, {}
-        for candidate, place in parts:
-            cost += self._tokens(candidate, place)
-        for candidate in {candidate for candidate, _ in parts if candidate not in self._taken}:
-            label, key, heading = self._overhead(candidate)
-            cost += label
-            if key not in self._headings:
-                headings[key] = heading
-        return cost + sum(headings.values())
-
-    def _measure_overhead(self, candidate: Candidate) -> tuple[int, object, int]:
-        """The tokens of its label, what identifies its heading, and the tokens of that."""
-        label, heading = rendering.label(candidate), rendering.heading(candidate, self._scope)
-        return self._count_once(label) + _LINE_MARKS, heading, self._count_once(heading)
+        """The tokens that these passages would add, with the labels and headings that are not shown yet."""
+        new = {candidate for candidate, _ in parts if candidate not in self._taken}
+        labels = sum(self._count_once(self._label(candidate)) + _LINE_MARKS for candidate in new)
+        headings = sum(map(self._count_once, set(map(self._heading, new)) - self._headings))
+        return sum(self._tokens(*part) for part in parts) + labels + headings
 
     def _tokens(self, candidate: Candidate, place: int) -> int:
         """With one more for the mark beside a passage."""
@@ -244,7 +236,7 @@ class Packer:
             source = candidate.source
             if candidate not in self._taken:
                 self.reasons[candidate] = Reason.MATCH if candidate is parts[0][0] else Reason.CONTEXT
-                self._headings.add(self._overhead(candidate)[1])
+                self._headings.add(self._heading(candidate))
                 self._by_id[source.id] = candidate
             self._taken.setdefault(candidate, set()).add(place)
             self._said.add(_said(candidate, place))

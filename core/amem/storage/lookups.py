@@ -16,16 +16,16 @@ from amem.storage.scoped import PAGE, ScopeData, first_seq_of
 # With more ids than this, reading the candidates costs less than matching each id against each.
 _MOST_IDS_MATCHED = 50
 
-_notes, _revisions, _messages = schema.notes.c, schema.revisions.c, schema.messages.c
-
+# Times are stored as ISO text with their own offsets, so SQL compares them only to within a day, and Python exactly.
 _LARGEST_OFFSET = timedelta(days=1)
-_notes, _messages, _scopes = schema.notes.c, schema.messages.c, schema.scopes.c
+
+_notes, _revisions, _messages, _scopes = schema.notes.c, schema.revisions.c, schema.messages.c, schema.scopes.c
 # Passages of documents and saved values are notes too, and so is knowledge that the application added with no sign of
 # who said it or where. Those are kept however old they are.
 _IS_SPEECH = or_(_notes.role.is_not(None), _notes.speaker.is_not(None), _notes.thread.is_not(None))
 _WAS_SAID = _IS_SPEECH & _notes.document.is_(None) & _notes.namespace.is_(None)
 
-#: It follows every namespace that starts with the bytes before it, since UTF-8 has no such byte.
+#: This byte sorts after every namespace that starts with the bytes before it, since UTF-8 has no such byte.
 LAST = b"\xff"
 
 
@@ -104,7 +104,7 @@ def _values(data: ScopeData) -> list[ColumnElement[bool]]:
     return [_notes.scope == data.scope.pk, _notes.namespace.is_not(None), _notes.role.in_([INDEXED, UNINDEXED])]
 
 
-def newest(
+def newest_values(
     data: ScopeData,
     prefix: Sequence[str],
     fields: Mapping[str, Any],
