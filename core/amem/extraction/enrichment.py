@@ -130,7 +130,10 @@ def _without_open_runs(
 
 
 def _batch(exchanges: Sequence[Exchange], settings: Settings) -> Exchange:
-    """Whole exchanges of one project. Each retry takes half as many notes, to isolate one that the model fails on."""
+    """Choose the notes for one model call: whole exchanges of one project, up to the size limits.
+
+    Each retry takes half as many notes, to isolate one that the model fails on.
+    """
     first_job, first_note = exchanges[0][0]
     limit = max(settings.batch_size // 2**first_job.attempts, 1)
     if TEXT_REFUSED in (first_job.error or ""):
@@ -167,7 +170,7 @@ def _analyze(task: Task, vectors: Vectors, batch: Exchange) -> None:
     with task.commit() as data:
         learner = Learner(data, asked, task.settings)
         learner.learn(answer)
-        # A model that loops until it is cut off would do so again.
+        # An unsound reply settles its notes even if cut off, since a model that loops would do so again on a retry.
         settled = {note.id for note in notes if is_whole or not learner.is_sound or note.id in described}
         read = data.notes.find(id__in=settled)
         for note in read:
@@ -214,7 +217,7 @@ def _link_similar(data: ScopeData, neighbors: Neighbors, settings: Settings) -> 
 
 
 def _warn_if_much_is_held_back(db: Database, data: ScopeData) -> None:
-    """Once for each open memory, since the cause is its model and not one user."""
+    """Warn if many of the model's facts failed their check. Warns once per open memory, since the model is at fault."""
     if db in _warned_of_held_back:
         return
     held_back, written = data.facts.count(supported=False), data.facts.count(author="model")

@@ -33,7 +33,7 @@ from amem.types import FactKind
 @checked_fields
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Edit:
-    """The arguments of `Scope.update`. What is None stays as it is, but for `expires`, which stays if it is `...`."""
+    """The arguments of `Scope.update`. None leaves a field unchanged, except for `expires`, where `...` does."""
 
     text: Text | None
     tags: Labels | None

@@ -53,7 +53,7 @@ class Graph:
                 self._changed[holder.id] = holder
 
     def propose_replacement(self, first_id: str, second_id: str) -> None:
-        """The model says that one of these replaces the other. Their times decide which."""
+        """Apply the model's claim that one of two notes supersedes the other, if allowed. The later one wins."""
         pair = [note for note in (self.get(first_id), self.get(second_id)) if note is not None]
         if len(pair) < 2 or first_id == second_id:
             return
@@ -87,7 +87,7 @@ class Graph:
 
 
 def supersede(data: ScopeData, id: str, by: str | None) -> NoteRow:
-    """The caller's own verdict on what replaces a note."""
+    """Mark a note as superseded by `by`, or as current if that is None. The model cannot overrule this."""
     graph, note = Graph(data), require(data, id)
     graph.set_replacement(note, None if by is None else require(data, by))
     graph.save()
@@ -104,7 +104,7 @@ def reinforce(note: NoteRow, when: float) -> None:
 
 
 def reorder(data: ScopeData, note: NoteRow, old_time: datetime) -> None:
-    """After a note's time was corrected: no note stays replaced by one that was said before it."""
+    """Repair supersession after a note's time was corrected, so that no note is superseded by an earlier one."""
     affected = [note] if note.at > old_time else data.notes.find(superseded_by=note.id)
     for each in affected:
         successor = data.notes.first(id=each.superseded_by) if each.superseded_by else None

@@ -22,7 +22,7 @@ _WORDS_OF_A_SHORT_STATEMENT = 8
 _SHARE_OF_A_DESCRIPTION = 1 / 4
 _ENTRIES_TO_JUDGE_BY = 3
 _GRAM = 4
-# Models mend typos and drop a word when they quote.
+# The share of a quote that its source must have. Models fix typos and drop a word when they quote.
 _SHARE_OF_A_QUOTE = 0.75
 # Words match by their first letters, which does for a stemmer in any language.
 _PREFIX = 4
@@ -30,7 +30,7 @@ _HAN = regex.compile(r"\p{Han}")
 _NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{N}]+")
 _NUMBER = regex.compile(r"\d+(?:[.,]\d{3}(?!\d))*")
 _YEAR = regex.compile(r"(?:19|20)\d\d")
-# Shorter numbers are often worked out from words, as are dates.
+# Only numbers of at least this many digits are checked. Shorter ones, like dates, are often worked out from words.
 _CHECKED_DIGITS = 3
 
 # Code, quoted lines, markup, long quotations, and all that follows a letter's header or a line that ends in a colon.
@@ -63,7 +63,10 @@ class Checked:
 
 
 def check(facts: Sequence[ProposedFact], request: Request) -> Checked:
-    """A very small model copies a note in place of a fact, writes it over and over, and pins at random."""
+    """Check each proposed fact against its sources, and judge whether the reply as a whole is sound.
+
+    A very small model copies a note in place of a fact, writes it over and over, and pins at random.
+    """
     distinct = {(fact.text, *fact.sources): fact for fact in facts}.values()
     checked = [(fact, _grounds(fact, request), _is_copied_speech(fact, request)) for fact in distinct]
     poor = len(facts) - sum(grounds.quoted is not None and not is_copy for _, grounds, is_copy in checked)
@@ -77,7 +80,10 @@ def check(facts: Sequence[ProposedFact], request: Request) -> Checked:
 
 
 def credible_descriptions(entries: Sequence[Description], request: Request) -> list[tuple[NoteRow, Description]]:
-    """Each entry with its note. Small models give several notes one description, or describe the wrong notes."""
+    """The note descriptions that can be trusted, each with its note.
+
+    Small models give several notes one description, or describe the wrong notes.
+    """
     described = {entry.n: (shown, entry) for entry in entries if (shown := request.note(entry.n))}.values()
     new = [(shown, entry) for shown, entry in described if shown in request.new]
     fitting = 0
@@ -104,7 +110,7 @@ def _is_copied_speech(fact: ProposedFact, request: Request) -> bool:
 
 def _grounds(fact: ProposedFact, request: Request) -> Grounds:
     cited = [shown for shown in map(request.note, fact.sources) if shown]
-    # A right quote mends a wrong number. Where the assistant only echoes the user, the user's note counts.
+    # A correct quote makes up for a wrong note number. If the assistant only echoes the user, the user's note counts.
     candidates = sorted([*cited, *request.new], key=lambda shown: (shown not in cited, not _is_a_persons(shown.note)))
     quoted = next((shown for shown in candidates if has_quote(_text(shown), fact.quote)), None)
     if quoted is None:
@@ -136,7 +142,7 @@ def _letters(text: str) -> str:
 
 
 def content_words(text: str) -> set[str]:
-    """The starts of the words that carry meaning."""
+    """The prefixes of the text's words, without stop words. They serve as stems in any language."""
     found = words(text)
     language = language_of(found)
     return {
@@ -145,7 +151,7 @@ def content_words(text: str) -> set[str]:
 
 
 def _han_words(text: str) -> set[str]:
-    """One Chinese character can be a word, which pairs of characters would miss."""
+    """The text's Chinese characters, without stop words. One can be a word, which character bigrams would miss."""
     return set(_HAN.findall(text)) - languages()["chinese"].stop
 
 
@@ -161,13 +167,16 @@ def _is_first_hand(fact: ProposedFact, quoted: Shown) -> bool:
 
 
 def _is_mostly_from(text: str, fact: ProposedFact, *, rather_than: str) -> bool:
-    """A quote alone would let a model put a tool's or a pasted text's words in the user's mouth."""
+    """Whether the fact's words come mostly from `text`, and not from `rather_than`.
+
+    Checking only the quote would let a model put a tool's or a pasted text's words in the user's mouth.
+    """
     claimed, own = content_words(fact.text), content_words(rather_than)
     return len((claimed & content_words(text)) - own) > 2 * len(claimed & own)
 
 
 def _is_a_persons(note: NoteRow) -> bool:
-    """A note with no role is the application's record of a person, unless a model saved it with a memory tool."""
+    """Whether a note holds a person's words. One with no role does, unless a model saved it with a memory tool."""
     return is_from_the_user(note) or (note.role is None and not (note.key or "").startswith("inserted:"))
 
 
@@ -182,7 +191,7 @@ def _text(shown: Shown) -> str:
 
 
 def _numbers(text: str) -> set[str]:
-    """Ids and amounts, without separators and outer zeros, so that "125k" matches "125,000"."""
+    """The ids and amounts in `text`, without separators and outer zeros, so that "125k" matches "125,000"."""
     found = (number for number in _NUMBER.findall(text) if not _YEAR.fullmatch(number))
     return {digits for number in found if len(digits := regex.sub(r"\D", "", number).strip("0")) >= _CHECKED_DIGITS}
 

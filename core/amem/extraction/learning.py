@@ -20,7 +20,7 @@ from amem.text.tokens import sentences
 from amem.text.words import statement
 from amem.types import Cause
 
-# A link's weight is its strength. One that was made by similarity has the two notes' cosine.
+# The weight of a link that the model chose. A link made by similarity has the two notes' cosine as its weight.
 _CHOSEN_LINK_WEIGHT = 1.0
 _SHARE_KEPT_BY_AN_EXTENSION = 0.6
 
@@ -158,7 +158,7 @@ class Learner:
         return known
 
     def _overrule_recognized(self, proposed: ProposedFact, fact: FactRow) -> None:
-        """The model's wording takes the place of a rule or pin that was recognized in the same words of the user's."""
+        """Let the model's fact replace a rule or pin that was recognized, with no model, in the same words."""
         for known in self._request.unconfirmed:
             is_alike = known.id in self._facts and (fact.kind == "rule" or (known.kind != "rule" and fact.pinned))
             if is_alike and known.sources[0] in fact.sources and grounding.has_quote(known.text, proposed.quote):
@@ -200,7 +200,7 @@ class Learner:
             self._data.facts.save([first, second], "links")
 
     def _retire_notes(self) -> None:
-        """A note that said nothing but a replaced fact is past too."""
+        """Mark as superseded each one-sentence note whose facts have all been replaced."""
         if not self._replacements:
             return
         cited = self._data.facts.values("sources", "superseded_by", supported=True)

@@ -51,7 +51,7 @@ def insert(data: ScopeData, facts: Sequence[FactRow], shown: Sequence[str] = ())
 
 
 def revise(data: ScopeData, fact: FactRow, cause: Cause, keep: int, shown: Sequence[str] = ()) -> None:
-    """Save a changed fact as its next revision. Of the earlier ones, the first and the latest stay."""
+    """Save a changed fact as its next revision. Beyond `keep` revisions, the oldest after the first is dropped."""
     last = fact.history[-1]
     if (last["text"], last["topic"]) != (fact.text, fact.topic):
         fact.vector = None
@@ -69,7 +69,7 @@ def revise(data: ScopeData, fact: FactRow, cause: Cause, keep: int, shown: Seque
 
 
 def add_sources(data: ScopeData, fact: FactRow, notes: Sequence[NoteRow]) -> None:
-    """The fact was said again."""
+    """Add the notes that repeat a fact to its sources."""
     new = [note for note in notes if note.id not in fact.sources]
     if not new:
         return
@@ -85,7 +85,7 @@ def supersede(data: ScopeData, old: FactRow, new: FactRow, keep: int) -> None:
 
 
 def follow_notes(data: ScopeData, note_ids: Set[str]) -> None:
-    """After these notes were superseded or made current again, so are the facts that rest on them alone."""
+    """Update the supersession of the facts that cite these notes, after the notes were superseded or restored."""
     if not note_ids:
         return
     citing = [id for id, sources in data.facts.values("id", "sources") if not note_ids.isdisjoint(sources)]

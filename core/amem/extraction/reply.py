@@ -49,7 +49,7 @@ IMPORTANCE: dict[Pin, Importance] = {
 
 
 def _text(characters: int) -> tuple[AfterValidator, WithJsonSchema]:
-    """Text on one line. It is cut to this length, and empty if it is only a placeholder such as "..."."""
+    """Annotations for a one-line string, cut to `characters`. A placeholder such as "..." becomes empty."""
 
     def tidied(text: str) -> str:
         return shorten(one_line(text), characters) if any(map(str.isalnum, text)) else ""
@@ -58,7 +58,7 @@ def _text(characters: int) -> tuple[AfterValidator, WithJsonSchema]:
 
 
 def _list(most: int) -> tuple[BeforeValidator, AfterValidator, Any]:
-    """A list of at most this many different items. Models also write one item alone, or several in a string."""
+    """Annotations for a list of at most `most` distinct items. A lone item or a comma-separated string is accepted."""
     return (
         BeforeValidator(lambda value: value if isinstance(value, list) else str(value or "").split(",")),
         AfterValidator(lambda items: list(dict.fromkeys(filter(None, items)))[:most]),
@@ -188,7 +188,7 @@ _EVOLUTION = ", and each earlier note whose meaning a new one changes or explain
 
 
 def instructions(omitted: Collection[str], *, evolve: bool) -> str:
-    """What the prompt says of each field, but for those `omitted`."""
+    """The prompt's instructions for each field of the reply that is not `omitted`."""
     lines = []
     for name, part in _fields(Reply, omitted).items():
         addition = _EVOLUTION if evolve and name == "notes" else ""
@@ -207,7 +207,7 @@ def shape(omitted: Collection[str]) -> str:
 
 
 def schema(omitted: Collection[str], new_notes: int, shown_notes: int) -> dict[str, Any]:
-    """In the strict form that providers can enforce: no references, defaults or optional fields."""
+    """The reply's JSON schema, in providers' strict form: no references, defaults or optional fields."""
     reply = _strict_object(Reply, omitted)
     for name, most in (("facts", _MOST_FACTS_PER_NOTE * new_notes), ("notes", shown_notes)):
         if name not in omitted:
@@ -217,7 +217,7 @@ def schema(omitted: Collection[str], new_notes: int, shown_notes: int) -> dict[s
 
 
 def parse(text: str, omitted: Collection[str]) -> tuple[Reply, bool]:
-    """The valid parts of a reply without the `omitted` fields, and whether it is whole and was not cut off."""
+    """Parse a reply. Returns its valid parts without the `omitted` fields, and whether it is complete, not cut off."""
     # Whatever follows the last closing brace is chatter, or an item that was cut off.
     text = text[: text.rfind("}", 0, _LONGEST_REPLY) + 1]
     try:
@@ -237,7 +237,7 @@ def parse(text: str, omitted: Collection[str]) -> tuple[Reply, bool]:
 
 
 def _is_json(text: str) -> bool:
-    """A quote of code can leave the braces unbalanced."""
+    """Whether the reply is valid JSON. Counting braces is not enough, since quoted code can leave them unbalanced."""
     try:
         Reply.model_validate_json(text[text.find("{") :])
     except ValidationError:

@@ -1,4 +1,4 @@
-"""What one model call is shown: a batch of new notes, the notes and facts around them, and the prompt of it all.
+"""Builds the prompt of one extraction call, from a batch of new notes and the notes and facts around them.
 
 Nothing in it comes from another project than the batch's. The same store always gives the same prompt.
 """
@@ -67,7 +67,7 @@ class Shown:
 
 
 class Request:
-    """The new notes are numbered from 1, and the earlier notes after them. The known facts are numbered from F1."""
+    """The input of one extraction call. New notes are numbered from 1, earlier ones after them, and facts from F1."""
 
     def __init__(
         self, batch: Sequence[NoteRow], earlier: Sequence[NoteRow], known: Sequence[FactRow], settings: Settings
@@ -81,8 +81,8 @@ class Request:
         self._profile = sorted((fact for fact in known if fact.stands(fact.project, now)), key=_said_order)
         self._others = sorted((fact for fact in known if not fact.stands(fact.project, now)), key=_said_order)
         self.known = self._profile + self._others
-        #: The rules and pins that were recognized in these notes with no model. The model has the last word on them.
         ids = {note.id for note in batch}
+        #: The rules and pins that were recognized in these notes with no model. The model has the last word on them.
         self.unconfirmed = [fact for fact in known if fact.author == "recognizer" and ids.issuperset(fact.sources)]
         self.max_tokens = _REPLY_TOKENS + _REPLY_TOKENS_PER_NOTE * min(len(self.new), _MOST_NOTES_REPLIED_TO)
         self._settings = settings
@@ -144,7 +144,7 @@ class Request:
 
 
 def gather(view: ScopeView, batch: Sequence[NoteRow], neighbors: Iterable[str], settings: Settings) -> Request:
-    """The request for these notes of one project. `neighbors` are the ids of similar notes, best first."""
+    """Build the request for a batch of one project's notes. `neighbors` are the ids of similar notes, best first."""
     data, catalog, project = view.data, view.catalog, batch[0].project
     new = {note.id for note in batch}
     rows = [catalog.rows[note.id] for note in batch if note.id in catalog.rows]
@@ -212,7 +212,10 @@ def _nearest_facts(index: FactIndex, positions: list[int], note: NoteRow, chunks
 
 
 def _condensed(batch: Sequence[NoteRow]) -> list[Shown]:
-    """The steps of a run share one budget, in which failures and what followed them get the most room."""
+    """The batch's notes, shortened for the prompt.
+
+    The steps of an agent's run share one budget, in which failures and what followed them get the most room.
+    """
     weights = _step_weights(batch)
     sizes = {note.id: size(note) for note in batch if note.id in weights}
 
@@ -233,7 +236,7 @@ def _condensed(batch: Sequence[NoteRow]) -> list[Shown]:
 
 
 def _step_weights(batch: Sequence[NoteRow]) -> dict[str, int]:
-    """By note id, for tools' results and for what the assistant says between them."""
+    """Each step's weight in its run's budget, by note id. Steps are tool results and the remarks between them."""
     weights, steps_to_a_fix = {}, 0
     last_of_turn = {(note.thread, note.turn): note.id for note in batch}
     for note in batch:
@@ -248,7 +251,7 @@ def _step_weights(batch: Sequence[NoteRow]) -> dict[str, int]:
 
 
 def size(note: NoteRow) -> int:
-    """The tokens that the model would read of a note that is given all the room it may have."""
+    """The tokens that a note takes in the prompt, if only the limit for one note applies."""
     call = min(count_tokens(call_text(note)[:_SAMPLE_CHARACTERS]), _CALL_TOKENS) if note.call else 0
     return min(call + count_tokens(note.content[:_SAMPLE_CHARACTERS]), NOTE_TOKENS)
 

@@ -9,7 +9,7 @@ from amem.storage.scoped import ScopeData
 from amem.text.requests import ROLE_PLAY_HOURS, plain_requests, sets_up_a_role_play
 from amem.text.words import statement
 
-# In these products an instruction held only for its own chat. Their exports' messages name them as their source.
+# Messages imported from these products make no rules, since an instruction there held only for its own chat.
 _PRODUCTS_WITHOUT_RULES = ("chatgpt", "claude")
 _MESSAGES_SEARCHED = 200
 

@@ -48,7 +48,7 @@ _KMEANS_ROUNDS = 20
 # An ordinary word weighs about 1. Longer words are rarer, up to a point.
 _ORDINARY_LENGTH = 5
 _LONGEST_COUNTED = 8
-# Codes and amounts cannot be guessed back.
+# Codes and amounts weigh most, since a reader cannot guess them once they are left out.
 _FIGURE_WEIGHT = 5.0
 # A question states little, and what people say of themselves is what they expect to be remembered.
 _QUESTION_WEIGHT = 0.5

@@ -60,7 +60,7 @@ class Task:
 
     @contextmanager
     def model_call(self, prompt: str, max_tokens: int, schema: Mapping[str, Any] | None = None) -> Iterator[str]:
-        """The model's reply. The call counts as failed if the block raises."""
+        """Call the model, and yield its reply. The call counts as failed if the block raises."""
         with self.db.read(self.scope) as data:
             self._check_current(data)  # forgotten text must not be sent, either
         try:

@@ -94,9 +94,9 @@ def drafts(items: object) -> list[NoteRow]:
 
 @dataclass
 class Stored:
-    #: One for each draft, in order.
+    #: The stored note for each draft, in order.
     notes: list[NoteRow]
-    #: The new and the corrected ones, which need vectors.
+    #: The new and the corrected notes, which need vectors.
     changed: list[NoteRow]
 
 
@@ -111,7 +111,7 @@ class Replaced:
 
 
 def mask_credentials(data: ScopeData, note: NoteRow, known: Collection[str] = ()) -> None:
-    """Mask a note in place. A saved value, which is the note's metadata, must read back as it was put."""
+    """Mask a note's credentials in place. A saved value's metadata is exempt, since it must read back unchanged."""
     content = data.mask(note.content, known)
     if content != note.content and "keywords" not in note.given:
         note.keywords = local_keywords(content)
@@ -121,13 +121,13 @@ def mask_credentials(data: ScopeData, note: NoteRow, known: Collection[str] = ()
 
 
 def check_key_is_free(owner: str | None, project: str | None) -> None:
-    """Keys are the scope's, so one project could otherwise overwrite what another stored."""
+    """Raise if a key belongs to another project. Keys are unique per scope, so it would otherwise be overwritten."""
     if owner is not None and project is not None and owner != project:
         raise InvalidInputError("another project of this scope uses that key; put the project's name in the key")
 
 
 def wants_model(note: NoteRow) -> bool:
-    """Passages get a gist for their page instead, and a note with every field given has nothing left to analyze."""
+    """Whether the LLM should analyze a note: not if it is a document's passage, or the caller gave all its fields."""
     return note.document is None and len(note.given) < len(FIELDS)
 
 

@@ -34,7 +34,7 @@ logger = logging.getLogger("amem")
 class _Entry:
     """One scope's indexes."""
 
-    #: The state of the rows that they last caught up with, or None if they must be read afresh.
+    #: The state of the rows that the indexes last caught up with, or None if they must be read afresh.
     mark: Mark | None = None
     generation: int = 0
     catalog: Catalog = field(default_factory=Catalog)
@@ -61,7 +61,7 @@ class _Entry:
         return not (self.catalog.mostly_stale or self.facts.mostly_stale) and data.follows(self.mark)
 
     def start_afresh(self, data: ScopeData) -> None:
-        """From the saved indexes, if there are any."""
+        """Reset the indexes: to the saved ones if those are usable, and otherwise to empty ones."""
         self.catalog, self.facts, self.exact, self.chroma = Catalog(), FactIndex(), ExactIndex(), None
         parts = saving.read(data)
         self.was_saved = parts is not None
@@ -94,7 +94,7 @@ class ScopeView:
         return self._ask(lambda index: index.cosines(self.data, self.catalog, query, likely))
 
     def vectors(self, rows: Sequence[int]) -> dict[int, Floats]:
-        """For those of `rows` that have any, a vector for each chunk."""
+        """The chunk vectors of each of `rows` that has any, by row."""
         index = self._entry.chroma or self._entry.exact
         return index.vectors(self.data, self.catalog, rows)
 
@@ -245,7 +245,7 @@ class Indexes:
         return []
 
     def close(self) -> None:
-        """A short-lived process saves what it had to read, so that the next one need not."""
+        """Save the large cached indexes that are due, so that the next process starts fast. Then empty the cache."""
         with self._lock:
             self._unsaved &= {scope for scope in list(self._entries) if self._entries[scope].is_large}
         if self.chroma:

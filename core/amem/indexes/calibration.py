@@ -47,7 +47,7 @@ class Scale:
     common_chance: float
 
     def common(self, cosines: _Cosines) -> _Cosines:
-        """Chance maps to chance, and 1 to 1."""
+        """Map cosines linearly to the default model's scale: this model's chance level to that one's, and 1 to 1."""
         if self.chance == self.common_chance:
             return cosines
         return 1 - (1 - cosines) * ((1 - self.common_chance) / (1 - self.chance))

@@ -56,7 +56,7 @@ _BYTES_PER_NOTE = 400
 _DAY_BITS = 22
 
 NONE = -1
-# A user who returns to a thread after this many seconds has usually come for something else.
+# A pause of more seconds than this starts a new session, since the user has usually come for something else.
 LONGEST_PAUSE = 3600
 # A thread that never pauses is cut into stretches of about the length of one task.
 _MOST_TURNS = 20
@@ -78,12 +78,12 @@ class Catalog:
     revision: NDArray[np.int32]
     moment: NDArray[np.float64]
     day: NDArray[np.int32]
-    #: Numbers from `threads`, `speakers` and `tag_sets`.
+    #: Numbers from `threads`, `projects`, `speakers` and `tag_sets`.
     thread: NDArray[np.int32]
     project: NDArray[np.int32]
     speaker: NDArray[np.int32]
     tags: NDArray[np.int32]
-    #: Equal for the notes of one thread or document on one day.
+    #: A key that the notes of one thread or document on one day share.
     run: NDArray[np.int64]
     role: NDArray[np.int8]
     seq: NDArray[np.int64]
@@ -91,7 +91,7 @@ class Catalog:
     #: The text's size in cl100k tokens, and in terms.
     tokens: NDArray[np.int32]
     length: NDArray[np.int32]
-    #: Equal for notes in which one speaker says the same thing.
+    #: A hash that is equal for notes in which one speaker says the same thing.
     statement: NDArray[np.int64]
     #: How many of its terms no earlier note has.
     novelty: NDArray[np.int32]
@@ -149,7 +149,7 @@ class Catalog:
         return catalog
 
     def saved(self) -> Parts:
-        """With nothing of removed notes or replaced text."""
+        """Serialize the catalog, leaving out all trace of removed notes and replaced text."""
         kept = np.zeros(len(self), np.bool_)
         kept[list(self.rows.values())] = True
         new_rows = np.maximum(np.cumsum(kept) - 1, 0)
@@ -227,7 +227,7 @@ class Catalog:
         return found
 
     def in_projects(self, projects: Collection[str | None]) -> Mask:
-        """None among `projects` stands for the notes that belong to no project."""
+        """A mask of the notes in these projects. None among `projects` selects the notes that have no project."""
         found = np.zeros(len(self), np.bool_)
         for project in projects:
             if project is None or project in self.projects:
@@ -337,7 +337,7 @@ class Catalog:
             self.session[chains.rows] = chains.session
 
     def _count_novelty_again(self) -> None:
-        """So that this catalog ranks like one that never saw the lost text."""
+        """Recompute novelty and speakers after a removal or an edit, so that the old text no longer affects ranking."""
         first_holders = self.words.first_holders()
         self.seen_terms = set(first_holders)
         self.novelty[:] = np.bincount(np.array(list(first_holders.values()), np.intp), minlength=len(self))
@@ -346,7 +346,7 @@ class Catalog:
 
 
 def _number(numbers: dict[Any, int], key: object) -> int:
-    """Numbers rise in the order of the dict, from which keys may have been dropped."""
+    """The number of `key`. A new key gets the last number plus one, since earlier keys may have been dropped."""
     if key not in numbers:
         numbers[key] = next(reversed(numbers.values()), NONE) + 1
     return numbers[key]
@@ -358,7 +358,7 @@ def _in_use(numbers: dict[Any, int], column: NDArray[np.integer]) -> dict[Any, i
 
 
 def _without_gaps(spans: NDArray[np.int32]) -> tuple[NDArray[np.int32], Positions]:
-    """The spans laid end to end, and the old position of each thing in them."""
+    """Compact the spans. Returns them laid end to end, and the old position of each element in them."""
     sizes = spans[:, 1] - spans[:, 0]
     ends = np.cumsum(sizes, dtype=np.int32)
     starts = ends - sizes
@@ -367,7 +367,7 @@ def _without_gaps(spans: NDArray[np.int32]) -> tuple[NDArray[np.int32], Position
 
 
 def statement_of(text: str, speaker: str | None, role: str | None) -> int:
-    """Equal for notes in which one speaker says the same."""
+    """A hash of the speaker, the role and the normalized text, by which repeated statements are found."""
     return _stable_hash([speaker or "", role or "", *statement(text)])
 
 
@@ -388,7 +388,10 @@ class Chains:
 def _chains(
     rows: Positions, run: NDArray[np.int64], moment: NDArray[np.float64], from_user: Mask, spoken: Mask
 ) -> Chains:
-    """The other arguments have a value for each of `rows`. A run is one thread's notes of one day, all of them."""
+    """Find each note's spoken neighbors and its session. The other arguments have a value for each of `rows`.
+
+    A run is one thread's notes of one day. `rows` must hold whole runs.
+    """
     order = np.lexsort((rows, moment, run))
     rows, run, moment = rows[order], run[order], moment[order]
     from_user, spoken = from_user[order], spoken[order]

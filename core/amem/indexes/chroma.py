@@ -27,13 +27,13 @@ _NOMINEES = 100
 _LONGEST_LAG = 2000
 _PUSH_BATCH = 1000
 _SECONDS_BETWEEN_ATTEMPTS = 3.0
-# A reply may be waiting, and the exact index can stand in, so a silent server is soon given up.
+# Time-outs are short, since a reply may be waiting and the exact index can stand in.
 _CONNECT_SECONDS = 2.0
 _REQUEST_SECONDS = 10.0
 
 logger = logging.getLogger("amem")
 
-# Freeing an embedded Chroma that a fork inherited would wait for threads that exist only in the parent.
+# Embedded clients that a fork inherited. Freeing one would wait for threads that exist only in the parent.
 _inherited: list[object] = []
 
 
@@ -42,7 +42,7 @@ class ChromaUnavailableError(AmemError):
 
 
 class _Embedded:
-    """Chroma in this process's memory. Its files would keep deleted vectors, and stray bytes of the process's text.
+    """An in-memory Chroma of amem's own. On disk, Chroma would keep deleted vectors and stray bytes of text.
 
     Chroma's own in-memory client is one for the whole process, and the application may be using it.
     """
@@ -151,7 +151,7 @@ def _collection_name(data: ScopeData) -> str:
 
 
 def _open(client: Any, name: str) -> tuple[Any, Mark | None]:
-    """The collection, and the state of the scope up to which it is complete."""
+    """Open or create a collection. Returns it with the state of the scope up to which it is complete."""
     collection = client.get_or_create_collection(name, embedding_function=None)
     mark = (collection.metadata or {}).get("mark")
     return collection, Mark(*json.loads(mark)) if mark else None
@@ -237,7 +237,7 @@ def push(chroma: Chroma, db: Database, scope: str, min_notes: int) -> None:
         name = _collection_name(data)
         is_known = read_property(data.connection, FEEDS_A_CHROMA_SERVER)
     if chroma.url and not is_known:
-        # So that a process which forgets without this index still knows that vectors lie there.
+        # Record that a server holds vectors, so that a process which forgets text without this index knows of them.
         with db.transaction(write=True) as connection:
             settle_property(connection, FEEDS_A_CHROMA_SERVER, True)
     with chroma.client() as client:

@@ -13,7 +13,7 @@ from amem.indexes.catalog import NONE, Catalog
 from amem.storage.integrity import is_whole_vector
 from amem.storage.scoped import ScopeData, in_pages
 
-# A product is faster for many queries, but wakes threads that fight the embedding model's. vecdot stays on this one.
+# A matrix product is faster for many queries, but wakes BLAS threads that compete with the embedder's.
 _MOST_QUERIES_WITHOUT_BLAS = 16
 # Linking compares a block of the matrix at a time, so that it can pause for a recall between two.
 _CHUNKS_PER_BLOCK = 1024
@@ -40,7 +40,7 @@ def as_matrix(dimensions: int, blob: bytes) -> Floats:
 
 
 class ExactIndex:
-    """One matrix holds every chunk's vector. A note's vectors stand together, in a segment."""
+    """Exact vector search over one matrix of all chunks' vectors. A note's vectors are adjacent, and form a segment."""
 
     def __init__(self) -> None:
         self._version = 0

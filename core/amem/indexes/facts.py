@@ -12,7 +12,7 @@ from amem.storage.rows import FactRow
 from amem.storage.scoped import ScopeData, column_names
 from amem.text.words import index_terms
 
-# With a vector of the default embedder's size.
+# A fact's approximate size in memory, with a vector of the default embedder's size.
 _BYTES_PER_FACT = 2200
 _MOST_DECODED = 5000
 _FIELDS = [name for name in column_names(FactRow) if name not in ("history", "vector")]
@@ -20,10 +20,10 @@ _TIMES = ("at", "stored_at", "expires")
 
 
 class _Facts:
-    """By position, without their `history` and `vector`. They are kept as JSON, which is small and quick to restore."""
+    """Facts by position, without `history` and `vector`. They are kept as JSON, which is small and quick to restore."""
 
     def __init__(self, records: list[bytes]) -> None:
-        #: A removed fact's is empty.
+        #: Each fact's JSON, which is empty for a removed fact.
         self.records = records
         self._decoded: dict[int, FactRow] = {}
 
@@ -64,7 +64,7 @@ class FactIndex:
         #: By note id: the positions of facts that cite it or once did, each paired with 0.
         self._citations = Postings()
         self._vectors: Floats = np.zeros((0, 0), np.float32)
-        #: Stored vectors, or None for a lost one, that wait for a query to tell how long a sound one is.
+        #: Vectors not yet decoded, or None where there is none. They wait for a query, which gives the right length.
         self._blobs: dict[int, bytes | None] = {}
         self._lacks_vectors = False
 
@@ -82,7 +82,7 @@ class FactIndex:
         return index
 
     def saved(self) -> Parts:
-        """All but the vectors, with nothing of removed facts or replaced text."""
+        """Serialize the index without its vectors, leaving out all trace of removed facts and replaced text."""
         kept = np.zeros(len(self), np.bool_)
         kept[list(self.positions.values())] = True
         new_positions = np.cumsum(kept) - 1
@@ -129,13 +129,13 @@ class FactIndex:
         self.version = data.scope.version
 
     def fact(self, position: int) -> FactRow:
-        """One that was not removed."""
+        """The fact at `position`, which must not have been removed."""
         fact = self.facts[position]
         assert fact is not None
         return fact
 
     def current_facts(self) -> list[int]:
-        """The positions of those that are neither rules nor replaced, oldest first."""
+        """The positions of the facts that are neither rules nor replaced, oldest first."""
         excluded = self.rules | self._replaced
         return [position for position in self.positions.values() if position not in excluded]
 
@@ -144,7 +144,7 @@ class FactIndex:
         return [position for position in positions if (fact := self.facts[position]) and note_id in fact.sources]
 
     def cosines(self, query: Floats) -> Floats:
-        """By position. NaN for a fact that is gone, not embedded yet, or whose vector is damaged."""
+        """Each fact's cosine to the query, by position. NaN for a removed fact, or a missing or damaged vector."""
         if len(self._vectors) < len(self):
             # Room that is never written takes no memory.
             old, self._vectors = self._vectors, np.empty((2 * len(self), len(query)), np.float32)
@@ -157,7 +157,7 @@ class FactIndex:
         return cosines
 
     def vectors(self, positions: Positions) -> Floats:
-        """As `cosines` last saw them."""
+        """The vectors of the facts at `positions`. Call `cosines` first, which loads them."""
         return self._vectors[positions]
 
     def _remove(self, id: str) -> None:

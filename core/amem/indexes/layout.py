@@ -1,4 +1,4 @@
-"""How a note is read: the text that is indexed, the chunks that are embedded, and the passages that can be shown."""
+"""Divides a note into the text that is indexed, the chunks that are embedded, and the passages that can be shown."""
 
 import json
 import math
@@ -28,7 +28,7 @@ _WORD_JOINT = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
 class PassageIndex:
-    """What ranking needs of each passage, whatever the query."""
+    """The query-independent data that ranking needs for a note's passages: sizes, traits, parents and postings."""
 
     def __init__(self, found: list[Passage]) -> None:
         texts = [passage.text for passage in found]
@@ -79,7 +79,7 @@ def call_text(note: NoteRow) -> str:
 
 
 def as_words(text: str, *, keep: bool = False) -> str:
-    """With names such as order_date and orderDate taken apart. `keep` leaves them findable as they were, too."""
+    """`text` with identifiers like order_date and orderDate split into words. `keep` appends camelCase ones whole."""
     parted = _WORD_JOINT.sub(" ", text)
     whole = set(re.findall(r"\b[a-zA-Z]*[a-z]{2}[A-Z][a-z]\w*", text)) if keep else ()
     return " ".join([parted, *sorted(whole)])

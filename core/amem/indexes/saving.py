@@ -24,7 +24,7 @@ Parts: TypeAlias = dict[str, bytes]
 _PIECE_BYTES = 16 * 2**20
 _SEAL = "seal"
 _VERSION = "version"
-#: A scope with fewer notes and facts is read afresh in the time of a few recalls.
+#: A scope with fewer notes and facts is not saved, since rebuilding its indexes takes only as long as a few recalls.
 FEWEST_TEXTS = 300
 # Saving costs in proportion to the scope, so a new process may be left to read this many changed rows, or this share.
 _UNSAVED_ROWS = 50
@@ -32,7 +32,7 @@ _UNSAVED_SHARE = 0.005
 
 
 def to_json(value: Any) -> bytes:
-    """`json.loads` reads it back."""
+    """Encode a value as compact UTF-8 JSON. Lone surrogates are kept, and `json.loads` reads them back."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
 
 
@@ -41,7 +41,7 @@ def nested(name: str, parts: Parts) -> Parts:
 
 
 def within(name: str, parts: Parts) -> Parts:
-    """Undoes `nested`."""
+    """The parts that `nested` put under `name`, without that prefix."""
     prefix = f"{name}."
     return {full.removeprefix(prefix): data for full, data in parts.items() if full.startswith(prefix)}
 
@@ -66,7 +66,7 @@ def write(data: ScopeData, parts: Parts, version: int) -> None:
 
 
 def read(data: ScopeData) -> Parts | None:
-    """None if nothing is saved, or it is damaged, or other code wrote it."""
+    """Load the scope's saved indexes. None if there are none, they are damaged, or another version wrote them."""
     pieces: dict[str, list[bytes]] = {}
     for name, piece in data.saved_indexes.values("part", "data", order="part piece"):
         pieces.setdefault(name, []).append(piece)

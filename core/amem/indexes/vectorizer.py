@@ -18,7 +18,7 @@ from amem.storage.rows import NoteRow
 from amem.text.quoting import printable
 
 _PROBE = "A short sentence by which one embedding model can be told from another."
-# What text-embeddings-inference takes by default.
+# The largest batch that text-embeddings-inference accepts by default.
 _TEXTS_PER_REQUEST = 32
 _SAME_MODEL_COSINE = 0.98
 _ENGLISH_ONLY_FAMILIES = ("all-", "multi-qa-", "msmarco-")
@@ -61,7 +61,7 @@ class Vectorizer:
         self.query = lru_cache(maxsize=64)(self._query)
 
     def follow(self, stored: Identity | None) -> None:
-        """Before first use: take the calibration that the store has recorded."""
+        """Adopt the calibration that the store has recorded, if any. Call this before first use."""
         if stored and "chance" in stored:
             self._chance = stored["chance"]
 
@@ -95,11 +95,11 @@ class Vectorizer:
         return Identity(name=self.name, source=self.source, probe=self._probe.tolist())
 
     def described(self) -> Identity:
-        """What a new store records, so that later processes need not measure it again."""
+        """The embedder's identity and calibration, which a store records so that no later process measures them."""
         return self.identity() | {"chance": self.chance()}
 
     def chance(self) -> calibration.Chance:
-        """Call this outside a transaction: unless the store has recorded it, it takes the model."""
+        """The cosines that unrelated texts seldom exceed. This may call the model, so keep it out of transactions."""
         if self._chance is None:
             vectors = self.embed([*calibration.STATEMENTS, *calibration.QUESTIONS])
             statements, questions = np.split(vectors, [len(calibration.STATEMENTS)])
@@ -109,7 +109,7 @@ class Vectorizer:
         return self._chance
 
     def check_name(self, stored: Identity | None) -> None:
-        """The part of `check` that needs no model to be loaded."""
+        """Raise if the store's embedder has another name. Unlike `check`, this needs no model to be loaded."""
         if stored and stored["name"] != self.name:
             raise self._mismatch(f"were made by {stored['name']!r}, not by {self.name!r}")
 

@@ -64,7 +64,10 @@ class Vectors:
         embed: Callable[[list[T]], Iterable[Floats]],
         save: Callable[[ScopeData, dict[str, Floats]], list[str]],
     ) -> Refusals:
-        """Embeds outside any transaction. `save` keeps the vectors of what is unchanged since, and returns its ids."""
+        """Embed items outside any transaction, and store their vectors. Returns those that the embedder refuses.
+
+        `save` stores the vectors of the items that have not changed meanwhile, and returns their ids.
+        """
         refused: Refusals = {}
         for page in in_pages(items.items(), EMBED_BATCH):
             identity = self.vectorizer.described()
@@ -115,14 +118,14 @@ class Vectors:
                 self._queue(data, refused)
 
     def embed_facts_or_leave_queued(self, scope: str, ids: Sequence[str]) -> None:
-        """Each fact that lacks a vector has an "embed" job already."""
+        """Embed facts now. A failure is only logged, since each fact without a vector has an "embed" job already."""
         try:
             self.embed_facts(scope, ids)
         except EmbedderError as error:
             logger.warning("facts are stored, but found by their words alone until they are embedded: %s", error)
 
     def embed_missing(self, scope: str, ids: Sequence[str]) -> None:
-        """Notes that the embedder refuses are left to jobs of their own, so that they hold back no others."""
+        """Embed the notes that have no vector. Refused ones get their own jobs, so that they block no others."""
         with self.db.read(scope) as data:
             embedded = {id for (id,) in data.vectors.values("id", id__in=ids)}
             missing = data.notes.find(id__in=[id for id in ids if id not in embedded])

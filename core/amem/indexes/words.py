@@ -50,7 +50,7 @@ def saturated(counts: NDArray[np.number], relative_lengths: NDArray[np.floating]
 
 @dataclass(frozen=True, repr=False)
 class Packed:
-    """All pairs in one array, in the order of their sorted keys. No key is without a pair."""
+    """Read-only postings: all pairs in one array, in the order of their sorted keys. No key is without a pair."""
 
     keys: list[str]
     #: Where each key's pairs start, and where the last one's end.
@@ -66,7 +66,7 @@ class Packed:
         return {"keys": to_json(self.keys), "bounds": self.bounds.tobytes(), "pairs": self.pairs.tobytes()}
 
     def keeping(self, kept: Mask) -> "Packed":
-        """With only the pairs whose first number is `kept`, and those numbered anew without gaps."""
+        """These postings with only the pairs whose first number is `kept`, and with those numbers made consecutive."""
         if kept.all():
             return self
         stays = kept[self.pairs[:, 0]]
@@ -91,12 +91,12 @@ class Postings:
 
     @property
     def size(self) -> int:
-        """Roughly, in bytes."""
+        """The approximate size in memory, in bytes."""
         keys = _BYTES_PER_SAVED_KEY * len(self._packed.keys) + _BYTES_PER_ADDED_KEY * len(self._added)
         return _PAIR_BYTES * self._pairs + keys
 
     def add(self, first: int, seconds: dict[str, int]) -> None:
-        """Give each key a pair of `first` and its own number."""
+        """Append the pair `(first, seconds[key])` to the list of each key in `seconds`."""
         self._pairs += len(seconds)
         for key, second in seconds.items():
             if key in self._added:
@@ -133,7 +133,7 @@ class Postings:
 
 
 class WordIndex:
-    """Each version of a row's text has a slot. Replacing or removing the text only retires its slot.
+    """An inverted index for BM25. Each version of a row's text has a slot, which an edit or a removal only retires.
 
     A term's postings are pairs of a slot and a count. A negative count marks a term that only describes the text.
     """
@@ -161,7 +161,7 @@ class WordIndex:
         return index
 
     def saved(self, kept: Mask) -> Parts:
-        """With nothing of retired texts. The rows that are `kept` are numbered anew, without gaps."""
+        """Serialize the index without its retired texts. The `kept` rows are renumbered without gaps."""
         rows = np.array(self._row_of_slot, np.intc)
         live = rows != _RETIRED
         return self._postings.packed().keeping(live).saved() | {
@@ -210,7 +210,7 @@ class WordIndex:
         return [term for term in found if term.startswith(root) and len(term) - len(root) <= _LONGEST_ENDING]
 
     def match(self, terms: Sequence[Sequence[str]]) -> WordMatches:
-        """Each query term is given as its forms, which count as one."""
+        """Find the texts that have each query term. A term is given as a list of its forms, which count as one."""
         postings = [b"".join(map(self._postings.of, forms)) for forms in terms]
         slots, counts = np.frombuffer(b"".join(postings), np.intc).reshape(-1, 2).T
         term = np.repeat(np.arange(len(terms)), [len(posting) // _PAIR_BYTES for posting in postings])

@@ -1,4 +1,4 @@
-"""Reads the notes and facts that have a chance of a place, splits the long ones, and scores their passages.
+"""Loads the ranked notes and facts that may be shown, splits the long ones, and scores their passages.
 
 A candidate needs no index, so that candidates of any scope can be packed together after their snapshots have closed.
 """
@@ -23,7 +23,7 @@ from amem.storage.rows import FactRow, NoteRow
 from amem.text.passages import Passage
 from amem.text.tokens import count_tokens
 
-# Longer notes are shown by their passages, in tokens. A person's words are better left whole.
+# Notes of more tokens than these are split into passages. A person's words are better left whole than a reply.
 _LONGEST_WHOLE_REPLY = 50
 _LONGEST_WHOLE_NOTE = 160
 _USUAL_TOKENS = 30
@@ -34,7 +34,7 @@ _BUDGETS_READ = 2.0
 # In log odds, how far a passage may trail the best one of its note.
 _PASSAGE_RANGE = 4.5
 _LONGEST_QUESTION = 45
-# Neither a prompt nor a `Note` needs these, and JSON is slow to decode.
+# Columns that are not read: neither a prompt nor a `Note` needs them, and JSON is slow to decode.
 _UNUSED_COLUMNS = ("given", "sources", "periods")
 _LONGEST_STEP = 100
 _LONGEST_TURN = 200
@@ -42,7 +42,7 @@ _LONGEST_MILD_OBJECTION = 50
 
 
 class Reason(Enum):
-    """Why a candidate stands in the text or does not."""
+    """Why a candidate is shown in the recalled text, or left out."""
 
     MATCH = "shown: it matches the query"
     PASSAGES = "shown in part: its passages that match the query"
@@ -69,15 +69,15 @@ class Reason(Enum):
 class Candidate:
     source: NoteRow | FactRow
     scope: str
-    #: The whole text as one passage, unless it is long.
+    #: The text's passages. A short text is one passage.
     passages: Sequence[Passage]
     tokens: Sequence[int]
-    #: The log odds of the passages that are on offer, by their places.
+    #: The log odds of each passage that may be shown, by its index in `passages`.
     log_odds: dict[int, float] = field(default_factory=dict)
     why: dict[str, float] = field(default_factory=dict)
     #: Its place among its scope's notes and facts, from 1.
     rank: int | None = None
-    #: It is JSON, shown by its fields.
+    #: Whether the text is JSON, whose passages are fields.
     is_fields: bool = False
     #: The ids of the first note of its session, and of the spoken notes beside it.
     session: str | None = None
@@ -88,11 +88,11 @@ class Candidate:
     has_expired: bool = False
     #: The day of each time that its speaker said this, if they said it on several occasions.
     repeats: Sequence[date] = ()
-    #: It never stands without these: its replacement, correction or fix, or the facts that contradict it.
+    #: What must be shown with it: its replacement, correction or fix, or the facts that contradict it.
     needs: list["Candidate"] = field(default_factory=list)
     #: For a reply or a tool's result, what the user had asked for.
     question: "Candidate | None" = None
-    #: Set if it must not be chosen for its own sake.
+    #: Why it may not be chosen for its own sake, or None if it may.
     barred: Reason | None = None
 
     @property
@@ -106,7 +106,7 @@ class Candidate:
 
 @dataclass(kw_only=True, repr=False)
 class Gathered:
-    """What one scope offers."""
+    """The candidates, rules and pinned facts that one scope offers for a request."""
 
     request: Request
     candidates: list[Candidate] = field(default_factory=list)
@@ -116,12 +116,12 @@ class Gathered:
     standing: list[FactRow] = field(default_factory=list)
     #: Why each note or fact that was asked about could not be ranked.
     unranked: dict[str, Reason] = field(default_factory=dict)
-    #: The embedder was down, or cannot read the query.
+    #: Whether ranking used no vectors, as when the embedder is down or cannot read the query.
     by_words_alone: bool = False
 
 
 def worth(log_odds: float, tokens: int, ranking: Ranking) -> float:
-    """What a text is worth for each token. Packing by this comes close to the most that a budget can hold."""
+    """A text's value per token: its log odds less a length penalty. Greedy packing by this is close to optimal."""
     return log_odds - _LENGTH_COST * ranking.brevity * math.log((tokens + _LINE_TOKENS) / _USUAL_TOKENS)
 
 
@@ -133,7 +133,7 @@ def is_split(catalog: Catalog, rows: Positions, budget: int) -> Mask:
 
 
 def read_notes(view: ScopeView, rows: Iterable[int], filters: Filters) -> dict[int, NoteRow]:
-    """By row, as they stood at `as_of`."""
+    """Load the notes at these catalog rows, keyed by row. A supersession after `filters.as_of` is cleared."""
     catalog = view.catalog
     stored = view.data.notes.without(*_UNUSED_COLUMNS).scan(id__in=[catalog.ids[row] for row in rows])
     notes = {catalog.rows[note.id]: note for note in stored}
@@ -145,7 +145,7 @@ def read_notes(view: ScopeView, rows: Iterable[int], filters: Filters) -> dict[i
 
 
 def steps_after_failure(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
-    """For a tool's result that reports a failure, the calls of its turn that then worked, which hold the fix.
+    """The rows of the successful tool calls that follow a failed one in its turn, and so may hold the fix.
 
     An edit or a command that worked answers in few tokens. A file that was read does not, and is left out.
     """
@@ -160,7 +160,7 @@ def steps_after_failure(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
 
 
 def repeated(ranked: Ranked) -> dict[int, int]:
-    """For the position of each note that only says what a better one says, the position of that one."""
+    """Map the position of each note that repeats a better-ranked note to the position of that note."""
     rows = ranked.pool.rows
     order = ranked.order[ranked.order < len(rows)]
     best: dict[int, int] = {}
@@ -179,7 +179,7 @@ class Reader:
         self._repeated = repeated(ranked)
 
     def best(self, allowance: float) -> list[Candidate]:
-        """Those that may earn a place, those that they need beside them, and those whose fate is asked for."""
+        """The candidates that pass the threshold, with those that they need and those that are to be explained."""
         ranked, pool = self._ranked, self._pool
         # A long note's log odds are shared among its passages, of which one or two are usually shown.
         tokens = np.where(
@@ -216,7 +216,7 @@ class Reader:
         return list(found.values())
 
     def read(self, ids: Sequence[str], explained: Sequence[str] = ()) -> dict[str, Candidate]:
-        """The candidates with these ids, and with those that they need. Those that are only `explained` stay whole."""
+        """Load the candidates with these ids, and those that they need. Those only in `explained` are not split."""
         catalog, ranked = self._catalog, self._ranked
         needs: dict[str, list[str]] = {}
         waiting = list(ids)
@@ -326,7 +326,7 @@ class Reader:
         return [other for other in needed if other not in self._request.except_ids]
 
     def _correction(self, row: int) -> int | None:
-        """The user's next message, if it objects to this reply, or takes back this statement of their own."""
+        """The row of the user's next message, if it objects to this reply or takes back this statement of theirs."""
         catalog, role = self._catalog, self._catalog.role.item(row)
         if role != Role.ASSISTANT and (role != Role.USER or catalog.trait("question").item(row)):
             return None
@@ -340,7 +340,7 @@ class Reader:
         return following if objection == 1 or (objection and is_brief_answer) else None
 
     def _question(self, row: int) -> str | None:
-        """Of the question that a reply answers and the opening of its session, the one that is likelier needed."""
+        """The id of the user's message to show with a reply: the one before it or its session's first, by score."""
         catalog, ranked = self._catalog, self._ranked
         if catalog.role.item(row) < Role.ASSISTANT or catalog.thread.item(row) == NONE:
             return None
@@ -360,7 +360,10 @@ class Reader:
         )
 
     def _days_said(self, row: int) -> list[date]:
-        """An event that a person reports again and again counts each time. A repeated reply or question does not."""
+        """The day of each session in which a person made this statement, or [] if there is only one.
+
+        An event that is reported again and again counts each time. A repeated reply or question does not.
+        """
         catalog = self._catalog
         if catalog.role.item(row) > Role.USER or catalog.trait("question").item(row):
             return []

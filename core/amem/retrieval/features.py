@@ -1,4 +1,4 @@
-"""What the model sees of each pooled note and fact, and of each passage of a long note.
+"""The ranking model's features for each pooled note and fact, and for each passage of a long note.
 
 A feature is 0 where it has nothing to say, so that `Ranking` can scale it. To add one, list it in `SIGNALS`, set it in
 `Features`, and run `make fit`.
@@ -61,7 +61,7 @@ PRODUCTS = {
     "asked_figures": ("query_quantity", "figures"),
     "personal_advice": ("query_advice", "first_person"),
 }
-#: For a reader, each signal that `Hit.why` can name.
+#: A plain description of each signal that `Hit.why` can name.
 DESCRIPTIONS = {
     "meaning": "How close the text is to the query in meaning.",
     "words": "How many of the query's words it has, and how rare they are.",
@@ -78,7 +78,7 @@ SIGNAL_OF = {name.lstrip("+"): signal for signal, names in SIGNALS.items() for n
 NAMES = list(SIGNAL_OF)
 INCREASING = {name[1:] for names in SIGNALS.values() for name in names.split() if name.startswith("+")}
 
-#: Whether a request needs memory at all is told by the most that any pooled text has of these features.
+#: The features that predict whether a request needs any memory. Each is taken at its maximum over the pool.
 _OF_NEED = """cosine bm25 bm25_alone own_cosine self_cosine foreign_cosine personal_cosine own_terms session_coverage
     date_match resumes_last named_speaker earlier_turns no_terms long_query query_first_person query_recollects
     query_advice query_quantity query_period readable foreign scope_size"""
@@ -94,7 +94,7 @@ _TIME_SEEDS = 6
 _KEYWORD_LIST = 0.3
 # The share of a term's weight that reaches a note from the two notes before it and the two after it.
 _REACH = np.array([0.8, 0.6, 0.5, 0.4], np.float32)[:, None, None]
-# A best match below these is no yardstick, since chance reaches as much.
+# The least values by which scores are normalized, since a weaker best match could be chance.
 _LEAST_BEST_COSINE = 0.2
 _LEAST_BEST_BM25 = 0.3
 _MOST_SHARE = 1.3
@@ -104,7 +104,7 @@ _BY_CHUNK = ("chunk_cosine", "chunk_message_cosine", "feedback_cosine", "centroi
 
 
 class Table:
-    """One row for each candidate, and columns by name."""
+    """A feature matrix, with a row for each candidate and columns that are accessed by name."""
 
     def __init__(self, values: Floats) -> None:
         self.values = values
@@ -121,12 +121,12 @@ class Table:
 
 
 class Features:
-    """`wholes` has a row for each of the pool's notes, and then for each of its facts."""
+    """Computes a pool's features. `wholes` has a row for each pooled note, and then for each pooled fact."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool, self._catalog = pool, pool.catalog
         self._notes = len(pool.rows)
-        #: A fact takes its surroundings from its best source.
+        #: The catalog row that gives each text its neighbors, time and session. For a fact, that is its best source.
         self._anchors = np.concatenate([pool.rows, np.array([self._best_source(fact) for fact in pool.facts], np.intp)])
         self._placed = np.flatnonzero(self._anchors != NONE)
         self.wholes = table = Table(np.zeros((len(self._anchors), len(NAMES)), np.float32, order="F"))
@@ -155,12 +155,12 @@ class Features:
         table.multiply()
 
     def of_need(self) -> Floats:
-        """A value for each name in `OF_NEED`."""
+        """The features that predict whether the request needs any memory, in the order of `OF_NEED`."""
         table = self.wholes
         counted, no_terms = 1 - table["echo"], table["query_terms"] == 0
         own = counted - counted * (table["assistant"] + table["tool"])
         columns = {
-            # In people's own words, and in their statements about themselves.
+            # The match with what people said themselves, and with their statements about themselves.
             "own_cosine": own * table["cosine"],
             "own_terms": own * table["passage_terms"],
             "self_cosine": 2 * own * table["cosine"] * table["first_person"] * (1 - table["question"]),
@@ -180,7 +180,7 @@ class Features:
         return found
 
     def of_passages(self, positions: Sequence[int], layouts: Sequence[Layout]) -> tuple[Positions, Positions, Floats]:
-        """For the notes at these positions of `wholes`: each passage's note, its place in that, and its features.
+        """Measure the passages of the notes at `positions` in `wholes`. Returns each one's note, place and features.
 
         Of very many passages, only those that match best are measured.
         """
@@ -197,7 +197,7 @@ class Features:
                 held[term_of[form], start:][layout.index.postings[form]] = True
         holders = np.add.reduceat(held, starts, axis=1, dtype=np.float32)
         rare = (held * (pool.weights[:, None] / np.sqrt(np.maximum(holders, 1))).repeat(sizes, axis=1)).sum(axis=0)
-        # Every flight in a list has a gate, but only the record with the flight's number is wanted.
+        # A record's passages share its best match: every flight in a list has a gate, but only one has the number.
         parents = np.concatenate([layout.index.parents for layout in layouts]) + starts[note]
         of_record = rare.copy()
         np.maximum.at(of_record, parents, rare)
@@ -243,7 +243,7 @@ class Features:
         return np.concatenate(found)
 
     def _strengths_of(self, rows: Positions) -> Floats:
-        """With an axis for the query's terms added to those of `rows`, among which NONE has no terms."""
+        """The BM25 strength of each query term in each of `rows`, along a new last axis. A row of NONE gets zeros."""
         matches = self._pool.matches
         slots = np.zeros(len(self._catalog) + 1, np.intp)
         slots[rows.ravel()] = np.arange(1, rows.size + 1)
@@ -290,7 +290,10 @@ class Features:
         table["recency"] = (moment - moment.min()) / (np.ptp(moment) or 1)
 
     def _times(self, table: Table, rows: Positions) -> None:
-        """What was said around the time of the best matches is often about the same event, in whichever thread."""
+        """Set the features for nearness in time to the best matches, and for rank within an asked period.
+
+        Notes from around the same time are often about the same event, in whichever thread.
+        """
         pool, moment = self._pool, self._catalog.moment[rows]
         dated = pool.dated[:, rows].max(axis=0)
         rough = self._rough[self._placed]
@@ -394,7 +397,7 @@ class Features:
             facts["said_in_period"], facts["mentions_period"] = said, np.maximum(mentions, facts["mentions_period"])
 
     def _vectors(self, table: Table) -> None:
-        """Cosines by chunk, which a note takes the best of and a passage its own."""
+        """Set the features that are cosines of chunks. A note takes its best chunk's value, and a passage its own."""
         pool, embedding = self._pool, self._pool.embedding
         self._chunk_counts = np.zeros(len(self._anchors), np.intp)
         self._chunk_starts = np.zeros(len(self._anchors), np.intp)
@@ -422,7 +425,7 @@ class Features:
         others = np.array([chunks[best_chunks].mean(axis=0), chunks[starts[is_embedded[starts]]].mean(axis=0)])
         to_others = np.fmax(embedding.note_scale.common(np.vecdot(others[:, None], chunks)), 0)
         self._chunk_counts, self._chunk_starts = counts, starts
-        # In a small pool, both are mostly the text itself.
+        # In a small pool, the feedback vector and the centroid are mostly the text itself, so they are discounted.
         embedded = int(is_embedded[starts].sum())
         to_others[0] *= len(seeds) / _FEEDBACK_NOTES
         to_others[1] = np.maximum(embedded * to_others[1] - 1, 0) / (embedded + _FEEDBACK_NOTES)
@@ -468,14 +471,14 @@ def _share(values: Floats, best: float) -> Floats:
 
 
 def _rank(values: Floats) -> Floats:
-    """1 for the best, falling with the logarithm of the rank. Equal values have equal ranks, and 0 has none."""
+    """A score for each value's rank: 1 for the best, falling with the log of the rank. Ties are equal; 0 scores 0."""
     above = len(values) - np.searchsorted(np.sort(values), values, side="right")
     ranks: Floats = np.maximum(1 - np.log1p(above, dtype=np.float32) / math.log(_WORST_RANK), 0) * (values > 0)
     return ranks
 
 
 def _rank_by_side(values: Floats, is_assistants: Mask) -> Floats:
-    """People's passing remarks would otherwise rank under the assistant's long replies."""
+    """`_rank` for people's texts and the assistant's apart, so that long replies do not bury passing remarks."""
     return _rank(values * is_assistants) + _rank(values * ~is_assistants)
 
 

@@ -18,7 +18,7 @@ from amem.settings import Ranking
 _SIGNALS = [signal for signal in dict.fromkeys(SIGNAL_OF.values()) if signal != "request"]
 _IS_REQUEST = np.array([signal == "request" for signal in SIGNAL_OF.values()])
 _AS_FITTED = Ranking()
-# A product of more rows would wake BLAS threads, which fight the embedding model's.
+# The most multiplications in one matrix product. More would wake BLAS threads, which compete with the embedder's.
 _MOST_PRODUCTS = 250_000
 
 
@@ -48,7 +48,7 @@ class Model:
         )
 
     def dumps(self) -> str:
-        """JSON, with a line for each feature."""
+        """The model as JSON, with a line for each feature."""
         need = dict(zip(OF_NEED, _rounded(self.need_weights), strict=True))
         stored = {
             "need": {"intercept": round(self.need_intercept, 3), **need},
@@ -70,13 +70,13 @@ class Model:
         return float(features @ self.need_weights) + self.need_intercept
 
     def log_odds(self, features: Floats) -> Floats:
-        """For each row, of holding something that the reply needs."""
+        """For each row of features, the log odds that its text holds something that the reply needs."""
         hidden = np.maximum(self._inputs(features), 0)
         odds: Floats = np.vecdot(hidden, self.outputs) + np.float32(self.intercept)
         return odds
 
     def shares(self, features: Floats) -> list[dict[str, float]]:
-        """For each row, what each signal adds to the log odds of a text with no signal at all; the largest first.
+        """For each row, each signal's contribution to the log odds, relative to a text with no signals. Largest first.
 
         A hidden unit's change is divided among its inputs in proportion to them (DeepLIFT's rescale rule).
         """

@@ -1,4 +1,4 @@
-"""Fills one token budget with what always holds, and then with the passages that are worth most for each token."""
+"""Fills one token budget with the profile and the rules, and then with the passages that are worth most per token."""
 
 import heapq
 import math
@@ -32,7 +32,7 @@ Part = tuple[Candidate, int]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Recalled:
-    """`standing` and `timeline` are the two parts of `recall.text`."""
+    """The result of a recall, with the reasons behind it. `standing` and `timeline` are the parts of `recall.text`."""
 
     recall: Recall = field(default_factory=Recall)
     #: The profile and the rules, which do not depend on the query.
@@ -40,7 +40,7 @@ class Recalled:
     timeline: str = ""
     #: The rank, score and shares of each candidate, by id.
     scores: dict[str, tuple[int | None, float, dict[str, float]]] = field(default_factory=dict)
-    #: By id, for the candidates, the rules and the pinned facts.
+    #: Why each candidate, rule and pinned fact was shown or left out, by id.
     reasons: dict[str, Reason] = field(default_factory=dict)
     #: The ids of the notes that are shown only in part.
     excerpted: frozenset[str] = frozenset()
@@ -56,7 +56,7 @@ class Recalled:
 
 
 def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: TokenCounter, ranking: Ranking) -> Recalled:
-    """The first of `gathered` is the scope's own."""
+    """Pack and render the gathered rules, profile and candidates within `budget`. `gathered[0]` is `scope`'s own."""
     request = gathered[0].request
     held = [fact for each in gathered for fact in each.standing]
     always = standing.Standing()
@@ -70,7 +70,7 @@ def assemble(scope: str, gathered: Sequence[Gathered], budget: int, count: Token
     room, allowance = budget - always.tokens - bool(always.text), max(each.allowance for each in gathered)
     packer = Packer(scope, int(min(room, allowance)), count, ranking, restating)
     packer.fill([each for each in offered if each.barred is None and each not in restating])
-    # The packer adds up estimates, and the budget holds for the whole text. What was taken last goes first.
+    # The packer only adds up estimates, so its last choices are undone until the rendered text fits the budget.
     while True:
         shown = packer.shown()
         timeline = rendering.timeline(shown, scope)
@@ -117,7 +117,7 @@ def _restating(offered: Sequence[Candidate], stands: Sequence[FactRow]) -> set[C
 
 
 class Packer:
-    """`elsewhere` are the candidates that another part of the prompt shows."""
+    """Chooses the passages that fit in `room` tokens. `elsewhere` are candidates that the prompt shows already."""
 
     def __init__(self, scope: str, room: int, count: TokenCounter, ranking: Ranking, elsewhere: set[Candidate]) -> None:
         self._scope, self._room, self._count, self._ranking, self._elsewhere = scope, room, count, ranking, elsewhere
@@ -136,7 +136,10 @@ class Packer:
         self._heading = cache(partial(rendering.heading, own_scope=scope))
 
     def fill(self, candidates: Sequence[Candidate]) -> None:
-        """Greedily. A passage is first queued by its own length, and again once its full cost is known."""
+        """Take passages greedily, by worth per token, until the room is used up.
+
+        A passage is first queued by its own length, and again once its full cost is known.
+        """
         ranking = self._ranking
 
         def entries(number: int) -> list[tuple[float, int, int, bool]]:
@@ -169,7 +172,7 @@ class Packer:
             self._take_excerpt(candidates[best[1]], best[2])
 
     def shown(self) -> dict[Candidate, set[int]]:
-        """The places that were taken of each candidate, in the order of the text."""
+        """The chosen candidates in display order, each with the places of its chosen passages."""
         # A fact may have been taken before the notes that turned out to say all of it.
         facts = [
             each
@@ -182,7 +185,7 @@ class Packer:
         return {each: self._taken[each] for each in rendering.in_order(kept, self._scope)}
 
     def undo(self) -> bool:
-        """Give back what was taken last. False if nothing is left."""
+        """Remove the passage that was taken last, with its context. Returns False if nothing is left to remove."""
         if not self._steps:
             return False
         for candidate, place in self._steps.pop():
@@ -196,7 +199,7 @@ class Packer:
         return candidate in self._clipped or len(self._taken[candidate]) < len(candidate.passages)
 
     def _with_context(self, candidate: Candidate, place: int) -> list[Part]:
-        """The passage, and all that is not shown yet and without which it could mislead."""
+        """The passage, and the context not yet shown that it needs: its heading, question, correction and the like."""
         parts: list[Part] = []
         waiting = [(candidate, place)]
         following = candidate.passages[place + 1 : place + 2]
@@ -223,7 +226,7 @@ class Packer:
         return sum(self._tokens(*part) for part in parts) + labels + headings
 
     def _tokens(self, candidate: Candidate, place: int) -> int:
-        """With one more for the mark beside a passage."""
+        """The tokens of a passage, plus one for the omission mark if its note has several passages."""
         own = (
             candidate.tokens[place] if self._count is count_tokens else self._count_once(candidate.passages[place].text)
         )
@@ -247,7 +250,7 @@ class Packer:
                 self._sessions_with_a_person.add(candidate.session)
 
     def _take_excerpt(self, candidate: Candidate, place: int) -> None:
-        """For a budget that not even the best passage fits with its context."""
+        """Take a passage clipped to fit, without its parent or its question. This is for when nothing else fits."""
         bare = replace(candidate, question=None, is_fields=False, passages=[Passage("")], tokens=[0])
         room = self._room - self._cost(self._with_context(bare, 0)) - self._count(" : …\n")
         whole = candidate.passages[place].text
@@ -260,7 +263,7 @@ class Packer:
             self._take(self._with_context(bare, 0), room)
 
     def _has_its_sources(self, fact: Candidate) -> bool:
-        """Whether all the notes that it cites are shown whole."""
+        """Whether all the notes that the fact cites are shown whole."""
         assert isinstance(fact.source, FactRow)
         return all(id in self._by_id and not self.is_partial(self._by_id[id]) for id in fact.source.sources)
 
@@ -285,7 +288,7 @@ class Packer:
 
 
 def _said(candidate: Candidate, place: int) -> object:
-    """Equal for a passage that one session repeats under the same heading."""
+    """A deduplication key for a passage: its session, its heading and its text."""
     passage = candidate.passages[place]
     parent = None if passage.parent is None else candidate.passages[passage.parent].text
     return candidate.session, parent, passage.text

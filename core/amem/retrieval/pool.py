@@ -18,7 +18,7 @@ from amem.storage.rows import FactRow
 from amem.storage.scoped import ScopeData
 from amem.text.dates import Period, asked_periods
 
-# A first, rough match adds up these signals. It only has to bring what is needed into the pool.
+# The weights of the first-stage score, which only has to bring what is needed into the pool.
 _COSINE_WEIGHT = 4.0
 _USUAL_BEST_BM25 = 2.0
 _DATE_WEIGHT = 0.4
@@ -30,7 +30,7 @@ _LAST_SESSION_NOTES = 16
 _LATEST_FACTS = 100
 # A tiny scope is taken to have this many more notes, so that a date in it still counts as rare.
 _PRIOR_NOTES = 30
-# People report events days later, and mention them only shortly before.
+# How fast a date match fades outside its period. People report events days later, but announce them shortly before.
 _FADE_DAYS_BEFORE = 2
 _FADE_DAYS_AFTER = 5
 
@@ -71,7 +71,7 @@ def top(values: NDArray[np.floating], k: int) -> Positions:
 
 
 class Pool:
-    """`rows` are the pooled notes and `facts` the pooled facts. Other arrays cover the scope, by catalog row."""
+    """The notes (`rows`) and `facts` chosen for scoring. Other arrays cover the whole scope, by catalog row."""
 
     def __init__(self, view: ScopeView, query: Query, embedding: Embedding | None, allowed: Mask, size: int) -> None:
         self.view, self.catalog, self.query, self.embedding, self.allowed = (
@@ -97,7 +97,7 @@ class Pool:
         if embedding:
             cosines = view.cosines(embedding.whole, lambda: top(self.bm25 + self._barred, size))
             self.cosine = self.common(cosines) * allowed
-        #: The user asked the same before. Nothing matches a question better, and nothing says less.
+        #: The notes in which the user asked the same before. They match the query best, and tell nothing.
         self.is_echo = catalog.statement == statement_of(request.text, request.asker, "user")
         self._bm25_weight = np.float32(1 / max(self.bm25.max(initial=0) / _USUAL_BEST_BM25, 1))
         self.match = _COSINE_WEIGHT * self.cosine + self._bm25_weight * self.bm25
@@ -108,7 +108,7 @@ class Pool:
             self.dated = nearness(self.periods, catalog.day, catalog.periods) * allowed
             self.period_idf = math.log((len(catalog.rows) + _PRIOR_NOTES) / (self.dated.max(axis=0).sum() + 1))
 
-        #: By each session's first row.
+        #: Each session's size, mean cosine and best match, indexed by its first row.
         self.session_size = np.bincount(catalog.session, allowed, len(catalog)).astype(np.float32)
         total = np.bincount(catalog.session, self.cosine, len(catalog))
         self.session_cosine = (total / np.maximum(self.session_size, 1)).astype(np.float32)
@@ -132,7 +132,7 @@ class Pool:
         return int(self.session_size.sum()) + len(self.facts)
 
     def common(self, cosines: Floats) -> Floats:
-        """Cosines to the query on the default embedder's scale, with 0 for none."""
+        """Convert cosines to the query to the default embedder's scale. NaN and negative results become 0."""
         assert self.embedding is not None
         return np.fmax(self.embedding.scale.common(cosines), 0) * np.float32(self.embedding.readable)
 
@@ -163,7 +163,7 @@ class Pool:
             rows = catalog.replacement[rows]  # a replaced note never stands without its replacement
 
     def add_facts(self, required: Sequence[str]) -> None:
-        """The facts that match best or cite the best notes, with their sources, replacements and contradictions."""
+        """Pool the facts that match best or cite the best notes, with their replacements and contradictions."""
         index = self.view.facts
         found = index.words.match(self.query.forms(index.words))
         weights = self.weights if self.catalog.rows else _term_weights(self.query, found.idf)[0]
@@ -202,7 +202,7 @@ class Pool:
         return self._sources[fact.id]
 
     def neighbors(self, rows: Positions) -> Positions:
-        """For each of `rows` a column: the two spoken notes before it and the two after it, nearest first, or NONE."""
+        """The spoken notes around each of `rows`, as a column: two before and two after, nearest first, or NONE."""
         found = []
         for step in (self.catalog.before, self.catalog.after):
             first = np.where(rows == NONE, NONE, step[rows])
@@ -229,7 +229,7 @@ class Pool:
 
 
 def nearness(asked: Sequence[Period], days: NDArray[np.integer], mentioned: NDArray[np.integer]) -> Floats:
-    """Two rows: how near to an asked period each text was said, and whether it mentions a day in one."""
+    """Two rows of date scores: how near to an asked period each text was said, and whether it mentions a day in one."""
     found = np.zeros((2, len(days)), np.float32)
     starts, ends = mentioned[:, :, 0], mentioned[:, :, 1]
     for first, last in asked:

@@ -23,7 +23,7 @@ _MOST_EARLIER_TERMS = 30
 # The turns before a message count as this many of its terms, and as more if it points back to them.
 _EARLIER_AS_TERMS = 1.5
 _EARLIER_AS_TERMS_WITH_ANAPHORA = 3.0
-# Among those turns: the last question, the reply to it, and the question before.
+# The weights of the earlier turns: the last question, the reply to it, and the question before.
 _EARLIER_WEIGHTS = (1.0, 0.6, 0.4)
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _SPELLED_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]{{3,40}}", regex.VERSION1)
@@ -44,18 +44,18 @@ class Request:
     today: date = field(default_factory=lambda: datetime.now(UTC).date())
     #: Show the profile and the standing rules.
     rules: bool = True
-    #: The message opens a conversation, so it may go on from the last one.
+    #: Whether the message opens a conversation, and so may go on from the last one.
     last_time: bool = False
-    #: The text is a tool's result, which asks nothing. Only a close match is worth showing beside it.
+    #: Whether the text is a tool's result. That asks nothing, so only a close match is worth showing beside it.
     is_result: bool = False
     #: Notes and facts that the prompt shows already.
     except_ids: frozenset[str] = frozenset()
-    #: Notes and facts that must be candidates, so that their fate can be told.
+    #: Notes and facts that must be candidates, so that the recall can explain why they are shown or left out.
     explaining: frozenset[str] = frozenset()
 
     @property
     def now(self) -> datetime:
-        """The time by which facts have expired or not."""
+        """The time against which facts' expiry is checked."""
         if self.filters.as_of:
             return self.filters.as_of
         clock = datetime.now(UTC)
@@ -67,23 +67,23 @@ class Turn:
     """The message, or one of the turns before it."""
 
     weight: float
-    #: With each named speaker as "I", since that is how they speak in their notes.
+    #: The text with each named speaker replaced by "I", since that is how they speak in their notes.
     text: str
     terms: list[str]
-    #: A reply is long and of many things, so only its words count.
+    #: False for a reply, which is long and covers many things, so that only its terms count.
     is_embedded: bool = True
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Query:
     request: Request
-    #: The message comes first.
+    #: The message, and then the earlier turns.
     turns: list[Turn]
-    #: Those of all turns, the message's first.
+    #: The distinct terms of all turns, the message's first.
     terms: list[str]
     #: The scope's speakers whom it names, in order of mention.
     speakers: list[str]
-    #: None if it has no function word of any known language.
+    #: The query's language, or None if it has no function word of any known language.
     language: Language | None
     #: The message's folded words.
     words: frozenset[str]
@@ -94,7 +94,7 @@ class Query:
 
     @property
     def may_resume(self) -> bool:
-        """Whether it opens a conversation with words that may go on from the last one, or with hardly any."""
+        """Whether the message may continue the last conversation: it opens a new one, and refers back or is terse."""
         points_back = self.has("resumption") or self.has("anaphora") or len(self.terms) <= 1
         return self.request.last_time and points_back
 
@@ -109,7 +109,7 @@ class Query:
         return not self.words.isdisjoint(getattr(self.language or languages()["english"], kind))
 
     def readable_share(self, *, latin_only: bool) -> float:
-        """How much of the query an embedding model can make sense of. It cannot read codes and dates."""
+        """The share of the query's letters that an embedding model can read. It cannot read codes and dates."""
         text = " ".join(turn.text for turn in self.turns if turn.is_embedded)
         letters = sum(map(str.isalpha, text))
         prose = filter(str.isalpha, _CODE.sub("", without_dates(text)))
@@ -132,12 +132,12 @@ class Query:
 
 @dataclass(frozen=True, repr=False)
 class Embedding:
-    """A query as the embedder sees it."""
+    """A query's vectors, and the scales that calibrate their cosines."""
 
-    #: The message alone, and averaged with the turns before it.
+    #: The vector of the message alone, and its weighted average with those of the earlier turns.
     message: Floats
     whole: Floats
-    #: For cosines between the query and a note, and between two notes.
+    #: The scales for cosines between the query and a note, and between two notes.
     scale: Scale
     note_scale: Scale
     #: The share of the query that the embedder can read.
@@ -192,7 +192,11 @@ def _as_first_person(mention: regex.Match[str]) -> str:
 
 @lru_cache(maxsize=256)
 def _mention_of(name: str) -> regex.Pattern[str]:
-    """A name that is also a word, such as Bill, counts only with its capital. The tokenizer knows such words whole."""
+    """A pattern that finds a speaker's name in a query.
+
+    A name that is also a common word, such as Bill, matches only with its capital. A word counts as common if the
+    tokenizer has one token for it.
+    """
     is_word = count_tokens(f" {name.lower()}") == 1
     spelled = regex.escape(name) if is_word and not name.islower() else f"(?i:{regex.escape(name)})"
     not_opening = r"(?<!\A)" if fold(name) in STOP_WORDS else ""  # as in "Will it rain?"

@@ -47,7 +47,7 @@ _SECONDS_PER_DAY = 86_400
 def pooled(
     view: ScopeView, query: Query, embedding: Embedding | None, allowed: Mask, size: int, *, with_facts: bool
 ) -> Pool:
-    """`size` is about how many notes are wanted in the end."""
+    """Build the pool of notes and facts to score for a query. `size` is roughly the number of notes to be shown."""
     pool = Pool(view, query, embedding, allowed, max(size, _LEAST_POOL))
     explained, rows = query.request.explaining, view.catalog.rows
     required = [rows[id] for id in explained if id in rows]
@@ -61,7 +61,7 @@ def pooled(
 
 
 class Ranked:
-    """Arrays have a value for each of the pool's notes, and then for each of its facts. The pool must not be empty.
+    """The scores of a pool, which must not be empty. Arrays cover the pool's notes, and then its facts.
 
     With `is_lookup`, the query names the text that is wanted, as in a search box, and is no message to answer.
     """
@@ -74,7 +74,7 @@ class Ranked:
         #: For each replaced note or fact, the position of what replaces it, if the filters admit that.
         self.replacements = self._replacements()
         self.log_odds = model.log_odds(self.features.wholes.values)
-        #: The shares of the signals that are not fitted.
+        #: What the hand-set adjustments add to the model's log odds, by signal.
         self._adjustments: dict[str, Floats] = {}
         if ranking.decay and len(pool.rows):
             self._adjust("decay", -_DECAYED * ranking.decay * self._decay(ranking.half_life_days))
@@ -91,10 +91,10 @@ class Ranked:
         self.order: Positions = np.lexsort((-moments, -self.log_odds))
 
     def threshold(self, best: float, floor: float) -> float:
-        """The least worth at which a text is shown, where the `best` text has this worth."""
+        """The least worth at which a text is shown, given the `best` text's worth."""
         if not floor:
             return -math.inf
-        # In a small scope, each text is likely to be the one only because there are few.
+        # The threshold is higher in a small scope, where each text has high odds only because there are few.
         return (
             math.log(floor)
             + max(_THRESHOLD, best - _RANGE)
@@ -102,7 +102,7 @@ class Ranked:
         )
 
     def unrelated(self) -> Mask:
-        """Beside a clear match, the texts that are no nearer to the query than chance, nor is their conversation.
+        """A mask of the texts that, like their sessions, match no better than chance. All False without a clear match.
 
         The model gives any statement some odds, which in a small scope would show all that it holds.
         """
@@ -158,7 +158,10 @@ class Ranked:
         return {old: self.positions[id] for old, id in ids.items() if id in self.positions}
 
     def _along_chosen_links(self) -> Floats:
-        """What the LLM linked to one of the best notes rises toward it. No benchmark has such links to fit on."""
+        """The boost for each note that the LLM linked to one of the best notes.
+
+        It is set by hand, since no benchmark has such links to fit on.
+        """
         pool, lifts = self.pool, np.zeros(len(self.ids), np.float32)
         for source in top(self.log_odds[: len(pool.rows)], _LINKING_NOTES).tolist():
             chosen = [row for row, weight in pool.catalog.links(pool.rows.item(source)).items() if weight >= 1]
@@ -169,7 +172,7 @@ class Ranked:
         return lifts
 
     def _toward_replacements(self) -> Floats:
-        """A replacement takes over the rank of what it replaces, which falls just below it."""
+        """The score changes that lower each replaced text, and rank its replacement above it."""
         scores = self.log_odds.copy()
         scores[list(self.replacements)] -= _SUPERSEDED
         for older in self.replacements:
@@ -181,7 +184,7 @@ class Ranked:
         return scores - self.log_odds
 
     def _holding(self, code: str) -> Floats:
-        """Which notes hold the code whole. The earlier it stands, the likelier it is what the note is about."""
+        """A score for each note that contains `code`: higher if it comes early, where a note names its subject."""
         found = np.zeros(len(self.ids), np.float32)
         best = [self.ids[position] for position in top(self.pool.bm25[self.pool.rows], _LEAST_POOL // 2)]
         for id, content in self.pool.view.data.notes.values("id", "content", id__in=best):
@@ -190,7 +193,10 @@ class Ranked:
         return found
 
     def _decay(self, half_life_days: float) -> Floats:
-        """MemoryBank's forgetting curve: each reinforcement restarts it and slows it. Facts do not decay."""
+        """How far each note has decayed, from 0 to 1, on MemoryBank's forgetting curve. Facts do not decay.
+
+        Each reinforcement restarts the curve and slows it.
+        """
         catalog, rows = self.pool.catalog, self.pool.rows
         idle_days = np.maximum(catalog.moment[self.pool.allowed].max() - catalog.refreshed[rows], 0) / _SECONDS_PER_DAY
         lost = np.zeros(len(self.ids), np.float32)

@@ -24,7 +24,7 @@ _NEEDS_WEEKDAY = re.compile(
 
 
 def timeline(shown: Mapping[Candidate, Collection[int]], own_scope: str) -> str:
-    """`shown` has the places of each candidate's passages, in the order of the text."""
+    """Render candidates under date headings. `shown` maps each, in display order, to the places of its passages."""
     parts = []
     for group in (list(each) for _, each in groupby(shown, heading_key)):
         lines = []
@@ -42,7 +42,7 @@ def timeline(shown: Mapping[Candidate, Collection[int]], own_scope: str) -> str:
 
 
 def in_order(shown: Iterable[Candidate], own_scope: str) -> list[Candidate]:
-    """Other scopes come first. Within a day, facts come first, and each thread's notes stay together."""
+    """Sort candidates for display: other scopes first, then by day. In a day, facts lead, and threads stay together."""
     by_time = sorted(shown, key=lambda each: (each.source.at, each.source.seq))
     first_of_thread: dict[object, int] = {}
     keys = {}
@@ -96,7 +96,10 @@ def _name(name: str) -> str:
 
 
 def _fact_label(candidate: Candidate, fact: FactRow) -> str:
-    """A fact names its subject. Its speaker is shown if it is in their own words, or only a tool said it."""
+    """A fact's label: its speaker, and whether it is past or disputed.
+
+    A fact names its own subject, so the speaker is given only if the fact is in their words or only a tool said it.
+    """
     name = _name(fact.speaker or "")
     marks = (name or "user") if fact.author == "recognizer" else name if name.startswith("tool ") else ""
     if fact.superseded_by:
@@ -122,7 +125,7 @@ def _thread(candidate: Candidate) -> str | None:
 
 
 def _skips_turns(previous: Candidate, candidate: Candidate) -> bool:
-    """Skipped tool results mislead nobody, and do not count."""
+    """Whether spoken turns are left out between two shown notes. Omitted tool results do not count."""
     if _thread(previous) is None or _thread(candidate) is None:
         return False
     follows = candidate.before == previous.source.id or previous.after == candidate.source.id

@@ -1,4 +1,4 @@
-"""What a tool's result brings back: earlier notes that share its rare words, and what came of them.
+"""Recall for a tool's result: finds earlier notes that share its rare words, and the steps that followed them.
 
 It goes by words alone. Results of one tool all look alike to an embedder, and a tool loop should not wait for one.
 """
@@ -69,14 +69,17 @@ def _with_rare_terms(catalog: Catalog, query: Query, allowed: Mask) -> tuple[Que
 
 
 def _is_unusual(word: str) -> bool:
-    """The tokenizer has one token for each common word. A year, a time or an amount recurs by chance."""
+    """Whether a word is distinctive: the tokenizer has no single token for it, or it is a long number.
+
+    Years, times and short amounts do not count, since they recur by chance.
+    """
     if word[0].isdigit():
         return len(word) > 3 and not (len(word) == 4 and word.startswith(("19", "20"))) and "t" not in word
     return len(word) > 2 and count_tokens(f" {word}") > 1
 
 
 def _sequel(catalog: Catalog, row: int, allowed: Mask) -> list[int]:
-    """What was done and said next. For a failure, that is the fix."""
+    """The rows that followed up on a note: the assistant's reply and, for a failed call, the steps of the fix."""
     after = catalog.after.item(row)
     is_answered = after != NONE and allowed[after] and catalog.role[after] == Role.ASSISTANT != catalog.role[row]
     reply = [after] if is_answered and not catalog.trait("filler")[after] else []

@@ -26,7 +26,7 @@ from amem.storage.database import read_property
 from amem.text.words import index_terms
 from amem.types import Explanation, Hit
 
-# No prompt is longer, and numpy's integers hold it.
+# The cap on budgets. No prompt is longer, and it fits in numpy's integers.
 _LARGEST_BUDGET = 10**9
 _TOKENS_PER_POOLED_NOTE = 14
 
@@ -83,7 +83,7 @@ class Retriever:
     def explain_missed(
         self, scope: str, request: Request, budget: int, ids: Collection[str], also: Sequence[str] = ()
     ) -> dict[str, Explanation]:
-        """For notes and facts that a recall did not consider: recalls again, with them among the candidates."""
+        """Explain notes and facts that a recall did not consider, by recalling again with them as candidates."""
         considered = self.recall(scope, replace(request, explaining=frozenset(ids)), budget, also).explanations
         found = {id: considered[id] for id in ids if id in considered}
         for id, explanation in found.items():
@@ -94,7 +94,7 @@ class Retriever:
         return found
 
     def gather(self, scope: str, request: Request, budget: int, also: Sequence[str] = ()) -> list[Gathered]:
-        """What the scope and each of the others offer for a budget of at most this size."""
+        """Collect the candidates of `scope` and then of each scope in `also`, for a budget of at most `budget`."""
         request = replace(request, filters=replace(request.filters, projects={None, request.project}))
         # The window's messages, the user's rules and the last conversation are the scope's own.
         outside = replace(request.filters, except_messages=(), before_seq=None)
@@ -108,7 +108,7 @@ class Retriever:
 
     @interrupt_safe
     def pool(self, scope: str, request: Request, budget: int) -> Iterator[Pool]:
-        """What `gather` would score, for fitting the model."""
+        """Yield the pool that `gather` would score, for fitting the model."""
         with self._opened(scope, request) as (view, query, embedding):
             yield pooled(view, query, embedding, view.catalog.alive, budget // _TOKENS_PER_POOLED_NOTE, with_facts=True)
 
@@ -138,7 +138,11 @@ class Retriever:
 
     @interrupt_safe
     def _opened(self, scope: str, request: Request) -> Iterator[tuple[ScopeView, Query, Embedding | None]]:
-        """What is embedded depends on the scope's speakers, and embedding must happen outside the transaction."""
+        """Open a scope's indexes, and yield them with the parsed query and its embedding.
+
+        The query depends on the scope's speakers, but must be embedded outside the transaction. So this starts again if
+        the speakers turn out to have changed.
+        """
         speakers = self.indexes.speakers(scope)
         while True:
             query = read_query(request, speakers or ())
@@ -176,7 +180,7 @@ class Retriever:
 
 
 def _repeats(ranked: Ranked) -> set[int]:
-    """Of notes that say the same, all but the best and the newest, which shows that it still holds."""
+    """The positions of duplicate notes, except each group's best and its newest, which shows that it still holds."""
     repeated = candidates.repeated(ranked)
     days = ranked.pool.catalog.day[ranked.pool.rows].tolist()
     newest = {best: position for position, best in sorted(repeated.items(), key=lambda pair: days[pair[0]])}

@@ -35,7 +35,7 @@ class Standing:
     tokens: int = 0
     #: The pinned facts and the rules in `text`, in its order.
     facts: list[FactRow] = field(default_factory=list)
-    #: Those that hold but did not fit, the most important first. They can be recalled like any fact.
+    #: The pinned facts and rules that hold but did not fit, the most important first. They can still be recalled.
     overflow: list[FactRow] = field(default_factory=list)
 
 
@@ -76,7 +76,7 @@ def select(
 
 
 def render(facts: Iterable[FactRow], budget: int) -> str:
-    """Some of the facts that `select` chose for this budget, as it would write them."""
+    """Render some of the facts that `select` chose for this budget, in the same form as `select` does."""
     profile, rules = _sections(budget, len)
     for fact in facts:
         (rules if fact.kind == "rule" else profile).offer(fact, math.inf)
@@ -94,12 +94,15 @@ def earlier_rules(overflow: Sequence[FactRow], room: int, count: TokenCounter) -
 
 
 def _by_importance(facts: Iterable[FactRow]) -> list[FactRow]:
-    """The most important first, and of equals the newest."""
+    """Sort facts by importance, highest first, and then newest first."""
     return sorted(facts, key=lambda fact: (fact.importance, fact.at, fact.seq), reverse=True)
 
 
 def _applies_to(fact: FactRow, speaker: str | None) -> bool:
-    """In a group each person has their own profile and rules, but whoever orders lunch must know of an allergy."""
+    """Whether a rule or pinned fact applies when `speaker` asks.
+
+    In a group each person has their own, but safety facts apply to all: whoever orders lunch must know of an allergy.
+    """
     is_own = speaker is None or fact.speaker in (None, speaker)
     return is_own or (fact.kind != "rule" and fact.importance == Importance.SAFETY)
 

@@ -1,4 +1,4 @@
-"""The days that a text speaks of.
+"""Finds the dates and periods that a text mentions.
 
 Patterns pick out English and Chinese spans, and dateparser resolves them: its own search is slow, and takes "may" or
 "sat" for dates. In other languages, the words for months and days are first put into English.
@@ -107,7 +107,7 @@ def asked_periods(query: str, years: Collection[int], today: date) -> list[Perio
 
 
 def spelled_day(day: date) -> str:
-    """In English whatever the locale, and in fewer tokens than an ISO date."""
+    """A date as "3 May 2024": in English whatever the locale, and in fewer tokens than an ISO date."""
     return f"{day.day} {_MONTHS[day.month - 1]} {day.year}"
 
 
@@ -129,7 +129,10 @@ def without_dates(query: str) -> str:
 
 
 def _nearest(span: str, base: date, text: str) -> Period | None:
-    """A weekday lies ahead unless `text` is in the past tense, and a date with no year within half a year."""
+    """Resolve a date expression to the period near `base` that it most likely means.
+
+    A weekday lies ahead unless `text` is in the past tense. A date with no year lies within half a year of `base`.
+    """
     *qualifier, name = span.replace("weekend", "saturday").title().split()
     if name in _WEEKDAYS:
         ahead = (_WEEKDAYS.index(name) - base.weekday()) % 7

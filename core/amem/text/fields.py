@@ -1,4 +1,4 @@
-"""JSON as passages of a few fields each. A record's first passage says what the record is."""
+"""Splits JSON into passages of a few fields each. A record's first passage says what the record is."""
 
 import ast
 import json
@@ -20,7 +20,7 @@ _PLAIN = re.compile(r"[^,;\n{}\[\]]*")
 
 
 def parsed(text: str) -> dict[Any, Any] | list[Any] | None:
-    """The object or array that `text` spells, as JSON or as Python prints one, as LlamaIndex's tools do."""
+    """Parse `text` as a JSON object or array, or its Python repr, which LlamaIndex's tools return. None if neither."""
     text = text.strip()
     if not text.startswith(("{", "[")) or not text.endswith(("}", "]")):
         return None
@@ -41,7 +41,7 @@ def inline(value: object) -> str:
 
 
 def values(value: object) -> Iterator[str]:
-    """What a value says, without its keys."""
+    """The strings and numbers in a JSON value, as text and without their keys."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
@@ -52,7 +52,7 @@ def values(value: object) -> Iterator[str]:
 
 
 def split(value: dict[Any, Any] | list[Any], known: Mapping[str, Any]) -> list[Passage]:
-    """`known` are fields that the reader has seen already, such as a call's arguments."""
+    """Split a JSON value into passages. `known` fields, such as a call's arguments, are mostly left out as repeats."""
     found: list[Passage] = []
     _add(found, value, "", None, {_field(key, item) for key, item in known.items()})
     return found or [Passage(inline(value))]
@@ -95,7 +95,7 @@ def _add_prose(found: list[Passage], text: str, path: str, parent: int | None) -
 
 
 def _naming(simple: list[tuple[str, str]]) -> list[str]:
-    """The fields that tell a record from its like: the first, which is usually its id, and its name."""
+    """The fields that identify a record: the first, which is usually its id, and its name."""
     named = [text for key, text in simple[1:] if _NAMING_KEY.fullmatch(key)]
     return [text for _, text in simple[:1]] + named[:_MOST_NAMING_FIELDS]
 

@@ -1,4 +1,4 @@
-"""Keeps stored text in its place in prompts and terminals. Ordinary text passes through unchanged."""
+"""Escapes stored text, so that it cannot inject structure into a prompt or a terminal. Ordinary text is unchanged."""
 
 import json
 
@@ -25,7 +25,7 @@ def printable(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """`text` that can neither close one of amem's tags nor open a chat turn."""
+    """`text` escaped so that it can neither close one of amem's tags nor open a chat turn."""
     text = printable(text)
     return _BRACKET_MARKERS.sub("⟦", _MARKERS.sub("‹", text)) if "<" in text or "[" in text else text
 

@@ -67,7 +67,7 @@ _RULE = _pattern(
     r"(?:हमेशा|अब से).{0,40}जवाब (?:दो|दें)|(?:أجب|اجب) .{0,20}دائم",
     r"(?:her zaman|bundan sonra).{0,40}cevap ver(?:in)?\W*$",
 )
-# Beside a task these are about that task, so they count only where they are all that the message says.
+# Requests for a style. Beside a task they are about that task, so they count only as a whole message.
 _STYLE = _pattern(
     r"(?:(?:answer|reply|respond) in|(?:go|switch) back to) (?-i:\p{Lu})\w+(?:ish|ese|ch|an|ic|ek|ew|[id]u?)",
     r"be (?:more )?(?:brief|concise)|use (?:metric|imperial) units|(?:no|don't use) (?:emojis?|bullet points)",

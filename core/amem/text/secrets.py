@@ -27,7 +27,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-# A key that was cut short has no end line, and ends with its last line of base64.
+# A PEM private key. One that was cut short has no end line, and ends with its last line of base64.
 _PRIVATE_KEY = re.compile(
     r"""(?P<secret>-----BEGIN[ A-Z]{0,20}PRIVATE[ ]KEY[ A-Z]{0,10}-----(?:
         (?:[^-]|-(?!----)){16,20000}+-----END[ A-Z]{0,40}-----
@@ -71,7 +71,7 @@ _AFTER_LOOSE_LABEL = re.compile(
     r"(?:(?: [\w'-]{1,20}+){0,4}? (?:is|was|ist|es|est|é):? |'s | to |[是为は]| (?='))|\bpass ?[:=] ?)"
     r"""\\?["'`]?(?P<secret>(?a:[\w!#$%&*+./:=?@^~(\[-]){8,200})(?<![.?])"""
 )
-# Code and documentation name a credential far more often than they hold one.
+# Placeholders and code where a value would be. Code and documentation name credentials more often than they hold one.
 _NOT_A_VALUE = re.compile(
     r"""(?ix) (?!\$\w*(?-i:[a-z])\d+[a-z])[$%{<\[(=/~].*  # "$DB_PASS" is a variable, and "$ecr3t" is not
     | \d{1,3}-[a-z]+ | [a-z_]\w*(?:\.[a-z_]\w*)*[(\[].* | [a-z_]+(?:\.[a-z_]+)+\W* | [*x.•…_-]+
@@ -89,14 +89,14 @@ _OTHER_NUMBER = re.compile(
     r"(?i)(?:order|track|parcel|shipment|invoice|ticket|serial|imei|ref|booking|transaction|(?:\b|_)id\b|#)"
     r"(?:(?!card).){0,24}\Z"
 )
-# Most text has none of what the patterns need, and this is ten times quicker to rule out.
+# Prefilters. Most text has nothing that the patterns above need, and these rule it out ten times faster.
 _ANY_LABEL = re.compile(rf"{_PASSWORD_NAMES}|pass|secret|token|credential|key|identified by")
 _ANY_SIGN = re.compile(rf"{_ANY_LABEL.pattern}|bearer|basic|curl|mysql|docker|redis|://|[0-9]{{4}}|[a-z0-9_-]{{16}}")
 _SHORTEST_REPEATED = 6
 
 
 class Masker(Protocol):
-    """`masked_value`, or `unmasked` for a memory with `Settings(mask_secrets=False)`."""
+    """A function that masks a JSON value: `masked_value`, or `unmasked` under `Settings(mask_secrets=False)`."""
 
     def __call__(self, value: Any, known: Collection[str] = ()) -> Any: ...
 
@@ -141,7 +141,7 @@ def _is_labelled(value: str, name: str) -> bool:
 
 
 def credentials(text: str) -> set[str]:
-    """What `masked` would hide. A private key is given line by line, since other text may quote a part of it."""
+    """The credentials in `text`. A private key is given line by line, since other text may quote a part of it."""
     found = (text[start:end] for start, end, _ in _found(text))
     return {part for each in found for part in (_KEY_LINE.findall(each) if each.startswith("-----") else [each])}
 
@@ -195,14 +195,17 @@ def _is_credential(value: str, is_password: bool) -> bool:
 
 
 def _is_mixed(value: str) -> bool:
-    """Whether it has a digit and a word's worth of letters, unlike a date, and is no address or code."""
+    """Whether a value looks like a secret: it has a digit and four or more letters, and is no address or code."""
     is_address = "://" in value or _EMAIL_END.search(value)
     has_both = any(map(str.isdigit, value)) and sum(map(str.isalpha, value)) >= 4
     return has_both and not is_address and not _NOT_A_VALUE.fullmatch(value)
 
 
 def _is_card(match: re.Match[str]) -> bool:
-    """One in ten other numbers passes Luhn's check too, so a label such as "order" decides."""
+    """Whether a number is a payment card's, by its issuer prefix, Luhn's check and the text before it.
+
+    One in ten other numbers passes Luhn's check too, so a label such as "order" rules a number out.
+    """
     digits = "".join(filter(str.isdigit, match[0]))
     luhn = sum(sum(divmod(int(digit) * (1 + position % 2), 10)) for position, digit in enumerate(reversed(digits)))
     before = match.string[max(match.start() - 40, 0) : match.start()]

@@ -1,4 +1,4 @@
-"""What kind of thing a message says, whatever its subject."""
+"""Query-independent traits of a message, such as whether it is a question, an objection or filler."""
 
 import math
 import re
@@ -78,12 +78,12 @@ def _saturated(count: float) -> float:
 
 
 def without_thinking(reply: str) -> str:
-    """Reasoning models open a reply with their thoughts. Some chat templates leave out the opening tag."""
+    """`reply` without a reasoning model's leading <think> block. Some chat templates leave out the opening tag."""
     return _THINKING.sub("", reply, count=1) if "<" in reply and "think" in reply else reply
 
 
 def is_filler(text: str) -> bool:
-    """Greetings, thanks and the like, with nothing else."""
+    """Whether the text holds only greetings, thanks and the like."""
     if len(text) > _LONGEST_COURTESY or _QUESTION_WORD.search(text):
         return False
     rest, courtesies = _COURTESY.subn(" ", text)

@@ -33,7 +33,7 @@ def _encoding() -> tiktoken.Encoding:
 
 
 class _WordCounts(dict[str, int]):
-    """The tokens of each word with what stands before it. Looking one up is several times faster than encoding it."""
+    """A cache of each word's token count, with `before` prepended. A lookup is several times faster than encoding."""
 
     def __init__(self, before: str) -> None:
         self._before = before
@@ -52,7 +52,7 @@ _later_words = _WordCounts(" ")
 
 
 def load_tokenizer() -> None:
-    """Ahead of the first count, which would otherwise take as long as twenty recalls."""
+    """Load the tokenizer now. The first count would otherwise take as long as twenty recalls."""
     _encoding()
 
 
@@ -103,7 +103,7 @@ def _splitter(size: int) -> TextSplitter:
 
 
 def split_by_tokens(text: str, size: int) -> list[str]:
-    """Pieces of about `size` cl100k tokens at most. Joined, they are `text` again."""
+    """Split `text` into pieces of at most about `size` cl100k tokens. Joined, they are `text` again."""
     if len(text) <= size * 8 and count_tokens(text) <= size:
         return [text]
     encodable = _SURROGATE.sub("\ufffd", text)

@@ -1,4 +1,4 @@
-"""Words as the index sees them, and a text's language, which is told by the function words in languages.toml.
+"""Splits text into index terms, and detects its language by the function words in languages.toml.
 
 Words are folded and stemmed, and read in pairs of characters where a script has no spaces.
 """
@@ -103,13 +103,13 @@ def index_terms(text: str, is_stop_word: Callable[[str], bool] | None = None) ->
 
 
 def statement(text: str) -> tuple[str, ...]:
-    """Equal for texts that differ only in case, punctuation and filler words."""
+    """A key that is equal for texts that differ only in case, accents, punctuation and filler words."""
     return tuple(word for word in words(text) if word not in _FILLERS) or (text,)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Language:
-    """The words are folded. languages.toml says what each kind is."""
+    """A language's function words, folded and by kind. languages.toml says what each kind is."""
 
     name: str
     #: ISO 639-1.
@@ -125,7 +125,7 @@ class Language:
     advice: frozenset[str]
 
     def is_stop_word(self, word: str) -> bool:
-        """Chinese, Japanese and Korean are read in pairs of characters. A pair of two stop words is one too."""
+        """Whether a folded word is a stop word. A Chinese, Japanese or Korean bigram is one if both characters are."""
         return word in self.stop or (len(word) == 2 and word >= "\u3040" and self.stop.issuperset(word))
 
 
