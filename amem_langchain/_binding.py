@@ -39,7 +39,7 @@ class ReadingOptions(EngineOptions, total=False):
 
     also: Sequence[str]
     project: str | None
-    #: Where a run names its project, as `scope_key` is for the user. By default "project_id".
+    #: The key under which a run gives its project, as `scope_key` is for the user. By default "project_id".
     project_key: str | None
 
 
@@ -47,7 +47,7 @@ class ConversationOptions(ReadingOptions, total=False):
     """The arguments of `Scope.thread` that the adapters which keep a conversation pass on."""
 
     timezone: str | tzinfo | None
-    #: Where a run names its user's time zone.
+    #: The key under which a run gives its user's time zone.
     timezone_key: str | None
     policy: PagingPolicy | None
     shares: Shares | None
@@ -97,7 +97,7 @@ class Binding:
 
 
 def as_id(value: object) -> Any:
-    """Databases give ids as numbers and UUIDs. The core refuses whatever else is not a string."""
+    """Convert an int or a UUID id to a string. Other values pass through, for the core to validate."""
     return str(value) if isinstance(value, int | UUID) and not isinstance(value, bool) else value
 
 
@@ -139,7 +139,7 @@ class _Model(ModelWrapper[Runnable[Any, Any]]):
 
 
 def _without_callbacks(model: Runnable[Any, Any]) -> Runnable[Any, Any]:
-    """Classic applications stream to their users through handlers that are attached to the model itself."""
+    """The model without its own callbacks, which classic applications use to stream its output to their users."""
     if isinstance(model, RunnableBindingBase):
         config = {name: value for name, value in model.config.items() if name != "callbacks"}
         return model.model_copy(update={"bound": _without_callbacks(model.bound), "config": config})

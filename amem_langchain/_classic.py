@@ -48,7 +48,7 @@ class AMemMemory(BaseMemory):
     ai_prefix: str
     summary_message_cls: type[BaseMessage]
     _binding: Binding = PrivateAttr()
-    #: By user. Holding the threads keeps a temporary chat alive.
+    #: The thread of each scope served. Holding a thread keeps a temporary chat alive.
     _served: dict[str, Thread] = PrivateAttr(default_factory=dict)
 
     def __init__(
@@ -115,7 +115,7 @@ class AMemMemory(BaseMemory):
         return self._thread({}).summary()
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Stores nothing. With no input to go by, it shows the profile and recalls no notes."""
+        """Build the memory variable, and store nothing. With no input, it shows the profile and recalls no notes."""
         thread, offered = self._thread(inputs), self._offered(inputs)
         has_input = self.input_key in offered if self.input_key else offered
         if has_input:
@@ -153,7 +153,7 @@ class AMemMemory(BaseMemory):
         return thread
 
     def _offered(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """A chain hands back the loaded variable among its inputs, and that must never be stored."""
+        """The chain's inputs without ids, `stop` and the loaded memory variable, which must never be stored."""
         binding = self._binding
         others = {self.memory_key, binding.scope_key, binding.project_key, binding.timezone_key, "stop"}
         return {key: value for key, value in inputs.items() if key not in others}

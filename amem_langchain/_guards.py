@@ -1,7 +1,7 @@
-"""Tells what was really said from what a guard refused or redacted, and from notices that no model wrote.
+"""Keeps out of the memory what guardrail middleware refused or redacted, and notices that no model wrote.
 
-A refused message stays in a graph's state and comes back with each later run. So it is recorded as withheld: the
-thread then knows it again, and keeps none of its text.
+A refused message stays in a graph's state and comes back with each later run. So it is recorded as withheld: the thread
+recognizes it next time, and keeps none of its text.
 """
 
 import re
@@ -26,7 +26,7 @@ _RECALLED = re.compile(r"\s*<memory>\n.*?\n</memory>\s*", re.DOTALL)
 
 
 class ModelWatch(BaseCallbackHandler):
-    """Sees whether a prompt reaches the model, and in what words. Later middleware may still refuse or redact it."""
+    """A callback that records what, if anything, reaches the model. Later middleware may block or edit a prompt."""
 
     run_inline = True
 
@@ -69,7 +69,7 @@ class ModelWatch(BaseCallbackHandler):
         return (), False
 
     def _is_the_agents(self, messages: Sequence[BaseMessage]) -> bool:
-        """A guard may ask a model of its own about the same messages, but under its own instructions."""
+        """Whether this is the agent's own prompt. A guard may send the same messages under other instructions."""
         first, ours = messages[0], self._prompt[0]
         return (
             ours.text in first.text
@@ -79,7 +79,7 @@ class ModelWatch(BaseCallbackHandler):
 
 
 def with_last_id(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """Middleware that redacts the last message may build a new one, under another id. It gets its id back."""
+    """`after`, with the last message's id restored from `before` if redacting middleware rebuilt it under a new id."""
     is_alike = before and after and after[-1].type == before[-1].type and after[-1].id != before[-1].id
     if (
         is_alike
@@ -91,7 +91,7 @@ def with_last_id(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) ->
 
 
 def storable_content(said: BaseMessage, given: BaseMessage, recalled: str) -> str | list[Any]:
-    """What was said, unless middleware took words out of it before the model was `given` it."""
+    """The content to store: that of `said`, or if middleware redacted it, the text of `given` without the recall."""
     if said.text.casefold() in given.text.casefold():
         return said.content
     return _RECALLED.sub("", given.text.replace(recalled, "")).strip()
@@ -112,7 +112,7 @@ def is_from_model(message: BaseMessage) -> bool:
 
 
 def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -> None:
-    """Withhold the turns of a checkpoint that went past the adapter, since a guard ended their runs before it.
+    """Record as withheld the turns of a checkpoint that the adapter never saw, because a guard ended their runs.
 
     A conversation from before amem was added is kept, but for the turns that no model answered. With
     `stores_replies`, a reply that is missing from the thread belongs to a run that never ended, and is withheld too.
@@ -143,5 +143,5 @@ def withhold_missed(thread: Thread, history: History, *, stores_replies: bool) -
 
 
 def is_restored(message: BaseMessage) -> bool:
-    """Whether it was read from a checkpoint, which spells out every field. A run's input leaves `type` to default."""
+    """Whether the message was read from a checkpoint, which sets every field. A run's input leaves `type` unset."""
     return "type" in message.model_fields_set

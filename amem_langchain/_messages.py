@@ -1,4 +1,4 @@
-"""LangChain's messages as amem's, and back."""
+"""Converts LangChain's messages to amem's, and back."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ M = TypeVar("M", bound=BaseMessage)
 
 #: LangChain's key in `additional_kwargs` for a message that middleware wrote and nobody said.
 SOURCE = "lc_source"
-#: The values of the `TEMPORARY` mark. It is tentative while an adapter that stores may still follow in the same graph.
+#: The values of the `TEMPORARY` mark. It is tentative while a later adapter in the same graph may still store the chat.
 TENTATIVE, FINAL = "tentative", "final"
 GIVEN_ID = "amem-"
 _ROLES = ("human", "ai", "system", "tool", "function", "user", "assistant", "developer")
@@ -95,7 +95,7 @@ class History:
         self.messages[position] = self.messages[position].model_copy(update=fields)
 
     def shown(self, context: Context) -> dict[int, BaseMessage]:
-        """By position, the system messages and the window as the framework's own objects, or copies where changed."""
+        """The system messages and the window as LangChain messages, by position. Those that changed are copies."""
         additions = dict(context.additions)
         shown = {n: self.originals[n] for n, message in enumerate(self.messages) if message.role == "system"}
         positions = {id(message): n for n, message in enumerate(self.messages)}
@@ -124,9 +124,10 @@ def extended(message: M, *, before: str = "", after: str = "") -> M:
 
 
 def give_ids(messages: list[Any]) -> None:
-    """deepagents' checkpoint keeps an input that was a string or a pair without an id. Each run gives it the same one.
+    """Give each message without an id one that is the same on every run, in place.
 
-    If middleware replaced such a message, the checkpoint has both versions, and the later one takes the first's place.
+    deepagents' checkpoint keeps a string or a pair input without an id. If middleware replaced such a message, the
+    checkpoint has both versions, and the later one takes the place of the first.
     """
     by_id: dict[str, BaseMessage] = {}
     for message in messages:
@@ -139,7 +140,7 @@ def give_ids(messages: list[Any]) -> None:
 
 
 def as_langchain(message: Message) -> BaseMessage:
-    """For messages that were read from the store."""
+    """Convert a stored message to a LangChain message."""
     fields: dict[str, Any] = {"content": message.content, "id": message.id, "name": message.name}
     fields["additional_kwargs"] = {TEMPORARY: FINAL} if message.temporary else {}
     if message.role != "assistant":
@@ -184,7 +185,7 @@ def _normalized(messages: Any) -> list[BaseMessage]:
 
 
 def _source(message: BaseMessage) -> dict[str, Any]:
-    """The message's fields as they are now. Middleware may change them in place."""
+    """A copy of the message's fields, to detect later whether middleware has changed them in place."""
     return {name: copy(value) for name, value in vars(message).items()}
 
 
@@ -230,7 +231,7 @@ def _is_valid(field: str, value: object) -> bool:
 
 
 def _with_ids(messages: list[Message]) -> list[Message]:
-    """Each missing id becomes a hash of the message and all that was said before it."""
+    """The messages, with each missing id set to a hash of that message and those before it. System ones get none."""
     if all(message.id for message in messages):
         return messages
     identified, so_far = [], ""

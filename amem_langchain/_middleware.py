@@ -193,7 +193,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return run, history, run.assign(run.thread(), history, self._sub_agent)
 
     def _briefing(self, request: ToolCallRequest) -> str:
-        """The memory for deepagents' default sub-agent, which is given none of its caller's middleware."""
+        """The memory text to put before a task for deepagents' default sub-agent, which inherits no middleware."""
         name, arguments = request.tool_call["name"], request.tool_call["args"]
         task = arguments.get("description")
         if name != "task" or arguments.get("subagent_type") != "general-purpose" or not isinstance(task, str):
@@ -217,7 +217,7 @@ class AMemMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
 
 class _Step:
-    """One model call: the request with memory in it, and afterwards the record of what reached the model."""
+    """One model call: builds the request with memory in it, and afterwards records what reached the model."""
 
     def __init__(self, middleware: AMemMiddleware, request: ModelRequest[Any]) -> None:
         self._middleware, self._run = middleware, middleware._join(request.state)
@@ -295,7 +295,7 @@ class _Step:
             return context(recall_budget=0)
 
     def _compose(self, system: SystemMessage | None, context: Context) -> list[BaseMessage]:
-        """The whole prompt. amem's text joins other messages, since many chat templates want roles to alternate."""
+        """Build the whole prompt. Memory joins existing messages, since many chat templates need roles to alternate."""
         shown, preamble = self._history.shown(context), context.preamble
         humans = [position for position, message in shown.items() if isinstance(message, HumanMessage)]
         asked = [position for position in self._history.asked[-1:] if position in shown] or humans[-1:]
@@ -325,7 +325,7 @@ def _marked(messages: Sequence[BaseMessage], mark: str) -> dict[str, Any]:
 
 
 def _structured_answer(state: AgentState[Any]) -> Message | None:
-    """With a `ToolStrategy`, the answer is the arguments of a call, and no message says it."""
+    """The agent's `ToolStrategy` response as an assistant message. The history has it only as a call's arguments."""
     answer, messages = state.get("structured_response"), state["messages"]
     if answer is None or not isinstance(messages[-1], ToolMessage):
         return None

@@ -20,7 +20,7 @@ from amem_langchain._runs import Run, extras_of, lookup
 class Window(TypedDict):
     """What a node with a budget returns beside the recalled text."""
 
-    #: Of the messages that no longer fit, as text for a system message. Empty while all of them do.
+    #: A summary of the messages that no longer fit, as text for a system message. Empty while all of them do.
     summary: str
     messages: list[BaseMessage]
 
@@ -82,7 +82,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
         return self._binding.memory
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
-        """The update to the state."""
+        """Store what is new in the state `input`, and return the state update with the recalled text and any window."""
         messages, query = lookup(input, self._messages_key), lookup(input, self._query_key)
         if messages is None and query is None and (self._query_key or not self._recorded):
             raise InvalidInputError(
@@ -115,7 +115,7 @@ class AMemNode(Runnable[Any, dict[str, Any]]):
 
         update: dict[str, Any] = {}
         if self._output_key:
-            # With a window, what a tool's result brought to mind follows that result.
+            # With a window, memories that match a tool's result are appended to that result instead.
             additions = [] if bounded else [text for _, text in context.additions]
             update[self._output_key] = paragraphs(context.core_memory, context.recalled, *additions)
         if bounded:

@@ -1,5 +1,4 @@
-"""What providers need when a prompt changes from turn to turn: cache breakpoints before the change, no stale signed
-thinking after it, and the whole prompt each time."""
+"""Adapts a prompt that changes on each turn to providers' prompt caching, signed thinking and server-side history."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -20,9 +19,10 @@ _PROMPT = "amem_prompt"
 
 
 def without_response_ids(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
-    """With `use_previous_response_id`, ChatOpenAI sends only what follows a reply's id, and the server keeps the rest.
+    """The messages without OpenAI's response ids, so that the whole prompt is sent each time.
 
-    The server's copy would hold every earlier recall and all forgotten text, so the ids are left out.
+    With `use_previous_response_id`, ChatOpenAI sends only what follows a reply's id, and the server keeps the rest. The
+    server's copy would hold every earlier recall and all forgotten text.
     """
     return [
         _without_metadata(message, "id") if str(message.response_metadata.get("id")).startswith("resp_") else message
@@ -31,7 +31,7 @@ def without_response_ids(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
 
 
 def with_breakpoints(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """If the request is cached, now or by a later middleware, mark the end of the turns that will not change.
+    """Add cache breakpoints at the ends of finished turns, if the request is cached now or by a later middleware.
 
     The cache is written only at a breakpoint. The usual one follows the recalled notes, which the next turn lacks.
     """
@@ -65,21 +65,24 @@ def with_breakpoints(request: ModelRequest[Any]) -> ModelRequest[Any]:
 
 
 class _NotYetCached(ModelRequest[Any]):
-    """Watches for the caching middleware. A breakpoint set before it could have the wrong lifetime, or be a fifth."""
+    """A request that gets its cache breakpoints once a later middleware turns caching on.
+
+    A breakpoint that is set earlier could have the wrong lifetime, or exceed the provider's limit of four.
+    """
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         return with_breakpoints(super().override(**overrides))
 
 
 def note_prompt(prompt: Sequence[BaseMessage], replies: Sequence[BaseMessage]) -> None:
-    """The hash goes into the checkpoint with the reply, for a process that resumes the turn."""
+    """Save the prompt's hash in each reply with signed thinking, so that a process that resumes the turn has it too."""
     for reply in replies:
         if isinstance(reply, AIMessage) and _neutral(reply).has_signed_thinking:
             reply.response_metadata[_PROMPT] = _prefix_hashes(prompt)[-1]
 
 
 def without_stale_thinking(prompt: list[BaseMessage]) -> list[BaseMessage]:
-    """Leave out the thinking up to the last reply whose prompt is no longer what stands before it."""
+    """The prompt without signed thinking, up to and including the last reply whose own prompt has since changed."""
     signed = [
         n for n, each in enumerate(prompt) if _PROMPT in each.response_metadata and _neutral(each).has_signed_thinking
     ]
@@ -117,7 +120,7 @@ def _text_hash(text: str) -> bytes:
 
 
 def _breakpoints(request: ModelRequest[Any]) -> int:
-    """Those that the request has, with the one that `cache_control` puts at its end."""
+    """Count the request's cache breakpoints, including the one that `cache_control` puts at its end."""
     messages = filter(None, [request.system_message, *request.messages])
     blocks = [block for message in messages if isinstance(message.content, list) for block in message.content]
     tools = [tool if isinstance(tool, dict) else tool.extras for tool in request.tools]

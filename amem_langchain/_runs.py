@@ -23,7 +23,7 @@ _UNNAMED = "sub-agent"
 
 
 class ToolCall(NamedTuple):
-    """A call that `AMemMiddleware` is running. Whatever the tool starts can read it, even in a run of its own."""
+    """A tool call that `AMemMiddleware` is running. Whatever the tool starts can read it, even in a run of its own."""
 
     tool: str
     caller: str | None
@@ -37,7 +37,7 @@ tool_call: ContextVar[ToolCall | None] = ContextVar("amem_tool_call", default=No
 
 @dataclass
 class _Shared:
-    """What is known of one run, or of one graph that a tool runs within it."""
+    """The state that adapters share within one run, or within one graph that a tool runs inside it."""
 
     #: The first graph in which an adapter kept the conversation, and whether any adapter of that graph stores it.
     graph: Hashable = None
@@ -58,12 +58,15 @@ _shared_lock = threading.Lock()
 
 
 class Run:
-    """The run in progress, as an adapter sees it from one step. Making one never blocks."""
+    """The run in progress, as an adapter sees it from one step. Constructing one never blocks."""
 
     def __init__(
         self, binding: Binding, config: RunnableConfig | None = None, inputs: object = None, state: object = None
     ):
-        """The user may be named in `inputs`. `state` gives the messages, and its user is only checked."""
+        """Resolve the run's user, project and thread.
+
+        The user may be named in `inputs`. `state` gives the messages; a user in it is only compared with a fixed scope.
+        """
         self._binding, self._config, self._inputs = binding, ensure_config(config), inputs
         configurable, metadata = self._config["configurable"], self._config["metadata"]
         self._user = as_id(self._named(binding.scope_key))
@@ -110,7 +113,7 @@ class Run:
         return self._binding.stores and not self.is_temporary
 
     def thread(self, id: str | None = None, **settings: Any) -> Thread:
-        """By default, the run's own thread."""
+        """The thread `id`, or by default the run's own, with the adapter's settings."""
         binding, stores = self._binding, self.stores
         if stores and self._user not in (None, self.scope_id):
             raise InvalidInputError(
@@ -142,7 +145,7 @@ class Run:
         return context
 
     def join(self) -> None:
-        """Note an adapter that keeps the conversation. A chat is temporary if none in its first graph stores."""
+        """Register this adapter with the run. A chat is temporary if no adapter in its first graph stores it."""
         shared, stores = self.shared, self._binding.stores
         if shared.graph is None:
             shared.graph, shared.stores = self.graph, stores
@@ -186,7 +189,7 @@ class Run:
 
 
 def named_by_run(key: str | None, config: RunnableConfig, inputs: object = None) -> Any:
-    """What the run in progress has under this key: in its context, its configuration or `inputs`."""
+    """The value of `key` in the current run's context, its `configurable` or `inputs`, in that order."""
     found = (lookup(holder, key) for holder in (lookup(_runtime(), "context"), config["configurable"], inputs))
     return next((value for value in found if value is not None), None)
 
@@ -198,19 +201,19 @@ def _runtime() -> object:
 
 
 def lookup(holder: object, key: str | None) -> Any:
-    """States and contexts are dicts, dataclasses or pydantic models."""
+    """The value of `key` in a state or a context, which may be a dict, a dataclass or a pydantic model; or None."""
     if key is None:
         return None
     return holder.get(key) if isinstance(holder, Mapping) else getattr(holder, key, None)
 
 
 def extras_of(message: object) -> dict[str, Any] | None:
-    """Where a message keeps marks. A pair or a string has no such place."""
+    """The dict that holds amem's marks on a message. None for a pair or a string, which cannot be marked."""
     return message if isinstance(message, dict) else getattr(message, "additional_kwargs", None)
 
 
 def _delegate(chat: Thread, history: History, agent: str, caller: str | None) -> Thread:
-    """What comes before the task is the caller's conversation or an earlier task, and is stored where it was said."""
+    """The sub-agent's thread for the latest task. Earlier messages become transient, as they are stored elsewhere."""
     for position in range(history.turn_start):
         history.change(position, transient=True)
     task_id = history.messages[history.asked[-1]].id if history.asked else None

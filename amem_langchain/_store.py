@@ -1,4 +1,4 @@
-"""LangGraph's store on the scopes' values. An item's path is its namespace and then its key."""
+"""A LangGraph store backed by `Scope.values`. An item's path is its namespace and then its key."""
 
 import heapq
 import operator
@@ -94,7 +94,7 @@ class AMemStore(BaseStore):
         return self._binding.memory
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """As in LangGraph's own stores, the reads come before the writes, and the last write to an item counts."""
+        """Run the operations. As in LangGraph's own stores, reads come first, and the last write to an item wins."""
         ops, config = list(ops), ensure_config()
         user = as_id(named_by_run(self._scope_key, config))
         for op in ops:
@@ -147,7 +147,7 @@ class AMemStore(BaseStore):
         return [SearchItem(**_item_fields(value), score=scores.get(value.path)) for value in found]
 
     def _newest(self, op: SearchOp) -> Iterator[Path]:
-        """The items under the prefix that may pass the filter, newest first."""
+        """The paths of the items under the prefix that may pass the filter, newest first."""
         wanted: dict[str, Any] = {
             name: each.get("$eq") if isinstance(each, Mapping) else each for name, each in (op.filter or {}).items()
         }
@@ -161,7 +161,7 @@ class AMemStore(BaseStore):
         return (path for _, path in heapq.merge(*map(of_scope, self._scopes_under(op.namespace_prefix)), reverse=True))
 
     def _ranked(self, query: str, paths: Sequence[Path], scores: dict[Path, float]) -> Iterator[Path]:
-        """The best first, and last those that the ranking leaves out. Fills `scores` as it goes."""
+        """Yield `paths` by relevance to `query`, with unranked ones last. Fills `scores` as it goes."""
         by_scope: dict[str, list[Path]] = defaultdict(list)
         for path in paths:
             by_scope[self._scope_id(path[:-1])].append(path)
@@ -234,7 +234,7 @@ class AMemStore(BaseStore):
         return map(self.memory.scope, self.memory.scopes())
 
     def _belongs(self, namespace: Path, scope: Scope) -> bool:
-        """False for what a store with another mapping has put there, which `get` would not find."""
+        """Whether this store maps the namespace to `scope`. A store with another mapping may have put items there."""
         return bool(namespace) and self._scope_id(namespace) == scope.id
 
 
@@ -296,7 +296,7 @@ def _compares(found: Any, name: str, operand: Any) -> bool:
 
 
 def _meets(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
-    """Here alone, as the interface asks, a whole label "*" stands for any."""
+    """Whether the namespace matches a prefix or suffix condition. Only in these is the label "*" a wildcard."""
     if condition.match_type not in ("prefix", "suffix"):
         raise InvalidInputError("a namespace condition is a prefix or a suffix")
     size = len(condition.path)
@@ -307,7 +307,7 @@ def _meets(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
 
 
 def _text_of(value: dict[str, Any], paths: Sequence[str]) -> str:
-    """The text at `paths`, which a prompt may show. A whole value is spelled out, since JSON costs more tokens."""
+    """The text to index and show for `paths` of a value. A whole value becomes lines, since JSON costs more tokens."""
     if value.get("encoding") == "base64":
         value = {name: each for name, each in value.items() if name not in ("content", "data")}
     if value.get("encoding") in ("base64", "utf-8"):  # a file, as deepagents keeps one
@@ -320,7 +320,7 @@ def _text_of(value: dict[str, Any], paths: Sequence[str]) -> str:
 
 
 def _label_of(namespace: Sequence[str], key: str, scope: str) -> str:
-    """What tells an item from its user's others, such as "allergies/food"."""
+    """A label such as "allergies/food": the item's namespace and key, without the scope id or an opaque key."""
     parts = [*namespace] if _OPAQUE_ID.fullmatch(key) else [*namespace, key]
     if scope in namespace:
         parts.remove(scope)

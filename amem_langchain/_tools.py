@@ -1,4 +1,4 @@
-"""The memory on request: as tools for a model, and as a retriever for a chain."""
+"""The memory as LangChain tools for a model, and as a retriever for a chain."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
@@ -19,7 +19,7 @@ _NOTE_FIELDS = ("id", "speaker", "role", "thread", "project", "keywords", "tags"
 
 
 class MemoryTool(BaseTool):
-    """No argument names the user or the thread: they come from the run, where the model cannot change them."""
+    """One memory tool. Its user and thread come from the run, where the model cannot change them."""
 
     binding: Binding = Field(exclude=True, repr=False)
 
@@ -29,7 +29,7 @@ class MemoryTool(BaseTool):
 
     @property
     def func(self) -> object:
-        """LangGraph reads this signature, and so passes the runtime, whose state may hold a temporary chat."""
+        """`_run`, exposed so that LangGraph sees its signature and passes the runtime, which shows a temporary chat."""
         return self._run
 
     def _parse_input(self, tool_input: str | dict[str, Any], tool_call_id: str | None) -> str | dict[str, Any]:
@@ -55,7 +55,10 @@ def bound_tools(binding: Binding, *, forget: bool) -> list[BaseTool]:
 
 
 def check_clashes(binding: Binding, tools: Iterable[object]) -> None:
-    """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
+    """Raise if `tools` has memory tools bound to another memory, scope, project or `store` setting than `binding`.
+
+    Of several tools with one name an agent keeps the last, so a user's words could go to another scope.
+    """
 
     def target(each: Binding) -> object:
         run = Run(each)

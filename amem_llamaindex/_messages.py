@@ -1,4 +1,4 @@
-"""LlamaIndex's messages as amem stores them, and back."""
+"""Converts LlamaIndex's messages to amem's, and back."""
 
 import base64
 import logging
@@ -46,9 +46,9 @@ def text_block(text: str) -> TextBlock:
 
 
 def to_amem(messages: Iterable[ChatMessage], tool_names: dict[str | None, str] | None = None) -> list[Message]:
-    """Leaves out the text that a memory put into these messages, so that it is not stored again.
+    """Convert messages to amem's, without the text that a memory put into them, so that it is not stored again.
 
-    `tool_names` has the tool of each earlier call, and gains those of these messages.
+    `tool_names` maps the id of each earlier call to its tool, and is updated with the calls in these messages.
     """
     converted = []
     tool_names = {} if tool_names is None else tool_names
@@ -166,7 +166,7 @@ def _blocks(content: str | list[str | dict[str, Any]]) -> list[ContentBlock]:
 
 
 def _without_reasoning(text: str) -> str | list[dict[str, Any]]:
-    """ReActAgent saves its steps and its answer as one text. Only the answer is speech, and fit to be a note."""
+    """Split a ReActAgent's reply into a block of steps and its answer, so that only the answer becomes a note."""
     start = text.find("\nAnswer: ", text.rfind("\nThought: ") + 1) if text.startswith("Thought: ") else -1
     if start < 0:
         return text
@@ -177,12 +177,12 @@ def _without_reasoning(text: str) -> str | list[dict[str, Any]]:
 
 
 def _call(id: str | None, name: str, args: object) -> dict[str, Any]:
-    """Providers that give a call no id answer it by the tool's name."""
+    """A tool call in amem's form. With no id it takes the tool's name, by which such providers match its result."""
     return {"id": id or name, "name": name, "args": args} | ({} if id else {"anonymous": True})
 
 
 def _provider_calls(calls: object) -> list[dict[str, Any]]:
-    """The window keeps a call and its results together, so it must know of these calls too."""
+    """The tool calls from `additional_kwargs` in amem's form, so that the window keeps each with its results."""
     if not isinstance(calls, list):
         return []
     neutral = []
@@ -196,7 +196,7 @@ def _provider_calls(calls: object) -> list[dict[str, Any]]:
 
 
 def _json(value: Any, levels_left: int = _DEEPEST) -> Any:
-    """Providers' objects become dicts, as in LlamaIndex's own chat store. Bytes, such as signatures, stay exact."""
+    """The value as JSON data. Objects become dicts, as in LlamaIndex's chat store, and bytes (signatures) base64."""
     if not levels_left:
         return None
     if isinstance(value, BaseModel):

@@ -43,7 +43,7 @@ logger = logging.getLogger("amem")
 
 
 class Reference(Generic[T]):
-    """Unpickles as the very same object while this process still has it, and otherwise by its recipe.
+    """A picklable handle. It unpickles as the same object if this process still has that, or else calls `recipe`.
 
     The recipe runs at first use: an error while unpickling would be hidden by the workflow's serializer.
     """
@@ -108,7 +108,7 @@ def open_engine(
 
 
 def _recipe(location: Location, given: dict[str, Any]) -> Callable[[], AgenticMemory]:
-    """How another process opens this memory."""
+    """A picklable function that reopens this memory in another process, or raises if that is impossible."""
     if isinstance(location, AgenticMemory):
         return partial(refuse, "an open AgenticMemory")
     if location == ":memory:":
@@ -141,7 +141,7 @@ class _LLM(ModelWrapper[BaseLLM]):
 
 
 def _reply(text: str, raw: Any) -> Reply:
-    """Only the provider's own response, as OpenAI, Anthropic, Gemini or Ollama gives it, has its end and its cost."""
+    """A `Reply` with token counts and any cut-off, from the raw response of OpenAI, Anthropic, Gemini or Ollama."""
     choices = _field(raw, "choices") or ()
     usage = _field(raw, "usage") or _field(raw, "usage_metadata")
 

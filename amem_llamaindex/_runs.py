@@ -1,4 +1,4 @@
-"""The run of an agent or chat engine that is using a memory just now.
+"""Tracks which run of an agent or chat engine is using a memory.
 
 LlamaIndex tells a memory nothing of its caller, and hands a sub-agent its task as plain text. Only the spans of its
 instrumentation say which run started which, so the first memory that is made adds a span handler.
@@ -22,7 +22,7 @@ from workflows.errors import WorkflowRuntimeError
 from amem import Context, InvalidInputError, Message
 from amem_llamaindex._messages import text_block, to_amem, without_memory, without_signed_thinking
 
-#: Starts the id of a message that the agent or engine puts in the prompt itself.
+#: The id prefix of a message that the agent or engine puts in the prompt itself.
 UNSTORED = "pending:"
 SEVERAL_SCOPES = (
     "this conversation would be stored in two scopes, and recalled for all who share either. Store it in the user's "
@@ -44,7 +44,7 @@ class Delegation:
 class _Reads:
     """What one run has read from memories and blocks."""
 
-    #: For each of them, its scope and whether it stores.
+    #: For each memory or block that was read, its scope and whether it stores.
     sources: set[tuple[str, bool]] = field(default_factory=set)
     project: str | None = None
     #: By memory block, the text that it last gave.
@@ -104,9 +104,9 @@ class Run:
         return self.host if context is not None and isinstance(self.host, BaseWorkflowAgent) else None
 
     async def steps(self) -> list[Message]:
-        """The calls and results of the turn in progress, which an agent gives its memory only when the turn is over.
+        """The tool calls and results of the turn in progress, read from the agent's scratchpad and converted once.
 
-        Each is converted once.
+        An agent gives them to its memory only when the turn is over.
         """
         agent, context, known = await self.agent(), self._context(), self.reads.steps
         if context is None or not isinstance(agent, FunctionAgent):
@@ -120,7 +120,7 @@ class Run:
         return [message for _, message in known]
 
     async def follow(self, prompt: Context) -> None:
-        """Append to each result what was recalled for it, and drop signed thinking whose prompt has changed."""
+        """Update the agent's scratchpad: append to each tool result its recall, and drop stale signed thinking."""
         agent, context, known = await self.agent(), self._context(), self.reads.steps
         if context is None or not isinstance(agent, FunctionAgent):
             return
@@ -151,7 +151,7 @@ _open_spans: dict[str | None, Run] = {}
 
 
 class _Listener(NullSpanHandler):
-    """Keeps nothing once a span has ended."""
+    """A span handler that maps each open span to its `Run`, and keeps nothing once the span has ended."""
 
     def span_enter(
         self,

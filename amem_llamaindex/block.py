@@ -31,14 +31,17 @@ _flushing: dict[int, set[str]] = {}
 
 
 class _Content(str):
-    """The block's text, with what it answered: `atruncate` is given nothing else, and a block may serve many users."""
+    """The block's text, with the thread and history that it was recalled for.
+
+    `atruncate` is given only the text, and a block may serve many users.
+    """
 
     thread: Thread[Scope]
     history: list[Message]
 
 
 class AMemBlock(BaseMemoryBlock[str]):
-    """Gives core blocks, recalled notes and a summary of the turns flushed to it. Make one with `open`.
+    """A memory block with core blocks, recalled notes and a summary of the turns flushed to it. Make one with `open`.
 
     `Memory` hands a block only the turns that overflow its window. To store every turn, use `AMemMemory`.
     """
@@ -70,7 +73,8 @@ class AMemBlock(BaseMemoryBlock[str]):
         store: bool = True,
         **options: Any,
     ) -> Self:
-        """
+        """Open the memory, and make a block on it.
+
         Args:
             location: Where the memory is, or an open `AgenticMemory`.
             scope: Whose memory this is, or a function from session id to scope. By default each session id is a scope.
@@ -171,7 +175,7 @@ class AMemBlock(BaseMemoryBlock[str]):
         return content
 
     def _recall(self, thread: Thread[Scope], history: list[Message], budget: int) -> Recall:
-        """Only the core blocks can make it pass `budget`."""
+        """Recall for `history`, and shrink until the escaped text fits `budget`. Only core blocks can exceed it."""
         room = max(budget, 0)
         while True:
             recall = thread.recall(history, room)
@@ -183,7 +187,10 @@ class AMemBlock(BaseMemoryBlock[str]):
 
 
 async def _check_one_scope(flushed: list[ChatMessage], scope: str) -> None:
-    """A `Memory` gives one list to all its blocks at once, so after one pause each has named its scope."""
+    """Raise if several blocks would store the flushed messages in different scopes.
+
+    `Memory` gives one list to all its blocks concurrently, so after one yield to the loop each has added its scope.
+    """
     scopes = _flushing.setdefault(id(flushed), set())
     scopes.add(scope)
     try:
@@ -195,15 +202,19 @@ async def _check_one_scope(flushed: list[ChatMessage], scope: str) -> None:
 
 
 def _escaped(text: str, tag: str) -> str:
-    """`Memory` copies a block's text between tags of its name, into a message that context engines fill in."""
+    """Defuse the block's own tag and template variables in `text`.
+
+    `Memory` puts a block's text between tags of its name, in a message that context engines treat as a template.
+    """
     text = re.sub(rf"<(?=\W{{0,8}}{re.escape(tag)}(?!\w))", "‹", text, flags=re.IGNORECASE)
     return _PLACEHOLDER.sub(r"{ \1 }", text)
 
 
 def _up_to_steps(messages: Sequence[ChatMessage], *, has_steps: bool) -> list[Message]:
-    """The history, of which `Memory` makes the prompt. Its earlier turns lose their signed thinking, in place.
+    """Convert the history to amem's messages, and strip signed thinking from its earlier turns, in place.
 
-    They were answered beside other recalled text, so Claude would refuse it. `Memory` reads them afresh each time.
+    Those turns were answered beside other recalled text, so Claude would refuse their thinking. `Memory` builds the
+    prompt from these objects, and reads them afresh each time.
     """
     asked = [position for position, message in enumerate(messages) if message.role == "user"]
     # After each tool call an agent passes its question again, and `Memory` adds it as a message.
@@ -215,7 +226,7 @@ def _up_to_steps(messages: Sequence[ChatMessage], *, has_steps: bool) -> list[Me
 
 
 def _with_ids(messages: Sequence[Message]) -> list[Message]:
-    """Names each message after its whole turn, since a history that is set again is flushed again, piece by piece."""
+    """The messages with ids hashed from their whole turn, so that a history that is flushed again is recognized."""
     turns: list[list[Message]] = []
     for message in messages:
         if message.role == "user" or not turns:

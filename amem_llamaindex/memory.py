@@ -48,7 +48,7 @@ class _Turn:
 
     #: The user message that was put and has no final reply yet.
     asked: Message | None = None
-    #: Whether the store lacks that message, or a part of it.
+    #: Whether the store lacks `asked`, or a part of it.
     is_incomplete: bool = False
     #: The agent of a team that has last read the memory. By the time it puts its steps, it may have handed off.
     speaker: str | None = None
@@ -61,7 +61,7 @@ class _Turn:
 
 
 class AMemMemory(Memory):
-    """One conversation of one scope. Every turn is stored at once. Make one with `open`."""
+    """A LlamaIndex `Memory` for one conversation of one scope. It stores every turn at once. Make one with `open`."""
 
     engine: InstanceOf[Reference[AgenticMemory]] = Field(exclude=True, repr=False)
     scope: str = Field(exclude=True, repr=False)
@@ -107,7 +107,8 @@ class AMemMemory(Memory):
         memory_blocks: Sequence[BaseMemoryBlock[Any]] = (),
         **options: Any,
     ) -> Self:
-        """
+        """Open the memory, and start or continue a conversation in it.
+
         Args:
             location: Where the memory is, or an open `AgenticMemory`.
             scope: Whose memory this is.
@@ -221,7 +222,7 @@ class AMemMemory(Memory):
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         self._check_blocks()
         turn = self._turn()
-        # To put is always to add: with ids, a turn that repeats the last one is not taken for a replay.
+        # A put always appends. Fresh ids keep a turn that repeats the last one from being taken for a replay.
         given = [message.model_copy(update={"id": uuid.uuid4().hex}) for message in self._converted(messages)]
         if any(message.role == "user" for message in given):
             await self._begin_task(turn)
@@ -275,7 +276,7 @@ class AMemMemory(Memory):
         self._temporary = Reference(self._thread(), partial(refuse, "a temporary chat"))
 
     def _converted(self, messages: Sequence[ChatMessage]) -> list[Message]:
-        """A memory that is handed a temporary chat's messages goes on with that chat, and stores nothing more."""
+        """Convert messages to amem's. If any is from a temporary chat, this memory becomes temporary too."""
         converted = to_amem(messages)
         if self._stores and any(message.temporary for message in converted):
             self._become_temporary()
@@ -294,7 +295,10 @@ class AMemMemory(Memory):
         return turn
 
     async def _begin_task(self, turn: _Turn) -> None:
-        """A sub-agent continues a session of its own. In the user's, while that awaits a reply, it gets a thread."""
+        """Give a sub-agent a task id, and so a thread of its own, if the session has a user's message with no reply.
+
+        Otherwise the session is the sub-agent's own, and it continues that.
+        """
         delegation = _runs.current().delegation
         if not (self.sub_agent or delegation) or (turn.task and delegation):
             return
@@ -305,7 +309,7 @@ class AMemMemory(Memory):
             turn.task, turn.question = uuid.uuid4().hex, asked[-1].text
 
     async def _missing(self, turn: _Turn, is_repeated: bool) -> list[Message]:
-        """The model must see the question even if `before_store` skipped it, or the agent has just forgotten it."""
+        """The turn's question if the window lacks it, as when `before_store` skipped it or the agent forgot it."""
         if turn.asked and (is_repeated or turn.is_incomplete) and not await self._shows(turn.asked):
             return [turn.asked]
         return []
@@ -314,7 +318,7 @@ class AMemMemory(Memory):
         return any(shown.id == message.id for shown in await self._thread().awindow())
 
     def _thread(self, taken: int = 0, *, storing: Sequence[Message] = ()) -> Thread[Scope]:
-        """`taken` tokens of the budget go to what the thread does not see."""
+        """The session's thread, or a sub-agent's, with `taken` tokens of the budget set aside for other text."""
         if self.is_budget_chosen and taken >= self.token_limit:
             raise BudgetError(
                 f"the system prompt and other blocks take {taken} tokens of a budget of {self.token_limit}; raise it"
@@ -357,7 +361,7 @@ class AMemMemory(Memory):
         return [text_block(each.text) if isinstance(each, TextBlock) else each for each in rendered], messages
 
     def _tokens(self, content: object) -> int:
-        """Of a text, a content block, a message, or a list of those."""
+        """Count the tokens of a text, a content block, a message, or a list of those."""
         match content:
             case str(text) | TextBlock(text=text):
                 return self.memory.count_tokens(text)
@@ -374,7 +378,7 @@ def _spoken_by(speaker: str | None, messages: list[Message]) -> list[Message]:
 
 
 def _all_but_handoffs(messages: Sequence[Message]) -> bool | list[str]:
-    """The `tool_notes` for these messages. A handoff's result is LlamaIndex's own words to the next agent."""
+    """The `tool_notes` setting that makes notes of all results but handoffs, whose text LlamaIndex writes."""
     tools = {message.name for message in messages if message.role == "tool" and message.name}
     return sorted(tools - {_HANDOFF}) if _HANDOFF in tools else True
 
@@ -409,7 +413,7 @@ def _sends_system_message(agent: BaseWorkflowAgent | None) -> bool:
 
 
 def _drops_system_message(agent: BaseWorkflowAgent | None) -> bool:
-    """A `ReActAgent` takes the first system message for its own system prompt, and puts its header there."""
+    """Whether the agent overwrites the first system message, as a `ReActAgent` without a system prompt does."""
     return isinstance(agent, ReActAgent) and not agent.system_prompt
 
 
@@ -423,7 +427,7 @@ def _in_system_message(history: list[ChatMessage], blocks: list[ContentBlock]) -
 def _in_user_messages(
     history: list[ChatMessage], first: list[ContentBlock], latest: list[ContentBlock], *, has_question: bool
 ) -> list[ChatMessage]:
-    """Many chat templates allow one system message, and then only turns that alternate.
+    """The history with memory put into user messages, since many chat templates allow only one system message.
 
     `first` heads the first user message, where a provider caches it, and `latest` heads the question. If the
     question is not in the history, they get an exchange of their own just before it.
@@ -441,7 +445,7 @@ def _in_user_messages(
 
 
 def _alternating(history: list[ChatMessage]) -> list[ChatMessage]:
-    """A message whose model call failed has no reply, so it is joined to the user's next."""
+    """The history with consecutive user messages merged. They occur when a model call failed and left no reply."""
     joined: list[ChatMessage] = []
     for message in history:
         is_second = joined and joined[-1].role == message.role == "user"

@@ -1,4 +1,4 @@
-"""Notes as nodes: for query engines and context chat engines, and for traces."""
+"""Retrievers that give notes as LlamaIndex nodes: for query engines and context chat engines, and for traces."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
@@ -59,11 +59,11 @@ class AMemRetriever(BaseRetriever):
 
     @classmethod
     def open(cls, location: Location, **arguments: Any) -> Self:
-        """The constructor, under the name by which the other adapters are made."""
+        """Call the constructor. The other adapters are made with `open`, so this one can be too."""
         return cls(location, **arguments)
 
     def retrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
-        """The query is masked first, since retrieval events carry it into traces."""
+        """Search the notes. Credentials in the query are masked first, since retrieval events carry it into traces."""
         return super().retrieve(self._masked(str_or_query_bundle))
 
     async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:

@@ -47,12 +47,12 @@ def memory_tools(
 
 
 def function_tools(scope: Scope, toolbox: Callable[[], Toolbox]) -> list[FunctionTool]:
-    """Each call asks `toolbox` afresh, since only the run tells its project and whether it is temporary."""
+    """The memory tools as `FunctionTool`s. Each call gets a new `toolbox()`, since its settings depend on the run."""
     return [_function_tool(scope, toolbox, spec) for spec in toolbox().specs]
 
 
 def check_clashes(agent: BaseWorkflowAgent | None) -> None:
-    """Of several tools with one name an agent keeps the last, so a user's words could go to another scope."""
+    """Raise if the agent has memory tools of the same name for different scopes. It would keep only the last."""
     first: dict[str | None, Scope] = {}
     for tool in (agent.tools if agent else None) or ():
         if isinstance(tool, MemoryTool):

@@ -36,7 +36,10 @@ _FILTERS = ("since", "until", "as_of", "tags", "thread", "where")
 
 
 class ModelWrapper(Generic[T]):
-    """The base of a framework's LLM or embedder. Wrappers of the very same objects are equal, and so share a memory."""
+    """Base class for a wrapper of a framework's LLM or embedder.
+
+    Wrappers of the same objects are equal, so adapters that are given the same model share one open memory.
+    """
 
     #: The fields in which an embedder may keep its name. Stores record that name, so the order must not change.
     name_fields: tuple[str, ...] = ("model_name",)
@@ -54,7 +57,7 @@ class ModelWrapper(Generic[T]):
 
     @property
     def name(self) -> str:
-        """An embedder's name, as amem names the same model."""
+        """An embedder's model name, spelled as amem spells it, or its class name if it has none."""
         names = (getattr(self.model, field, None) for field in self.name_fields)
         known = (name for name in names if isinstance(name, str) and name not in ("", "unknown"))
         return next(known, type(self.model).__name__).removeprefix("sentence-transformers/")
@@ -66,7 +69,7 @@ def check_option_names(names: Iterable[str]) -> None:
 
 
 def open_memory(location: Location, options: Mapping[str, Any]) -> AgenticMemory:
-    """The memory that this process shares for these arguments of `AgenticMemory`. None stands for the default."""
+    """The process's shared memory for `location` and `options`, or `location` if it is open. None means default."""
     check_option_names(options)
     given = {name: value for name, value in options.items() if value is not None}
     if not isinstance(location, AgenticMemory):
@@ -94,7 +97,7 @@ def checked_filter(filter: object) -> dict[str, Any]:
 def retrieve(
     scope: Scope, query: str, k: int, filter: Mapping[str, Any], project: str | None, also: Iterable[str]
 ) -> list[Hit]:
-    """A search whose hits go into a prompt: without repeats, and without other projects' notes."""
+    """Search for notes to put in a prompt: without duplicates, and without other projects' notes."""
     return scope.search(query, k, also=also, projects=[None, project], distinct=True, **filter)
 
 

@@ -57,7 +57,7 @@ class AnalysisPrompt:
 
     @classmethod
     def read(cls, prompt: str) -> "AnalysisPrompt | None":
-        """None if `prompt` is another one, such as a summary's."""
+        """Parse an analysis prompt. Returns None for any other prompt, such as a summary's."""
         earlier, found, new = prompt.partition("\nNew notes:\n")
         if not found or not prompt.startswith("You index notes"):
             return None
@@ -130,9 +130,10 @@ def _listed_notes(listing: str) -> dict[int, str]:
 
 
 class ScriptedLLM:
-    """Gives `replies` in order, and then repeats the last. Each is a text, an exception or a function of the prompt.
+    """A fake LLM that gives `replies` in order, and then repeats the last.
 
-    With no replies it gives a plain valid analysis, and for a summary repeats its material. `prompts` has the calls.
+    Each reply is a text, an exception or a function of the prompt. With no replies it gives a plain valid analysis, and
+    for a summary repeats the text to be summarized. `prompts` has the prompt of each call.
     """
 
     def __init__(self, *replies: str | Exception | Callable[[str], str]) -> None:

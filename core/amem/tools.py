@@ -45,7 +45,7 @@ ResultTokens: TypeAlias = Annotated[Count, Field(ge=100)]
 _HEADER_TOKENS = 30
 _TOKENS_PER_NOTE = 150
 _TOKENS_PER_MESSAGE = 40
-# Of each link or source, enough to tell whether to open it.
+# The tokens shown of each link or source: enough to tell whether to open it.
 _RELATED_TOKENS = 60
 _CHARACTERS_BEFORE_MATCH = 40
 _LONGEST_SCOPE_ID = 80
@@ -123,7 +123,7 @@ class Toolbox:
         return self._edit_block(block, blocks.replacing(old, self._storable(new)))
 
     def _edit_block(self, name: str, change: Callable[[str | None], str]) -> str:
-        """In a project the model edits only that project's blocks, since every project reads the others."""
+        """Apply `change` to a core block. In a project, only its own blocks can change, since all share the others."""
         project, count = self._project(), self._engine.count
         budget = self._conversation and self._conversation.options.budget
 
@@ -152,7 +152,7 @@ class Toolbox:
 
     @checked
     def _conversation_search(self, query: QueryOrBlank, since: str, until: str, page: int) -> str:
-        """Messages are found through their notes' index. Tool results that made no note are looked up in the store."""
+        """Search messages by words and dates: through their notes' index, and in SQL for tool results with no note."""
         if not (query.strip() or since or until):
             raise InvalidInputError("give a query, or since and until")
         if query.strip() and not index_terms(query):
@@ -265,7 +265,7 @@ class Toolbox:
         return self._forgetting_report(forgotten, project)
 
     def _forgetting_report(self, forgotten: Forgotten, project: str | None) -> str:
-        """What went, and all that the model needs to finish the job or to tell the user."""
+        """The result of `memory_forget`: what was removed, what is left, and related notes that may need to go too."""
         report = [f"Forgot {len(forgotten.notes)} notes and {forgotten.messages} messages."]
         if forgotten.facts:
             rules = sum(fact.kind == "rule" for fact in forgotten.facts)

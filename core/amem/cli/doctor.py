@@ -79,7 +79,7 @@ def _examine(
 
 
 def _run(name: str, check: Callable[[], str]) -> Finding:
-    """A check returns what it saw, or raises what is wrong."""
+    """Run one check, which returns its detail or raises `AmemError`, and return the result as a `Finding`."""
     try:
         return Finding(name, True, check())
     except AmemError as error:

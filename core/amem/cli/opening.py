@@ -70,7 +70,7 @@ def open_memory(
     settings: Settings | None = None,
     reembed: bool = False,
 ) -> AgenticMemory:
-    """The store at `location`, which must exist unless `create`.
+    """Open the store at `location`, which must exist unless `create`.
 
     Without `needs_vectors`, it opens even if its embedder is a Python object that only the application has.
     """

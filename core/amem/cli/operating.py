@@ -93,7 +93,7 @@ def worker(
 
 @contextmanager
 def _stop_requests() -> Iterator[list[int]]:
-    """Yields the list of signals received. It is no Event, since a signal handler must not take a lock."""
+    """Catch SIGTERM and SIGINT into the yielded list. It is no Event, since a signal handler must not take a lock."""
     received: list[int] = []
     earlier = {
         each: signal.signal(each, lambda number, _: received.append(number)) for each in (signal.SIGTERM, signal.SIGINT)

@@ -44,7 +44,7 @@ YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmat
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, Any] | None:
-    """NAME=VALUE arguments. A value is read as JSON if it is JSON, and as text otherwise."""
+    """Parse NAME=VALUE arguments into a dict. A value is read as JSON if it is JSON, and as text otherwise."""
     found: dict[str, Any] = {}
     for name, equals, value in (pair.partition("=") for pair in given or ()):
         if not equals or not name or name in found:

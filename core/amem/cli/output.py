@@ -51,13 +51,13 @@ def say(text: str = "") -> None:
 
 
 def report(message: str) -> None:
-    """One line on stderr."""
+    """Print the message on stderr, as one line."""
     print(flat(message), file=sys.stderr)
 
 
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A bar on stderr, if that is a terminal. Yields `update(done, total)`; a total of None is an unknown one."""
+    """Show a progress bar on stderr, if that is a terminal. Yields `update(done, total)`; None is an unknown total."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
@@ -84,7 +84,7 @@ def _plain(value: Any) -> object:
 
 
 def say_fields(fields: Mapping[str, object]) -> None:
-    """A line for each field that has a value, in two columns."""
+    """Print each field that has a value, with names and values in two columns."""
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value not in (None, ""):
@@ -164,7 +164,7 @@ class _Printable(logging.Formatter):
 
 @contextmanager
 def logging_live() -> Iterator[None]:
-    """For a command that runs on: log to stderr as things happen, and hold nothing back."""
+    """Log to stderr at once, from INFO up, instead of holding warnings. For long-running commands."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
     handlers, level = logger.handlers, logger.level

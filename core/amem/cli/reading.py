@@ -147,7 +147,7 @@ def recall(
 def _shown_and_near_misses(
     scopes: Sequence[Scope], query: str, budget: int, project: str | None, filters: dict[str, Any]
 ) -> dict[str, Explanation]:
-    """By id, best first. The first of `scopes` is the one that is asked."""
+    """Explanations by id: what recall shows, and then the best that it leaves out. `scopes[1:]` act as `also`."""
     # Recall never reads a note that is far below the threshold, and search has no threshold.
     best = [hit.note.id for scope in scopes for hit in scope.search(query, _NEAR_MISSES, **filters)]
     own, *others = [scope.id for scope in scopes]
@@ -220,7 +220,7 @@ def notes(
 
 
 def _say_page(items: Iterable[Note | Fact], noun: str, project: str | None, limit: int, *, as_json: bool) -> None:
-    """The first `limit` items. With a `project`, only those that a conversation in it can recall."""
+    """Print the first `limit` items. With a `project`, only those that a conversation in it can recall."""
     visible = (item for item in items if project is None or item.project in (None, project))
     page = list(islice(visible, limit))
     if as_json:

@@ -186,7 +186,7 @@ def import_file(
 
 
 def _model_calls(admin: Administration, scope: str) -> int:
-    """What the scope's queued jobs take if no call fails. Notes are analyzed in batches, and the rest one by one."""
+    """Estimate the LLM calls for the scope's queued jobs. Notes are analyzed in batches, and the rest one by one."""
     with admin.read(scope) as data:
         jobs = data.jobs.count(needs_llm=True, failed=False)
         notes = data.jobs.count(needs_llm=True, failed=False, kind="analyze")

@@ -1,4 +1,4 @@
-"""Other ways to fill the same budget. None of them uses amem's ranking or packing."""
+"""Baseline memories, such as BM25 and vector RAG, that fill the same budget without amem's ranking or packing."""
 
 import math
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ _B = 0.75
 
 
 class Transcript:
-    """Turns are known by their positions in `notes`, which are in time order."""
+    """Renders chosen turns under date headings. A turn is named by its position in `notes`, which are in time order."""
 
     def __init__(self, notes: Sequence[Note]) -> None:
         self.notes = sorted(notes, key=lambda note: note.at)
@@ -61,7 +61,7 @@ class Transcript:
         return "".join(parts).removesuffix("\n")
 
     def fitting(self, best_first: Iterable[int], budget: int, *, skip: bool = True) -> list[int]:
-        """The turns that fit. One that is too long is skipped, or without `skip` ends the choice."""
+        """Greedily pick the turns that fit `budget`. One that is too long is skipped, or without `skip` stops it."""
         taken: dict[int, None] = {}
         paid_days: set[date] = set()
         for position in best_first:
@@ -77,7 +77,7 @@ class Transcript:
         return list(taken)
 
     def show_within(self, best_first: list[int], budget: int, preamble: str = "") -> Recall:
-        """`fitting` adds up the parts, and the budget must hold for the whole."""
+        """Render the longest prefix of `best_first` whose whole text fits `budget`. `fitting` only sums the parts."""
         for kept in range(len(best_first), -1, -1):
             if (shown := self.show(best_first[:kept], preamble)).tokens <= budget:
                 return shown

@@ -22,7 +22,7 @@ class Quote:
     """A passage that an answer needs."""
 
     text: str
-    #: Of the turn that holds it, if that is known.
+    #: The role of the turn that holds it, if that is known.
     role: str | None
 
 
@@ -34,12 +34,12 @@ class Question:
     #: Keys of the turns that answer it.
     evidence: tuple[str, ...] = ()
     quotes: tuple[Quote, ...] = ()
-    #: The turns that lead up to it, the user's and the assistant's by turns.
+    #: The messages that lead up to it, alternately the user's and the assistant's.
     before: tuple[str, ...] = ()
 
     @property
     def in_context(self) -> str:
-        """For whatever takes one text, and not a conversation."""
+        """The question after the messages that lead up to it, as one text, for systems that take no conversation."""
         return "\n".join([*self.before, self.text])
 
 
@@ -53,12 +53,12 @@ class Conversation:
     items: list[dict[str, Any]] = field(default_factory=list)
     #: An agent's messages by thread, for `Thread.append`.
     runs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    #: For `Scope.add_fact`, but with the keys of turns as sources.
+    #: Arguments for `Scope.add_fact`, but with the keys of turns as sources.
     facts: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _quotes(given: object, turns: Iterable[tuple[str | None, str]]) -> tuple[Quote, ...]:
-    """`turns` are the roles and texts of those that may hold a quote. The first that does gives it its role."""
+    """Parse a question's quotes. Each gets the role of the first of the (role, text) `turns` that contains it."""
     if not given:
         return ()
     holders = [(role, letters_and_digits(text)) for role, text in turns]
@@ -110,7 +110,7 @@ def with_notes(conversation: Conversation, path: Path) -> Conversation:
 
 
 def with_facts(conversations: list[Conversation], path: Path) -> list[Conversation]:
-    """Those of the conversations that the file has facts for, with these."""
+    """The conversations that the file has facts for, each with those facts attached."""
     if any(each.runs for each in conversations):
         raise InvalidInputError("--facts cite turns by their keys, and an agent's runs have none")
     by_name = _parsed(path)
@@ -130,7 +130,10 @@ def with_facts(conversations: list[Conversation], path: Path) -> list[Conversati
 
 
 def scorable(conversations: list[Conversation], limit: int | None) -> list[Conversation]:
-    """With at most `limit` questions, and none that lacks both evidence and quotes or is meant to have no answer."""
+    """The conversations with only their scorable questions, at most `limit` in all.
+
+    A scorable question has evidence or quotes, and is not one of LoCoMo's adversarial ones, which have no answer.
+    """
     usable = [
         (position, number)
         for position, conversation in enumerate(conversations)
@@ -213,7 +216,7 @@ def _facts(entries: object, conversation: Conversation) -> list[dict[str, Any]]:
 
 
 def _keys(cited: object) -> list[str]:
-    """One key or a list of them. A key may be written as a number."""
+    """Parse one turn key or a list of them. A key may be written as a number."""
     if cited is None:
         return []
     return [locomo.as_label(key) for key in (cited if isinstance(cited, list) else [cited])]
@@ -231,7 +234,7 @@ def _plain_item(turn: dict[str, Any]) -> dict[str, Any]:
 
 
 def _role(written: object) -> str | None:
-    """As a message's role is read, so that "Human" and "user" are ranked and counted as one."""
+    """Normalize a turn's role as a message's is, so that "Human" and "user" are ranked and counted as one."""
     if not written:
         return None
     role = parse(Name, written, "role").strip().lower()
@@ -254,7 +257,7 @@ def _with_threads(sample: dict[str, Any], number: int) -> Conversation:
 
 
 def as_one_thread(conversation: Conversation) -> Conversation:
-    """As from a user who never starts a new chat. The messages keep their times."""
+    """Join an agent's runs into one thread in time order, as if the user never started a new chat."""
     if not conversation.runs:
         raise InvalidInputError('--one-thread is for an agent\'s runs: a file with "threads" and "probes"')
     in_order = sorted(filter(None, conversation.runs.values()), key=lambda messages: messages[0]["at"])

@@ -47,7 +47,7 @@ class Row:
     size: Size
     #: One for each question, in the same order in every row.
     outcomes: list[Outcome] = field(default_factory=list)
-    #: What the LLM was asked before any question.
+    #: The LLM calls and tokens that were spent before any question, on analysis or a summary.
     setup_calls: int = 0
     setup_tokens: int = 0
     unanalyzed_notes: int = 0
@@ -61,7 +61,7 @@ class Results:
     embedder: str
     rows: list[Row]
     notes: int
-    #: Those given or written by the LLM, and not the rules that amem recognizes by itself.
+    #: The number of facts that were given or that the LLM wrote, without the rules that amem recognizes by itself.
     facts: int
 
 
@@ -96,7 +96,7 @@ def _needs_analysis(conversation: Conversation) -> bool:
 
 
 class _Trial:
-    """The work on one conversation."""
+    """Builds one conversation's stores, and measures each system on its questions."""
 
     def __init__(
         self, conversation: Conversation, builder: Builder, ledger: Ledger, model: Model | None, progress: Progress
@@ -183,7 +183,7 @@ class _Trial:
 
 
 def _new_thread(scope: Scope, held: Sequence[Note], turns: Sequence[str], budget: int) -> Thread:
-    """A thread of `turns`, the user's and the assistant's by turns, begun some days after the last note held.
+    """A temporary thread of `turns`, alternately the user's and the assistant's, dated days after the last of `held`.
 
     It stores nothing, so no other question can recall it.
     """
@@ -200,7 +200,7 @@ def passages_of(role: str) -> str:
 
 
 def _scored(question: Question, recalled: Recall, keys: Mapping[str, str | None]) -> Outcome:
-    """`keys` are those of the stored notes, by id."""
+    """Score what was recalled for one question. `keys` maps the id of each stored note to its turn key."""
     figures: Outcome = {"recalled_tokens": recalled.tokens}
     if question.evidence:
         evidence = set(question.evidence)

@@ -1,4 +1,4 @@
-"""What a run has already worked out or asked the LLM, kept under digests of all that went into it."""
+"""A disk cache of an evaluation's results and LLM replies, keyed by digests of their inputs, so a run can resume."""
 
 import hashlib
 import json
@@ -33,12 +33,12 @@ def digest(*parts: object) -> str:
 
 @cache
 def code_digest(*without: str) -> str:
-    """Of amem's source, less some subpackages. A version number would miss a weight that is being tuned."""
+    """A digest of amem's source `without` some subpackages. A version number would miss a tuned weight."""
     return digest([source for path, source in _SOURCES.items() if path[0] not in without])
 
 
 class Ledger:
-    """Each value is committed as it is made, so a run can be killed at any point."""
+    """A key-value cache in SQLite. Each value is committed as it is made, so a run can be killed at any point."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "results.sqlite"
@@ -92,7 +92,10 @@ class Written(TypedDict):
 
 
 class Model:
-    """Rows that recall the same text share one answer, which saves calls and keeps chance out of their difference."""
+    """The evaluation's LLM, with retries, usage counts, and answers and summaries cached in the ledger.
+
+    Rows that recall the same text share one answer, which saves calls and keeps chance out of their difference.
+    """
 
     def __init__(self, name: str, ledger: Ledger) -> None:
         self.name = name
@@ -120,7 +123,7 @@ class Model:
                 return reply
 
     def check(self) -> None:
-        """Fail now on a wrong key, name or address, and not after every note has used up its retries."""
+        """Make one test call, so that a wrong key, name or address fails before every note uses up its retries."""
         self.guided("Reply with OK.", schema=None, max_tokens=_ANSWER_TOKENS)
 
     def answer(self, question: str, notes: str) -> Written:

@@ -25,7 +25,7 @@ _LEAST_WIDTH_INCHES = 8
 
 
 def check_target(path: Path) -> None:
-    """So that a long run does not end in a picture that cannot be saved."""
+    """Raise unless `path` names a PNG file in an existing folder, so that a long run does not fail at its end."""
     if path.suffix.lower() != ".png":
         raise InvalidInputError("--plot must name a .png file")
     if path.is_dir() or not path.parent.is_dir():
@@ -33,7 +33,7 @@ def check_target(path: Path) -> None:
 
 
 def draw(report: Report, path: Path) -> None:
-    """A line of panels for each measure of recall."""
+    """Plot the report to a PNG file, with a row of panels for each measure of recall."""
     rows = [row for row in report["rows"] if row["overall"]]
     swept = [axis for axis in _AXES if len({row[axis] for row in rows} - {None}) > 1]
     lines = [_panels(rows, swept, each) for each in OF_RECALL if each in report["questions_scored"]]

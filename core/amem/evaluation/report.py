@@ -22,7 +22,7 @@ Report = dict[str, Any]
 
 
 def estimate(values: Sequence[float], weights: Sequence[int] | None = None) -> dict[str, float]:
-    """Of one value for each question. With `weights`, the mean is pooled over what they count."""
+    """The mean of `values`, one for each question, and its 95% bootstrap interval. With `weights`, a weighted mean."""
     sample = np.array(values)
     counts = np.ones(len(sample)) if weights is None else np.array(weights)
     drawn = np.random.default_rng(0).integers(len(sample), size=(_RESAMPLES, len(sample)))
@@ -60,7 +60,7 @@ def _counted(questions: Sequence[Question]) -> dict[str, int]:
 
 
 def _questions_scored(rows: list[Row], questions: list[Question], scores: list[str]) -> dict[str, dict[str, int]]:
-    """By measure and category. A question may have evidence, quotes or an answer without the others."""
+    """Count the scored questions by measure and category. A question may lack evidence, quotes or an answer."""
     counts = {}
     for score in scores:
         scored = max((_values(row, score, range(len(questions))) for row in rows), key=len)
@@ -97,7 +97,7 @@ def _row(row: Row, default: Row, questions: list[Question], scores: list[str]) -
 
 
 def _by_role(row: Row, questions: list[Question]) -> dict[str, dict[str, float]]:
-    """Pooled over quotes, since a question may have several of one role's and none of another's."""
+    """Passage recall for each role, pooled over quotes, since questions differ in how many they have of each role."""
     figures = {}
     for role in sorted({quote.role for question in questions for quote in question.quotes if quote.role}):
         values = _values(row, passages_of(role), range(len(row.outcomes)))
@@ -125,7 +125,7 @@ def _figures(row: Row, default: Row | None, positions: Sequence[int], scores: li
 
 
 def _values(row: Row, measure: str, positions: Sequence[int]) -> dict[int, float]:
-    """By the question's position, for those that have this measure."""
+    """The row's values of `measure` by question position, for those of `positions` that have one."""
     # The answers given before a failure are not a fair sample.
     if not row.outcomes or (row.failure and measure in _OF_ANSWERS):
         return {}

@@ -1,4 +1,4 @@
-"""The measures. F1 and BLEU-1 follow the A-MEM paper's code, whose F1 is not LoCoMo's own."""
+"""The evaluation's metrics. F1 and BLEU-1 follow the A-MEM paper's code, whose F1 is not LoCoMo's own."""
 
 import math
 import unicodedata
@@ -11,7 +11,7 @@ from amem.text.quoting import one_line
 from amem.text.words import UNSPACED
 from amem.types import Fact, Note
 
-# Unlike in that code, which is for English, each character of a script without spaces is a word.
+# Unlike in the paper's code, which is for English, each character of a script without spaces is a word.
 _F1_WORD = regex.compile(rf"[{UNSPACED}]|[^\s.,!?。，！？{UNSPACED}]+")
 _LETTER = rf"[\w--[{UNSPACED}]]"
 # The Penn Treebank's main rules: clitics and punctuation stand apart; numbers and hyphenated words stay whole.
@@ -23,11 +23,12 @@ _NEITHER_LETTER_NOR_DIGIT = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
 
 def letters_and_digits(text: str) -> str:
-    """What is left of a passage however it is laid out: as Markdown, as JSON or as a list of fields."""
+    """The text's letters and digits, casefolded, so that a passage matches whether it is Markdown, JSON or a list."""
     return _NEITHER_LETTER_NOR_DIGIT.sub("", unicodedata.normalize("NFC", text).casefold())
 
 
 def share_standing(passages: Sequence[str], text: str) -> float:
+    """The share of `passages` that `text` contains, comparing only letters and digits."""
     shown = letters_and_digits(text)
     return sum(letters_and_digits(passage) in shown for passage in passages) / len(passages)
 
@@ -45,7 +46,7 @@ def standing_whole(notes: Sequence[Note], text: str) -> set[str | None]:
 
 
 def f1(answer: str, reference: str) -> float:
-    """The overlap of the two sets of lowercased words."""
+    """The F1 score of the answer's set of lowercased words against the reference's."""
     given, wanted = (set(_F1_WORD.findall(text.lower())) for text in (answer, reference))
     return 2 * len(given & wanted) / (len(given) + len(wanted)) if given and wanted else 0.0
 

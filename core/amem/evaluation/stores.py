@@ -48,7 +48,7 @@ class Store:
     notes: list[Note]
     facts: list[Fact]
     stats: Stats
-    #: Of what the store holds, since a model does not write the same twice.
+    #: A digest of the store's inputs and analysis, since an LLM's output differs from run to run.
     digest: str
 
     def open(self, ranking: Ranking) -> AgenticMemory:
@@ -56,7 +56,7 @@ class Store:
 
 
 def random_analysis(prompt: str) -> str:
-    """A scripted model: keywords and context repeat the note, and links and tags are drawn by lot."""
+    """A scripted model for the control: keywords and context repeat the note, and links and tags are random."""
     shown = AnalysisPrompt.read(prompt)
     if shown is None:
         raise LLMError("the scripted model answers only the default analysis prompt")
@@ -143,7 +143,7 @@ def _as_stored(conversation: Conversation, recipe: Recipe) -> Conversation:
 
 
 def _add_facts(scope: Scope, facts: list[dict[str, Any]]) -> None:
-    """A fact that is added again changes nothing, so an interrupted run can start this over."""
+    """Add the given facts, with turn keys mapped to note ids. It is idempotent, so an interrupted run can repeat it."""
     ids = {note.key: note.id for note in scope.notes()}
     for fact in facts:
         sources = [ids[key] for key in fact["sources"]]
@@ -151,7 +151,7 @@ def _add_facts(scope: Scope, facts: list[dict[str, Any]]) -> None:
 
 
 def _written(notes: list[Note], facts: list[Fact]) -> list[object]:
-    """What analysis added. Ids are drawn anew for each store, so positions stand for them."""
+    """What analysis added to a store, for its digest. Ids differ between stores, so positions replace them."""
     ids = [*(note.id for note in notes), *(fact.id for fact in facts)]
     positions = {id: position for position, id in enumerate(ids)}
 

@@ -1,4 +1,4 @@
-"""The rows of a report: amem as it comes, and what it is compared with."""
+"""The systems that a report compares: amem with its defaults, baselines, ablations and a control."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
@@ -56,7 +56,10 @@ DEFAULT = System("amem", "default")
 
 
 def chosen(groups: Collection[str], *, has_llm: bool, llm_analyzes: bool, given_facts: bool) -> list[System]:
-    """`llm_analyzes` is False without an LLM, and also when every note comes with all its fields."""
+    """The systems to report: amem, and those in `groups`.
+
+    `llm_analyzes` is False without an LLM, and also when every note comes with all its fields.
+    """
     ablations = _ablations(llm_analyzes)
     if llm_analyzes or given_facts:
         remark = "still has the rules that amem recognizes by itself, and they count toward coverage"

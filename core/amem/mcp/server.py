@@ -1,4 +1,4 @@
-"""One scope's `Toolbox` behind the official SDK. Its low-level server takes the tools' schemas as they are."""
+"""Serves one scope's `Toolbox` over MCP, with the SDK's low-level server, which takes the tools' schemas unchanged."""
 
 import asyncio
 import logging
@@ -92,7 +92,7 @@ def server_for(scope: Scope, *, forget: bool, project: str | None = None) -> Ser
 
 
 def serve_stdio(scope: Scope, *, forget: bool, project: str | None) -> None:
-    """Returns when the client closes the connection."""
+    """Serve the scope's tools on standard input and output, until the client closes the connection."""
     server = server_for(scope, forget=forget, project=project)
 
     async def serve() -> None:
@@ -103,7 +103,7 @@ def serve_stdio(scope: Scope, *, forget: bool, project: str | None) -> None:
 
 
 def _briefing(scope: Scope, query: str, project: str | None) -> str:
-    """What an adapter would put in the prompt and a search of notes leaves out, with ids for the other tools."""
+    """The core blocks, profile, rules and facts for `query`, which a search of notes leaves out. Facts have ids."""
     profile = {fact.id for fact in scope.profile()}
     sections: dict[str, list[str]] = {PROFILE_HEADING: [], RULES_HEADING: [], _FACTS_HEADING: []}
     for fact in sorted(scope.recall(query, _RESULT_TOKENS, project=project).facts, key=lambda fact: fact.at):

@@ -74,7 +74,7 @@ def is_zip(file: IO[bytes]) -> bool:
 
 
 def kind_of(text: TextFile) -> Kind | None:
-    """Whose export a JSON text is, by the fields of its first records."""
+    """The kind of export that a JSON text is, by the fields of its first records. None if it is no product's export."""
     for position, entry in enumerate(islice(text.entries(_WRAPPERS), _RECORDS_LOOKED_AT)):
         fields = _fields_of(entry.value)
         if not isinstance(entry.value, dict) or fields & _OTHER_FORMATS:
@@ -96,8 +96,9 @@ def _fields_of(record: object) -> set[str]:
 
 
 class AccountExport:
+    """An export of ChatGPT, Claude or mem0, staged by scope in the temporary file `staging` until it is stored."""
+
     def __init__(self, choices: Choices, owners: Owners, staging: IO[bytes], left_out: LeftOut) -> None:
-        """`staging` is a temporary file, which holds the checked records until they are stored."""
         #: For each scope, the notes that it would get if it had none of them.
         self.notes: Counter[str] = Counter()
         self._choices = choices
@@ -125,7 +126,7 @@ class AccountExport:
             progress(next(self._records_read), None)
 
     def read_zip(self, file: IO[bytes], progress: Progress) -> Product:
-        """Nothing is unpacked to disk. Damage shows only when the damaged part is read."""
+        """Check and stage the records of a zip without unpacking it to disk, and return the product that wrote it."""
         try:
             with zipfile.ZipFile(file) as archive:
                 found = [self._read_member(archive, member, progress) for member in self._members(archive)]
@@ -207,7 +208,10 @@ class AccountExport:
         self._staged[scope].append((began.timestamp() if began else -math.inf, offset, length))
 
     def _batches(self, scope: str) -> Iterator[list[Part]]:
-        """Oldest first: exports list the newest first, and analysis lets what is stored later update the earlier."""
+        """Yield the scope's staged parts in batches, oldest first.
+
+        Exports list the newest first, and analysis lets what is stored later update what was stored earlier.
+        """
         batch: list[Part] = []
         items = size = 0
         for _, offset, length in sorted(self._staged[scope]):
@@ -223,7 +227,7 @@ class AccountExport:
 
 
 def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) -> list[NoteRow]:
-    """Those of the messages that are stored, tied to their turn, so that they are forgotten with it."""
+    """The attachment notes of the part's stored messages, each tied to its turn, so that it is forgotten with it."""
     kept = []
     allowed = {message.id for message in storable if message}
     for note in part.notes:
@@ -236,7 +240,7 @@ def _attachments(data: ScopeData, part: Part, storable: list[Message | None]) ->
 
 
 def _store_facts(data: ScopeData, part: Part, outcome: Outcome, max_revisions: int) -> list[str]:
-    """Returns the ids of the facts that need vectors."""
+    """Store the part's new and changed facts, count them in `outcome`, and return their ids for embedding."""
     earlier = [fact for fact in data.facts.scan("seq") if _is_claudes(fact)] if part.sections else []
     upgrade.tombstone_lines_by_text(data, part, earlier)
     said = {fact.text for fact in earlier}
@@ -287,7 +291,7 @@ def _was_dropped(fact: FactRow, before: datetime) -> bool:
 
 
 def _end(data: ScopeData, fact: FactRow, at: datetime, new: list[FactRow], keep: int) -> None:
-    """A line that was reworded is superseded by its new wording. Any other expires, and is recalled as past."""
+    """Retire a fact that Claude's memory has dropped: supersede it by its rewording in `new`, or else expire it."""
     successors = {each.text: each for each in new if (each.metadata, each.topic) == (fact.metadata, fact.topic)}
     if rewording := get_close_matches(fact.text, successors, n=1):
         records.supersede(data, fact, successors[rewording[0]], keep)

@@ -105,7 +105,7 @@ class Archive:
         return restorer.outcome
 
     def _rows(self) -> Iterator[tuple[str, str, Any]]:
-        """Where each record stands, its kind, and its row in today's format."""
+        """Yield each record's place in the file, its kind, and its row upgraded to the current format."""
         entries = self._text.entries()
         entry = next(entries, None)
         if entry is None or not is_header(entry.value):
@@ -146,7 +146,7 @@ def _row(kind: str, record: dict[str, Any]) -> Any:
 
 
 def _check(row: object) -> None:
-    """Refuse what an edit by hand has made unfit to store."""
+    """Raise if the row is invalid, as it can be after the export was edited by hand."""
     match row:
         case rows.ThreadRow() if row.digest != rows.digest(row.name):
             raise InvalidInputError("a thread's name was changed")

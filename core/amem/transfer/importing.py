@@ -1,4 +1,4 @@
-"""Tells what a file holds, reads and checks all of it, and then stores it."""
+"""Imports a file: detects its format, reads and checks all of it, and then stores it."""
 
 import logging
 import math
@@ -32,21 +32,24 @@ logger = logging.getLogger("amem")
 
 
 def _unreported(done: int, total: int | None) -> None:
-    """The progress of an import that nobody watches."""
+    """A progress callback that does nothing."""
 
 
 class Import:
-    """A file that has been read and checked. It must stay open until this is closed."""
+    """An import whose file has been read and checked, ready to `store`. The file must stay open until `close`."""
 
     format: Format
 
     def __init__(
         self, file: IO[bytes], path: str | None, scope: str | None, choices: Choices, progress: Progress = _unreported
     ) -> None:
-        """`path` is None for standard input. With `split_by`, `scope` is for the entries that lack that field."""
+        """Read and check `file`.
+
+        `path` is None for standard input. With `split_by`, `scope` is for the entries that lack that field.
+        """
         #: The names of a LoCoMo file's conversations.
         self.conversations: list[str] = []
-        #: What reading left out. Each scope's `Outcome` has what storing did.
+        #: What was left out while reading. Each scope's `Outcome` has what was left out while storing.
         self.left_out = LeftOut()
         self._label = path or "standard input"
         self._path = Path(path).expanduser() if path else None
@@ -71,7 +74,7 @@ class Import:
         return [*self._logs, *self._account.notes]
 
     def most_model_calls(self, batch_size: int) -> int:
-        """The calls that analysis takes if all of the file is new. A document and amem's own export are not counted."""
+        """The LLM calls that analysis takes if all of the file is new. Documents and amem's exports count as none."""
         notes = [*self._account.notes.values(), *(log.size for log in self._logs.values())]
         return sum(math.ceil(each / batch_size) for each in notes)
 
@@ -150,7 +153,7 @@ class Import:
         return outcome
 
     def _document_key(self, data: ScopeData, text: str, origin: str) -> str:
-        """The file's name, or a longer one if that is another file's, such as "shipping/README.md"."""
+        """Choose a document's key: the file's name, or if another file has that, one such as "shipping/README.md"."""
         if self._path is None:
             return f"stdin-{(origin if self._choices.project else digest(text))[:8]}"
         name = self._path.name
@@ -171,7 +174,7 @@ class Import:
 def import_file(
     writer: NoteWriter, scope: str | None, path: str | os.PathLike[str], choices: Choices
 ) -> dict[str, Imported]:
-    """What each scope got. What was left out or renamed is logged."""
+    """Import the file at `path`, and return the counts by scope. What was left out or renamed is logged."""
     with reading.opened(path) as file, closing(Import(file, str(path), scope, choices)) as read:
         calls = read.most_model_calls(writer.settings.batch_size) if writer.has_model else 0
         if calls:
@@ -187,7 +190,7 @@ def import_file(
 
 
 def remarks(read: Import, outcomes: Iterable[Outcome]) -> list[str]:
-    """What the caller must be told, since the file was not stored just as it stands."""
+    """Sentences for the user on what the import left out or renamed."""
     said = read.left_out.sentences()
     for outcome in outcomes:
         said += outcome.left_out.sentences()
@@ -222,5 +225,5 @@ def _is_text(suffix: str, first_line: str) -> bool:
 
 
 def _is_locomo(value: object) -> bool:
-    """A note or a message may have a field called "conversation" too."""
+    """Whether the value is a LoCoMo sample, and not a note or a message that has a field called "conversation"."""
     return isinstance(value, dict) and locomo.is_locomo(value) and not {"text", "role", "messages"} & value.keys()

@@ -67,7 +67,7 @@ def conversations(parsed: object) -> list[Conversation]:
 
 
 def each_checked(entries: object, what: str, read: Callable[[dict[str, Any], int], T]) -> list[T]:
-    """Reads a list of objects, numbered from 1. An error says which one is at fault."""
+    """Call `read` on each object of a list, with its number from 1. An error says which object is at fault."""
     found = []
     for number, entry in enumerate(validation.batch(entries, f"the {what}s"), 1):
         with located(f"{what} {number}"):
@@ -78,7 +78,7 @@ def each_checked(entries: object, what: str, read: Callable[[dict[str, Any], int
 
 
 def as_label(value: object) -> str:
-    """A key or a category may be written as a number, which a table's export turns from 4 into 4.0."""
+    """A key or a category as text. A whole float loses its ".0", which the export of a table adds to numbers."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
@@ -88,7 +88,7 @@ def category_of(value: object) -> str:
 
 
 def unique_keys(items: list[dict[str, Any]]) -> set[str]:
-    """A repeated key would correct the earlier turn instead of adding one."""
+    """The turns' keys. Raises if there are none, or if one repeats, which would overwrite the earlier turn."""
     counts = Counter(item["key"] for item in items)
     if not counts:
         raise InvalidInputError("it has no turns")

@@ -1,4 +1,4 @@
-"""Files of notes and chat logs. Each entry gets a key or an id by which a second import knows it."""
+"""Imports files of notes and chat logs. Each entry gets a key or an id by which a second import recognizes it."""
 
 import json
 from collections import Counter, defaultdict
@@ -85,7 +85,7 @@ class Log:
         return len(self.notes) + sum(len(chat.messages) for chat in self.chats)
 
     def read(self, entries: Iterable[Entry], *, is_list: bool) -> None:
-        """The messages of a list are a conversation of their own, unless they name a thread."""
+        """Add entries as notes and messages. With `is_list`, messages that name no thread form a chat of their own."""
         listed: list[_Chat] = []
         for entry in entries:
             with located(entry.where):
@@ -99,7 +99,7 @@ class Log:
         self._keep(listed)
 
     def read_locomo(self, samples: list[Any]) -> list[str]:
-        """Returns the names of the conversations that were read."""
+        """Add the turns of LoCoMo samples as notes, and return the names of the conversations that were read."""
         found, wanted = locomo.conversations(samples), self._choices.conversation
         chosen = [each for each in found if wanted in (None, each.name)]
         if not chosen:
@@ -146,7 +146,10 @@ class Log:
     def _read_item(
         self, entry: Entry, fields: dict[str, Any], listed: list[_Chat] | None, thread: str | None, at: datetime | None
     ) -> None:
-        """`listed` gathers the messages of the list that `entry` stands in. `thread` and `at` are its defaults."""
+        """Add one entry as a note or a message, with `thread` and `at` as defaults.
+
+        `listed` gathers the messages of the list that holds `entry`, and is None outside a list.
+        """
         choices = self._choices
         if choices.format == "notes" or (choices.format is None and not shapes.is_message(fields)):
             arguments = shapes.note_arguments(fields, choices.date_order)
@@ -170,6 +173,7 @@ class Log:
         return self._by_thread[thread]
 
     def _keep(self, listed: list[_Chat]) -> None:
+        """Add one list's chats to the log. Its unnamed parts form one chat, and named ones extend their threads."""
         unnamed = _Chat(None, [message for part in listed if part.thread is None for message in part.messages])
         if unnamed.messages:
             self.chats.append(unnamed)
@@ -193,7 +197,7 @@ class Log:
 
 
 def read(entries: Iterable[Entry], file_name: str, choices: Choices, owners: Owners) -> dict[str, Log]:
-    """The log of each scope."""
+    """Read the entries into one `Log` for each scope."""
     records: Iterable[Entry] = _records(entries)
     if choices.split_by:  # a conversation's owner may be named after the entry that needs one
         records = list(records)
@@ -240,7 +244,7 @@ def _thread_of(conversation: dict[str, Any]) -> str | None:
 
 
 def _conversation_of(entry: Entry) -> tuple[Hashable, Sequence[object]]:
-    """What stands for the entry's conversation, or None for a note with no thread; and the messages that it holds."""
+    """A key for the entry's conversation (None for a note with no thread), and the messages that the entry holds."""
     fields = _fields(entry.value)
     messages = shapes.messages_of(fields)
     if messages is not None:

@@ -1,4 +1,4 @@
-"""What an import is asked to do, and the count of what came of it and what was left out."""
+"""An import's options, and the counts of what it stored and left out."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -73,18 +73,18 @@ class Outcome:
     threads: list[str] = field(default_factory=list)
     #: A document's key.
     key: str | None = None
-    #: The names given to what the file holds under a name that was taken.
+    #: The new names of things whose names in the file were already taken in the scope.
     renamed: list[str] = field(default_factory=list)
     left_out: LeftOut = field(default_factory=LeftOut)
 
     def add(self, writer: NoteWriter, data: ScopeData, drafts: Sequence[NoteRow]) -> list[NoteRow]:
-        """Returns the notes that need vectors."""
+        """Store and count `drafts`, and return the new or changed notes, which need vectors."""
         return self._counted(writer.store(data, drafts).changed) if drafts else []
 
     def record(
         self, writer: NoteWriter, data: ScopeData, thread: str, messages: Sequence[Message | None], project: str | None
     ) -> list[NoteRow]:
-        """Returns the notes that need vectors."""
+        """Store and count a thread's messages, and return the new or changed notes, which need vectors."""
         recorded = transcript.record(writer, data, thread, messages, project=project)
         self.messages += len(recorded.added)
         self.left_out.add("forgotten", sum(each is not None and each.state == "forgotten" for each in recorded.entries))
@@ -102,7 +102,7 @@ class Outcome:
 @checked_fields
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Choices:
-    """`Scope.import_file` says what each means."""
+    """The options of an import. `Scope.import_file` documents each."""
 
     format: Format | None = None
     thread: Name | None = None

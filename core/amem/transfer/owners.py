@@ -22,8 +22,9 @@ _CONTENTS = {"content", "mapping", "args", "arguments", "output", "artifact"}
 
 
 class Owners:
+    """Assigns records to scopes. `scope` takes every record, or with `split_by` those that have no owner."""
+
     def __init__(self, scope: str | None, split_by: str | None, *, group: bool) -> None:
-        """`scope` takes every record, or with `split_by` those that have no owner."""
         self._scope = scope
         self._split_by = split_by
         self._group = group
@@ -36,13 +37,16 @@ class Owners:
         self._wrappers: dict[int, object] = {}
 
     def note_owners(self, conversation: Hashable, records: Iterable[object]) -> None:
-        """Logs often name the user only on the user's own lines, so the others go by their conversation."""
+        """Record the owners that a conversation's records name. Logs often name the user only on the user's lines."""
         self._by_conversation[conversation].update(filter(None, map(self._named_by, records)))
 
     def scope_of(
         self, record: object, conversation: Hashable = None, messages: Iterable[object] = (), *, wrapper: object = None
     ) -> str:
-        """`messages` are those that the record holds, and `wrapper` is the object that holds the record."""
+        """The scope for a record: the owner that it, its wrapper or its conversation names, or else the default.
+
+        `messages` are those that the record holds, and `wrapper` is the object that holds the record.
+        """
         owners = self._by_conversation.get(conversation, set())
         owner = self._named_by(record) or self._named_by(wrapper) or (next(iter(owners)) if len(owners) == 1 else None)
         if owner is not None:
@@ -60,7 +64,10 @@ class Owners:
         return self._scope
 
     def check(self) -> None:
-        """Call this once the whole file is read."""
+        """Raise if no record has the `split_by` field, or if several users would share a scope without `group`.
+
+        Call this once the whole file is read.
+        """
         for wrapper in self._wrappers.values():
             self._note_users(wrapper)
         if self._split_by and not self._is_field_seen:
@@ -93,7 +100,7 @@ class Owners:
 
 @lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
-    """One spelling for user_id, userId, "User ID" and user.id."""
+    """Normalize a field's name, so that user_id, userId, "User ID" and user.id are equal."""
     return "".join(filter(str.isalnum, name.lower()))
 
 

@@ -45,7 +45,7 @@ class Part:
 
 
 class _Shape(BaseModel):
-    """The fields that amem reads of a record, in snake or camel case. The products add others, and null any."""
+    """Base model for a record's fields, in snake or camel case. Unknown fields and nulls are ignored."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, alias_generator=to_camel, populate_by_name=True)
 
@@ -172,7 +172,7 @@ def chatgpt_conversation(record: object, order: DateOrder | None) -> Part:
 
 
 def _as_drawn(widget: re.Match[str]) -> str:
-    """An entity stands for its name in the sentence. Citations and the rest point to what the export leaves out."""
+    """The text for one of ChatGPT's inline widgets: an entity's name, and nothing for citations and the rest."""
     if (widget[1] or "").endswith("entity"):
         with suppress(ValueError, LookupError, TypeError):
             return str(json.loads(widget[2])[1])
@@ -207,7 +207,7 @@ class _ClaudeMessage(_Shape):
     attachments: tuple[_Attachment, ...] = ()
 
     def shown_text(self) -> str:
-        """Where there are blocks, `text` is empty or has the thinking and the tool calls mixed in."""
+        """The text that the user saw. Where there are blocks, `text` is ignored: it may hold thinking and calls."""
         text = self.content or self.text
         if isinstance(text, list):
             texts = [block.text for block in text if block.type in ("text", "voice_note")]
@@ -251,7 +251,11 @@ def claude_conversation(record: object, order: DateOrder | None) -> Part:
 
 
 def _parents(messages: dict[str, _ClaudeMessage]) -> dict[str, str | None]:
-    """Older messages may name no parent. Only where every reply names one does a message with none start a branch."""
+    """Map each message's id to its parent's.
+
+    Older messages may name no parent, and then follow the previous message. Such a message is a root only if every
+    reply in the conversation names its parent.
+    """
     is_linked = all(each.parent_message_uuid in messages for each in messages.values() if each.sender == "assistant")
     parents: dict[str, str | None] = {}
     previous = None
@@ -268,7 +272,7 @@ def _parents(messages: dict[str, _ClaudeMessage]) -> dict[str, str | None]:
 
 
 def _attachment_notes(attached: list[_Attachment], message: Message, thread: str) -> Iterator[NoteRow]:
-    """Notes of their own, so that a pasted text is never taken for the user's words."""
+    """Yield the attachments' text as notes of their own, so that pasted text is never taken for the user's words."""
     for position, attachment in enumerate(attached):
         content = attachment.extracted_content
         for start in range(0, len(content), validation.MAX_TEXT):
@@ -337,7 +341,7 @@ def claude_memory(record: object, order: DateOrder | None) -> Part:
 
 
 def _subject_and_person(path: str) -> tuple[str, str]:
-    """What a memory file is about. A file under /people/ is about someone other than the user."""
+    """The topic of a memory file, from its path, and for a file under /people/ the person that it is about."""
     _, is_person, name = f"/{path}".casefold().partition("/people/")
     if is_person:
         person = re.sub(r"[-_/]+", " ", name.removesuffix(PurePosixPath(name).suffix)).title()
@@ -346,7 +350,7 @@ def _subject_and_person(path: str) -> tuple[str, str]:
 
 
 def _statements(markdown: str) -> Iterator[tuple[str, str]]:
-    """Each line without its markup, after the heading that it stands under. A long line comes in pieces."""
+    """Yield (heading, statement) for each line of Markdown, without its markup. A long line comes in pieces."""
     heading = ""
     for line in map(str.strip, markdown.splitlines()):
         if found := _HEADING.fullmatch(line):
@@ -358,7 +362,7 @@ def _statements(markdown: str) -> Iterator[tuple[str, str]]:
                 yield heading, piece
 
 
-# mem0: a memory is a statement that a model has already drawn out, and so a fact.
+# mem0: a memory is a statement that a model has already extracted, so it is stored as a fact.
 
 _KEPT_AS_METADATA = {"user_id", "agent_id", "app_id", "run_id", "role", "updated_at", "expiration_date"}
 

@@ -23,7 +23,7 @@ from amem.errors import InvalidInputError
 #: The most characters of one JSON entry, which bounds the memory that reading takes.
 LARGEST_ENTRY = 100_000_000
 BYTES_IN_MEMORY = 32 * 2**20
-# All of any document, whose first accent may stand anywhere.
+# Encoding detection reads as much as a document can hold, since its first non-ASCII byte may be anywhere.
 _BYTES_DETECTED = validation.MAX_DOCUMENT
 _CHARACTERS_PER_READ = 2**20
 # A JSON value that ends, or fails, this close to the end of the buffer may only be unfinished.
@@ -40,7 +40,7 @@ logger = logging.getLogger("amem")
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Say where in the input an error arose."""
+    """Prefix `where` to the message of an `InvalidInputError` that is raised inside."""
     try:
         yield
     except InvalidInputError as error:
@@ -77,7 +77,7 @@ class TextFile:
         self._reader = io.TextIOWrapper(file, encoding or _detected(file), errors="amem.mark")
 
     def pieces(self) -> Iterator[str]:
-        """The text from its beginning."""
+        """Yield the text in pieces, from its beginning."""
         self._reader.seek(0)
         self.unreadable = 0
         try:
@@ -133,7 +133,7 @@ class Entry:
     where: str
     #: Which of the file's top-level lists it is a member of, counted from 1. It is 0 outside any.
     list_number: int = 0
-    #: The other fields of the object whose list this is a member of. Those after the list are added as they are read.
+    #: The other fields of the object that holds this entry's list. Those after the list are added as they are read.
     wrapper: dict[str, Any] | None = None
 
     def members(self, values: list[Any]) -> Iterator["Entry"]:
@@ -242,7 +242,7 @@ class _JsonReader:
         self._position = position
 
     def _read_more(self) -> None:
-        """Doubles what is left of the buffer, since a value that did not fit is decoded again from its start."""
+        """Double the unread part of the buffer, since a value that did not fit is decoded again from its start."""
         rest = self._buffer[self._position :]
         if len(rest) > LARGEST_ENTRY:
             raise self._fault(f"it is longer than the limit of {LARGEST_ENTRY:,} characters")

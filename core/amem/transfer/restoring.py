@@ -16,7 +16,7 @@ from amem.transfer.options import Outcome
 
 
 class Survey:
-    """What must be known of a whole export before its first row is stored."""
+    """The messages, passages and credentials of a whole export, gathered before its first row is stored."""
 
     def __init__(self) -> None:
         #: By thread, when each message was stored and its fingerprint.
@@ -38,15 +38,16 @@ class Survey:
                 self._credentials |= credentials(row.text)
 
     def credentials(self) -> set[str]:
-        """Derived text may repeat these without the label that shows them to be credentials."""
+        """All credentials in the export. Derived text may repeat one without the label that would get it masked."""
         documents = ("".join(passages.values()) for passages in self.passages.values())
         return self._credentials.union(*map(credentials, documents))
 
 
 class Restorer:
-    """Has a method for each kind of record. Rows keep their ids, and get new `seq` numbers, which references follow.
+    """Stores an export's rows in a scope, with one method for each kind of record.
 
-    What the scope has keeps its name. Something else of that name comes as NAME-merged, as in `AgenticMemory.merge`.
+    Rows keep their ids, and get new `seq` numbers, which references follow. What the scope has keeps its name, and a
+    different item of that name is stored as NAME-merged, as in `AgenticMemory.merge`.
     """
 
     def __init__(self, data: ScopeData, survey: Survey, *, has_model: bool) -> None:
@@ -224,7 +225,7 @@ class Restorer:
             self.outcome.renamed.append(name)
 
     def _note_under_key(self, row: rows.NoteRow) -> rows.NoteRow | None:
-        """The scope's note that stands for `row`. If its key is another note's, `row` gets a free one."""
+        """The scope's copy of `row`, found by key, or None. If a different note has the key, `row` gets a free one."""
         if row.key is None or digest(row.key) not in self._old_notes:
             return None
         for key in names_to_try(row.key):
@@ -262,7 +263,10 @@ class Restorer:
                 return
 
     def _mend_notes(self) -> None:
-        """Where the scope had its own version of a note, references to the exported one lead nowhere."""
+        """Drop the restored notes' one-way links, and any `superseded_by` that leads to a missing note or a cycle.
+
+        These arise where the scope had its own version of an exported note.
+        """
         stored = {id: rest for id, *rest in self._data.notes.values("id", "links", "superseded_by")}
         for id in self.notes:
             links, successor = stored[id]
@@ -277,7 +281,7 @@ class Restorer:
 
 
 def _mend_fact(fact: FactRow, new: dict[str, FactRow], note_ids: dict[str, str]) -> None:
-    """Drop what points at a fact that was left out, or in a circle."""
+    """Drop the fact's references to facts that were left out, and a `superseded_by` that forms a cycle."""
     fact.links = [id for id in fact.links if id in new and fact.id in new[id].links]
     fact.contradicts = [id for id in fact.contradicts if id in new and fact.id in new[id].contradicts]
     seen, successor = {fact.id}, fact.superseded_by

@@ -70,7 +70,7 @@ def take_time(fields: dict[str, Any], order: DateOrder | None) -> datetime | Non
 
 
 def from_pair(value: object) -> object:
-    """LangChain also writes a message as [role, text]. Any other value passes through."""
+    """Convert LangChain's [role, text] pair to a message dict. Any other value passes through."""
     match value:
         case [str(role), str(text)] if role.lower() in (*ROLES, *ROLE_SYNONYMS):
             return {"role": role, "content": text}
@@ -87,7 +87,7 @@ def messages_of(fields: dict[str, Any]) -> list[Any] | None:
 
 
 def _with_system_and_reply(holder: dict[str, Any]) -> list[Any]:
-    """A logged request may keep its system prompt and the reply beside its messages."""
+    """A logged request's messages, with the system prompt and the reply that it keeps in separate fields."""
     system = [{"role": "system", "content": holder["system"]}] if holder.get("system") else []
     messages = [*system, *holder["messages"]]
     match holder.get("response"):
@@ -147,7 +147,7 @@ def read_message(fields: dict[str, Any], order: DateOrder | None) -> tuple[str |
 
 
 def _from_responses(item: dict[str, Any]) -> dict[str, Any]:
-    """OpenAI's Responses API lists tool traffic as items of their own."""
+    """Convert a tool call or a tool output item of OpenAI's Responses API to a message's fields."""
     del item["type"]
     call_id = item.pop("call_id", None)
     if "output" in item:
@@ -157,7 +157,7 @@ def _from_responses(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_langchain(fields: dict[str, Any]) -> dict[str, Any]:
-    """Unwraps `dumpd` and `messages_to_dict`, and reads `model_dump`. Other shapes pass through."""
+    """Convert LangChain's `dumpd`, `messages_to_dict` or `model_dump` to a message's fields. Others pass through."""
     path = fields.get("id")
     if "lc" in fields and isinstance(fields.get("kwargs"), dict) and isinstance(path, list):
         fields = {"type": str(path[-1]) if path else "", **fields_of(fields["kwargs"])}

@@ -1,4 +1,4 @@
-"""Times as files spell them. What could mean two things is refused, not guessed."""
+"""Parses the dates and times in imported files. An ambiguous one is refused, not guessed."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ _UNREADABLE = "the time is neither a date, such as 2024-03-01T09:30:00, nor a Un
 
 
 def read_time(value: object, order: DateOrder | None) -> datetime:
-    """An aware datetime, in UTC if `value` names no zone."""
+    """Parse a date or a Unix time into an aware datetime, in UTC if `value` names no zone."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or len(str(value)) > _LONGEST:
         raise InvalidInputError(_UNREADABLE)
     text = " ".join(str(value).split())

@@ -1,4 +1,4 @@
-"""What earlier releases wrote and no migration can reach: their exports, and their tombstones of Claude's memory."""
+"""Upgrades what migrations cannot reach: earlier releases' exports, and their tombstones of Claude's memory."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from amem.transfer.products import Part
 
 
 class Upgrade:
-    """The upgrade of one export of version 1 or 2. Fields that its version lacks have their rows' defaults."""
+    """Upgrades one export of version 1 or 2 as it is read. Fields that its version lacks get their rows' defaults."""
 
     def __init__(self, version: int) -> None:
         self._is_old = version < 3
@@ -27,7 +27,7 @@ class Upgrade:
         return record
 
     def row(self, row: object) -> None:
-        """Change, in place, a row whose types have been checked."""
+        """Upgrade, in place, a row whose types have been checked."""
         match row if self._is_old else None:
             case MessageRow() as message:
                 message.has_secret = holds_credential(message.body)
@@ -41,7 +41,7 @@ class Upgrade:
                 revision.content = without_thinking(revision.content)
 
     def finish(self, writer: NoteWriter, data: ScopeData, restored: Collection[str]) -> None:
-        """Do what is possible only once the notes with the `restored` ids are stored."""
+        """Run the steps that need the `restored` notes stored: fill in tool calls, find rules and update facts."""
         if not self._is_old:
             return
         notes = sorted(data.notes.scan(id__in=restored), key=lambda note: note.seq)

@@ -41,7 +41,7 @@ class Administration:
         self._engine.vectors.check_embedder()
 
     def embed(self, notes: Sequence[NoteRow]) -> list[Floats]:
-        """Each note's vectors, which are not stored."""
+        """Compute each note's vectors, without storing them."""
         return self._engine.vectors.vectorizer.embed_notes(notes)
 
     def backlog(self, scope: str | None = None) -> Backlog:
@@ -54,7 +54,7 @@ class Administration:
         return self._engine.worker.is_drained()
 
     def prompt_for(self, scope: str, query: str, budget: int, project: str | None, ids: Collection[str]) -> Preview:
-        """What a new conversation that opens with `query` gets, with the fate of its candidates and of `ids`."""
+        """Preview the memory for a new conversation that opens with `query`, and explain its candidates and `ids`."""
         parse(QueryText, query, "the query")
         thread = self._memory.scope(scope).thread(secrets.token_hex(8), None, project=project, recall_budget=budget)
         return preview(thread._conversation, query, ids)
@@ -69,7 +69,7 @@ class Administration:
         also: Sequence[str],
         ids: Collection[str],
     ) -> dict[str, Explanation]:
-        """The fate, in `Scope.recall` with these arguments, of every candidate and of each of `ids`."""
+        """Explain why `Scope.recall` with these arguments shows or leaves out each candidate and each of `ids`."""
         retriever = self._engine.retriever
         request = Request(text=query, filters=Filters.given(**filters), project=project)
         found = retriever.recall(scope, request, budget, also).explanations

@@ -1,4 +1,4 @@
-"""A snapshot as the JSON values that the page's scripts are given."""
+"""Converts a snapshot to the JSON values that the page's scripts are given."""
 
 import heapq
 import json
@@ -47,7 +47,7 @@ def describe(seen: Snapshot, scope: str) -> dict[str, Any]:
 
 
 def describe_prompt(seen: Snapshot, scope: Scope, query: str, budget: int, project: str | None) -> dict[str, Any]:
-    """The text that a new conversation would get for `query`, and the fate of each note, fact and block."""
+    """The text that a new conversation would get for `query`, and why each note, fact and block is in it or not."""
     admin = Administration(scope.memory)
     ids = [note.id for note in seen.notes] + [fact.id for fact in seen.facts]
     asked = admin.prompt_for(scope.id, query, budget, project, ids)
@@ -69,7 +69,7 @@ def describe_prompt(seen: Snapshot, scope: Scope, query: str, budget: int, proje
 
 
 def masked(seen: Snapshot, described: dict[str, Any]) -> dict[str, Any]:
-    """With the credentials masked in every text. Ids are spared, since one that is all digits can look like a card."""
+    """`described` with credentials masked in every text but ids, since an all-digit id can look like a card number."""
     ids = {note.id for note in seen.notes} | {fact.id for fact in seen.facts}
 
     def mask(value: Any) -> Any:
@@ -83,7 +83,7 @@ def masked(seen: Snapshot, described: dict[str, Any]) -> dict[str, Any]:
 
 
 def _embedder_failure(admin: Administration, query: str) -> str | None:
-    """None if the embedder works: recall also skips it for filler, and for a script that it cannot read."""
+    """The embedder's error on `query`, or None if it works: recall also skips it for filler and unsupported scripts."""
     try:
         admin.embed([writing.draft(query)])
     except EmbedderError as error:
@@ -183,7 +183,7 @@ def _filled(details: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_text(value: object) -> str:
-    """Users' JSON goes to the page as text, since JavaScript would round large whole numbers."""
+    """A user's JSON value as text for the page, since JavaScript would round large whole numbers."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -224,7 +224,7 @@ def _threads(seen: Snapshot) -> list[dict[str, Any]]:
 def _entries(
     messages: Sequence[MessageRow], added: Sequence[NoteRow], note_of: Mapping[int, NoteRow]
 ) -> list[dict[str, Any]]:
-    """Messages keep the order of the transcript, whatever their times say."""
+    """A thread's messages and added notes, merged by time. Messages always keep the transcript's order."""
     entries = []
     tool_of_call: dict[str | None, str] = {}
     rows: list[Sequence[MessageRow | NoteRow]] = [messages, added]

@@ -28,7 +28,7 @@ from amem.viewer.snapshot import Snapshot
 T = TypeVar("T")
 Points: TypeAlias = NDArray[np.float64]
 
-# As many as the page's palette has.
+# The number of colors in the page's palette.
 _COLORS = 9
 # Embedding is by far the slowest step, so a map that needs new vectors shows a sample of a large scope.
 _MOST_EMBEDDED = 300
@@ -48,7 +48,7 @@ _MOST_FOR_KAMADA_KAWAI = 100
 _MOST_IN_CLUSTER = 400
 # The plot's width over its height.
 _GRAPH_ASPECT = 2.0
-# In lengths of a link.
+# The gap between clusters, in lengths of a link.
 _CLUSTER_GAP = 0.9
 
 logger = logging.getLogger("amem")
@@ -99,7 +99,7 @@ def _columns(ids: Sequence[str], points: Mapping[str, Points]) -> list[list[floa
 
 
 def _colored(notes: Sequence[NoteRow]) -> list[dict[str, str]]:
-    """The commonest tags get the colors, and those left over go to keywords that notes without tags share."""
+    """The labels that get colors: the commonest tags, and then keywords that notes without tags share."""
     tags = Counter(tag for note in notes for tag in note.tags)
     keywords = Counter(word for note in notes if not note.tags for word in note.keywords)
     labels = [{"kind": "tag", "name": tag} for tag, _ in tags.most_common()]
@@ -112,7 +112,7 @@ def _sample(items: Sequence[T], most: int) -> list[T]:
 
 
 def _map(vectors: Mapping[str, Floats]) -> dict[str, Points]:
-    """By t-SNE, or by multidimensional scaling where there are too few notes for it."""
+    """Project the vectors to 2D by t-SNE, or by multidimensional scaling where there are too few for it."""
     if not vectors:
         return {}
     units = normalize(np.array(list(vectors.values()), np.float64))
@@ -153,7 +153,7 @@ def _around_a_sample(vectors: Points) -> Points:
 
 
 def _graph(notes: Sequence[NoteRow]) -> Points:
-    """Each cluster is laid out by itself, and the clusters are set in rows, largest first."""
+    """Lay out the link graph, a point for each note. Each cluster is laid out alone, and set in rows, largest first."""
     positions = {note.id: position for position, note in enumerate(notes)}
     whole = nx.empty_graph(len(notes))
     for note in notes:

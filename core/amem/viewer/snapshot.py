@@ -11,7 +11,10 @@ from amem.storage.scoped import ScopeData
 
 
 class Snapshot:
-    """The `required` notes, and as many of the newest as `limit` leaves room for. A `project` hides the others."""
+    """The rows of a scope that the page shows. With a `project`, those of other projects are left out.
+
+    Of the notes, it has the `required` ones, and as many of the newest as `limit` leaves room for.
+    """
 
     def __init__(self, data: ScopeData, project: str | None, required: Sequence[str], limit: int) -> None:
         def is_visible(its_project: str | None) -> bool:
