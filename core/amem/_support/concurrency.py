@@ -20,7 +20,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _THREADS_PER_EXECUTOR = 64
-# A scope's calls take turns in the store. A few may still overlap while they wait for a remote embedder.
+# Calls on one scope are serialized by the store. A few may still overlap while they wait for a remote embedder.
 _THREADS_PER_SCOPE = 6
 _POLL_SECONDS = 0.001
 # Databases take a time-out as a 32-bit count of milliseconds.
@@ -33,7 +33,7 @@ _PAUSE_PER_WORK = 8
 
 
 def configured_timeout(variable: str, default: float) -> float:
-    """The seconds that an environment variable sets."""
+    """The timeout in seconds that this environment variable sets, or else `default`."""
     with suppress(ValueError):
         seconds = float(os.environ.get(variable) or default)
         if seconds > 0:
@@ -94,7 +94,10 @@ def start_daemon(call: Callable[[], R], name: str) -> Future[R]:
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """The results of parallel LLM calls, in order. Once one has raised, the items that have not begun are dropped."""
+    """Map `function`, an LLM call, over `items` in daemon threads, and return the results in order.
+
+    Once a call's error reaches the caller, the items that have not begun are dropped.
+    """
     outcomes: list[Future[R]] = [Future() for _ in items]
     queued = deque(zip(outcomes, items, strict=True))
 
@@ -128,7 +131,7 @@ _in_foreground: set[int] = set()
 
 
 def foreground(function: Callable[P, R]) -> Callable[P, R]:
-    """Marks a short call that a reply waits for."""
+    """Marks a short call that a user's reply waits for, such as a recall. `paced` loops pause while it runs."""
 
     @functools.wraps(function)
     def marked(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -158,7 +161,7 @@ def paced(items: Iterable[T]) -> Iterator[T]:
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    """Polls, because a lock or an event could be left held by a fork or by Ctrl-C."""
+    """Wait up to `seconds` for `condition`, by polling: a fork or Ctrl-C could leave a lock or an event held."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

@@ -22,7 +22,7 @@ def is_url(location: object) -> bool:
 
 
 def folder_at(location: str | os.PathLike[str]) -> Path | None:
-    """The folder that a location names, if it names one."""
+    """The folder that a store's location names, or None for ":memory:" or a URL."""
     if not isinstance(location, str | os.PathLike) or not str(location).strip() or "\0" in str(location):
         raise InvalidInputError('the location must be a folder, ":memory:" or a postgresql:// URL')
     if location == IN_MEMORY or is_url(location):
@@ -31,7 +31,10 @@ def folder_at(location: str | os.PathLike[str]) -> Path | None:
 
 
 def is_part_of_a_store(path: Path) -> bool:
-    """Told by names alone, because closing any descriptor of an open database drops this process's locks on it."""
+    """Whether `path` is a store's database, log or lock file.
+
+    Only names are checked, because closing any descriptor of an open database drops this process's locks on it.
+    """
     return bool(_STORE_ENTRIES.fullmatch(path.name)) and path.with_name(DATABASE_FILE).exists()
 
 
@@ -43,7 +46,7 @@ def checked_index(index: str) -> str:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], *, private: bool = True) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` only if the block succeeds. A `private` one is its owner's alone."""
+    """Yield a new file that replaces `path` only if the block succeeds. Only its owner can read a `private` one."""
     try:
         target = Path(os.path.realpath(path))
         if is_part_of_a_store(target):

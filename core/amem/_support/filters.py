@@ -1,4 +1,4 @@
-"""What a filter means. Searching and forgetting both ask here."""
+"""`Filters`: the limits by time, thread, tags and metadata that searching and forgetting share."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -37,7 +37,7 @@ class Filters:
         thread: Name | None = None,
         where: Metadata | None = None,
     ) -> "Filters":
-        """From a caller's arguments."""
+        """Validate a caller's arguments and make filters of them."""
         return Filters(
             since=parse(Moment | None, since, "since"),
             until=parse(End | None, until, "until"),
@@ -48,7 +48,7 @@ class Filters:
         )
 
     def admits_time(self, timestamps: Any) -> Any:
-        """Takes one timestamp, or an array of them."""
+        """Whether a POSIX timestamp is within the time limits. Given an array of them, it returns a mask."""
         first = self.since.timestamp() if self.since else -math.inf
         last = min((limit.timestamp() for limit in (self.until, self.as_of) if limit), default=math.inf)
         return (timestamps >= first) & (timestamps <= last)

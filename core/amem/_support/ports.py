@@ -31,7 +31,7 @@ class Reply(str):
 
     @staticmethod
     def of(text: str, *responses: object, input_tokens: int | None = None, output_tokens: int | None = None) -> "Reply":
-        """A `CutOffReply` if one of a provider's response objects or dicts says that the model was stopped."""
+        """Wrap `text` as a `Reply`, or as a `CutOffReply` if one of the provider's `responses` says it was cut off."""
         reasons = (
             response.get(name) if isinstance(response, Mapping) else getattr(response, name, None)
             for response in responses

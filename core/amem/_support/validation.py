@@ -33,7 +33,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_TEXT = 1_000_000
-#: Of a document, a message or a saved value.
+#: The most characters in a document, a message or a saved value.
 MAX_DOCUMENT = 20_000_000
 MAX_QUERY = 100_000
 MAX_NAME = 10_000
@@ -47,7 +47,7 @@ _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def _within(limit: int, text: str) -> str:
-    """pydantic's own limits refuse lone surrogates, which amem stores."""
+    """Refuse text longer than `limit`. pydantic's own length limits refuse lone surrogates, which amem stores."""
     if len(text) > limit:
         raise ValueError(f"has {len(text):,} characters; the limit is {limit:,}")
     return text
@@ -70,7 +70,7 @@ def _id(value: object) -> str:
 
 
 def _one_or_many(value: object) -> object:
-    """A lone string is one id or label, not a list of letters."""
+    """Wrap a single value in a list. A lone string is one id or label, not a list of letters."""
     return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
@@ -135,7 +135,7 @@ def walkable(value: T) -> T:
 
 
 def as_list_of(item: Any) -> GetPydanticSchema:
-    """For an `Iterable`, whose items pydantic would otherwise check only as they are used."""
+    """An annotation that validates an `Iterable` at once as a list. pydantic would check its items only lazily."""
     return GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[list[item], Field(max_length=MAX_BATCH)]))
 
 
@@ -165,7 +165,7 @@ When: TypeAlias = SkipValidation[datetime | date | str]
 Moment: TypeAlias = Annotated[datetime, BeforeValidator(partial(_moment, time.min))]
 End: TypeAlias = Annotated[datetime, BeforeValidator(partial(_moment, time.max))]
 
-# From pydantic's messages to the ends of amem's sentences.
+# Replacements that turn pydantic's error messages into amem's wording.
 _WORDING = {
     "Value error, ": "",
     "Input should": "must",
@@ -215,7 +215,7 @@ def parse(kind: TypeForm[T], value: object, what: str = "") -> T:
 
 
 def refusal(error: ValidationError, what: str, path: Iterable[int | str]) -> InvalidInputError:
-    """The first fault as a sentence about `what`, or about the part of it that `path` leads to."""
+    """An `InvalidInputError` that states pydantic's first error about `what`, or about its part at `path`."""
     fault = error.errors()[0]
     subject = what + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     cause = fault["msg"].partition(" or instance of")[0]
@@ -229,7 +229,10 @@ def refusal(error: ValidationError, what: str, path: Iterable[int | str]) -> Inv
 
 
 def batch(values: object, what: str) -> list[Any]:
-    """The items of a caller's iterable. pydantic would turn an error of the iterable's own into a refusal."""
+    """A caller's iterable as a list of at most `MAX_BATCH` items.
+
+    pydantic is not used, since it would report an exception from the iterable itself as invalid input.
+    """
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
         raise InvalidInputError(f"{what} must be a list, not {type(values).__name__}")
     items = list(islice(values, MAX_BATCH + 1))

@@ -140,7 +140,7 @@ def shown_in(data: ScopeData, project: str | None) -> list[BlockRow]:
 
 
 def stored_name(name: str, project: str | None) -> str:
-    """Each project can have its own block of a name, which a suffix tells from the others."""
+    """The name under which a block is stored. A project's block gets a suffix, so projects can reuse a name."""
     return checked_name(name) if project is None else checked_name(name)[:_LONGEST_IN_PROJECT] + _suffix(project)
 
 
@@ -149,7 +149,7 @@ def shown_name(block: BlockRow) -> str:
 
 
 def tagged(blocks: Iterable[BlockRow], shared_by: str | None = None) -> list[str]:
-    """Each block as it stands in a prompt. `shared_by` names the scope, if they are another's."""
+    """Each nonempty block in its `<block>` tags. `shared_by` names the scope that owns them, if it is another."""
     origin = "" if shared_by is None else f" from={quoted(shared_by)} read-only"
     return [
         f'<block name="{shown_name(block)}"{origin}{" this-project-only" if block.project else ""}>\n'

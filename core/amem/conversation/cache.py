@@ -1,4 +1,4 @@
-"""What a process keeps of each recent thread, so that a step costs only what is new in it."""
+"""In-process caches for each recent thread, so that an agent's step processes only its new messages."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Sequence
@@ -64,7 +64,7 @@ class History:
         return length if is_in_progress or sum(each.role == "user" for each in messages) > 1 else 0
 
     def prefix(self, messages: Sequence[Message], length: int) -> Prefix | None:
-        """What recording needs to know of the first `length` messages."""
+        """The `Prefix` that describes the first `length` messages, or None if none of them is stored dialogue."""
         first = self._first()
         last = next((at for at in reversed(range(length)) if _is_said(self.items[at])), None)
         head, end = (None if at is None else self.items[at].entry for at in (first, last))
@@ -81,7 +81,7 @@ class History:
         )
 
     def continued(self, messages: Sequence[Message], length: int, rest: Sequence[Item]) -> "History":
-        """The history `messages`, whose first `length` items are this one's, showing the caller's own objects."""
+        """A new history for `messages`: this one's first `length` items, rebound to the new objects, then `rest`."""
         same = min(self.identical(messages), length)
         equal = map(_with_message, self.items[same:length], self.given[same:length], messages[same:length])
         new = [length + at for at, item in enumerate(rest) if item.entry and _is_request(item.message, item.entry)]
@@ -97,9 +97,9 @@ class History:
 
 @dataclass(repr=False)
 class Derived:
-    """What was worked out from a thread's rows. It holds until the scope forgets or edits something."""
+    """Results cached from a thread's rows. They are valid until the scope forgets or edits something."""
 
-    #: Changes with each such invalidation.
+    #: The cache key, which changes whenever the scope forgets or edits something.
     version: Hashable = None
     #: The latest committed state that it was made from. A restored database does not follow from that.
     mark: Mark | None = None
@@ -118,7 +118,7 @@ class Section:
     """One `<memory>` section of a prompt."""
 
     text: str = ""
-    #: With the overhead of a message.
+    #: The tokens of `text`, with the overhead of a message.
     tokens: int = 0
     recalled: Recalled = field(default_factory=Recalled)
     #: The pinned facts and rules in it.
@@ -129,14 +129,14 @@ class Section:
 class TurnRecall:
     """What a turn has recalled so far. The steps of a tool loop reuse it."""
 
-    #: Equal for as long as the turn is the same.
+    #: Identifies the turn: the user's text, the query, the project and the shared scopes.
     turn: Hashable = None
     epochs: Epochs = ()
     request: Request | None = None
     budget: int = 0
     #: What was recalled for the user's message.
     first: Section = Section()
-    #: By `result_key`, for each tool result that brought something.
+    #: What was recalled for each tool result, by `result_key`. Results that recalled nothing are absent.
     additions: dict[ResultKey, Section] = field(default_factory=dict)
     #: The keys of the latest results that were looked at.
     tried: Collection[ResultKey] = ()
@@ -187,7 +187,7 @@ def _is_said(item: Item) -> bool:
 
 
 def _is_request(message: Message, entry: Entry) -> bool:
-    """Whether the user said it. A delegated message is stored as the assistant's, and a tombstone has no role."""
+    """Whether it is a user's own message. A delegated one is stored as the assistant's, and a tombstone has no role."""
     return message.role == "user" and entry.role != "assistant"
 
 

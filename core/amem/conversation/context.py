@@ -59,8 +59,11 @@ class Context:
     facts: list[Fact] = field(default_factory=list, repr=False)
 
     def to_openai(self) -> list[dict[str, Any]]:
-        """For the Chat Completions API. Many chat templates allow only one system message and no two user messages
-        in a row, so amem's own messages are joined to their neighbors."""
+        """The prompt's messages as the Chat Completions API takes them.
+
+        Many chat templates allow only one system message and no two user messages in a row, so amem's own messages are
+        joined to their neighbors.
+        """
         shaped: list[dict[str, Any]] = []
         for previous, message in zip([None, *self.messages], self.messages, strict=False):
             current = message.to_openai()
@@ -77,7 +80,7 @@ def in_order(
     recalled: str,
     additions: Sequence[tuple[int, str]],
 ) -> list[Message]:
-    """The parts of a prompt as its messages."""
+    """Arrange a prompt's parts as messages: system, preamble, then the window with `recalled` before the last turn."""
     shown = with_additions(window, additions)
     asked = turn_start(shown)
     asked = len(shown) if asked is None else asked
@@ -85,7 +88,10 @@ def in_order(
 
 
 def with_additions(messages: Sequence[Message], additions: Sequence[tuple[int, str]]) -> list[Message]:
-    """Each addition joins its result, since many providers allow no other message between a call and its reply."""
+    """The messages with each recalled text appended to the tool result at its position.
+
+    It cannot be a message of its own, since many providers allow none between a tool call and its reply.
+    """
     shown = list(messages)
     for position, text in additions:
         shown[position] = shown[position].model_copy(update={"content": _joined(shown[position].content, text)})
@@ -138,7 +144,7 @@ class Snapshot:
     blocks: list[str]
     #: The scope's pinned facts and rules.
     standing: list[FactRow]
-    #: Those that the conversation holds.
+    #: The credentials that occur in the conversation.
     credentials: set[str]
     #: The thread's latest turns, when `history` starts with the newest message.
     unsent: Sequence[Message] = ()

@@ -47,7 +47,7 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Delegation:
-    """Whose work a sub-agent's thread holds."""
+    """Marks a thread as a sub-agent's, and names its parent thread, the agent and the agent's caller."""
 
     #: The thread of the conversation with the user.
     parent: str
@@ -63,7 +63,7 @@ class Delegation:
 
 
 class Conversation:
-    """The stored side of a `Thread`."""
+    """The storage behind a `Thread`: records its messages, evicts them, and reads snapshots for prompts."""
 
     def __init__(
         self, engine: Engine, scope: str, thread: str, options: Options, delegation: Delegation | None = None
@@ -114,7 +114,7 @@ class Conversation:
         provisional: Collection[int] = (),
         instead: Mapping[int, Message | None] | None = None,
     ) -> Recorded:
-        """Store what is new. The start that `messages` share with the last history is not looked at again."""
+        """Store the messages that are new. A prefix that they share with the cached history is not checked again."""
         instead = instead or {}
         derived = self.cache.derived
         known = derived.history
@@ -260,7 +260,7 @@ class Conversation:
         return recorded
 
     def _keep_only(self, data: ScopeData, entries: Sequence[Entry]) -> None:
-        """Make these messages the whole conversation."""
+        """Make these messages the whole conversation, and mark all others as cleared."""
         self.asked, self.cache.held = None, {}
         kept = {entry.seq for entry in entries}
         states = dict(data.messages.values("seq", "state", thread=self.key))

@@ -164,7 +164,7 @@ class Prompt:
         )
 
     def extend(self, held: Context, steps: Sequence[Message], budget: int | None) -> Context | None:
-        """A held prompt word for word, then the new `steps` with what their results recall. None if far too long."""
+        """Extend a held prompt, unchanged, with the new `steps` and what their results recall. None if far too long."""
         results = [step for step in steps if step.role == "tool"]
         cut = None if budget is None else self._meter.cut(results, budget)
         if cut is not None:
@@ -187,7 +187,7 @@ class Prompt:
         )
 
     def beside_window(self, budget: int) -> Recall:
-        """All that is not the window, as one text. Only the core blocks can make it pass `budget`."""
+        """Core memory, summary and recall as one text, without the window. Only core blocks can exceed `budget`."""
         count, items = self._meter.count, self._snapshot.items
         core_memory = self._core_memory(items)
         _, earlier = self._earlier(int((budget - count(core_memory)) * self._options.shares.summary))
@@ -246,7 +246,7 @@ class Prompt:
         return items, window.size(items)
 
     def _standing_room(self) -> int:
-        """What the profile and rules need, at the prompt's head and with the user's message together."""
+        """The tokens that the profile and rules take, at the prompt's head and beside the user's message together."""
         items = self._snapshot.items
         return self._settled_tokens(items) + self._cost(sections.recalled("", self.recaller.recent(items)))
 
@@ -257,7 +257,7 @@ class Prompt:
         return sections.core_memory(self._snapshot.blocks, self.recaller.settled(items))
 
     def _earlier(self, budget: int) -> tuple[str, str]:
-        """The summary; and its section of the prompt, which also has the credentials that have left the window."""
+        """The summary's text, and its prompt section, which also lists the credentials that have left the window."""
         thread = self._snapshot.thread
         if not self._shows_summary or thread is None:
             return "", ""

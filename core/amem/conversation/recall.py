@@ -64,7 +64,7 @@ class Recaller:
 
     @cached_property
     def standing(self) -> standing.Standing:
-        """The profile and the rules. They are chosen for a budget that does not vary, so that they do not either."""
+        """The profile and rules to show. They are chosen for a fixed budget, so they stay the same between turns."""
         asked = self._asked(self.snapshot.items)
         message = Message(role="user") if asked is None else self.snapshot.items[asked].message
         return standing.select(
@@ -97,7 +97,7 @@ class Recaller:
         return self._with_additions(found, items, budget) if in_loop else found
 
     def resume(self, window: Sequence[Message], budget: int) -> TurnRecall:
-        """The turn's recall so far, with what the results that end a held prompt's `window` bring."""
+        """The turn's recall so far, plus what is recalled for the tool results that end a held prompt's `window`."""
         if self.previous is None or window[-1].role != "tool":
             return self.previous or TurnRecall()
         return self._with_additions(self.previous, self.snapshot.items, budget, window)
@@ -139,13 +139,13 @@ class Recaller:
         return [fact for fact in facts if start is None or fact.seq <= start], recent
 
     def _shows_recent(self, recall: TurnRecall, items: Sequence[Item]) -> bool:
-        """Whether a held recall has no fact that has ended since, and lacks no new one."""
+        """Whether a cached recall shows exactly the recent pinned facts and rules that hold now."""
         overflow = {fact.id for fact in self.standing.overflow}
         shown = {fact.id for fact in recall.first.standing} - overflow
         return shown == {fact.id for fact in self._split(items)[1]}
 
     def _first(self, items: Sequence[Item], asked: int | None, budget: int) -> TurnRecall:
-        """What is recalled for the user's message."""
+        """Recall notes, facts and recent rules for the user's message, within `budget`."""
         request, count = self._request(items, asked), self.retriever.count
         has_tools = self.options.tool_schemas or any(item.message.tool_calls for item in items)
         if self.options.tool_notes and has_tools:

@@ -74,7 +74,7 @@ class Prefix:
 
 
 class _Mark(NamedTuple):
-    """What is compared of a message, when a history is aligned with the transcript."""
+    """The role and fingerprint by which messages are compared when a history is aligned with the transcript."""
 
     role: str
     #: None for a forgotten message, of which only the role and the position are left.
@@ -161,14 +161,14 @@ class Recognizer:
         return self._holds_many_chats and self._arrival == "resent" and bool(id and _COUNTER.fullmatch(id))
 
     def _by_text(self, instructions: Sequence[Arriving]) -> None:
-        """A system message is a stored one if it says the same as one that is in force."""
+        """Match each arriving system message to a stored one that is in force and has the same fingerprint."""
         if instructions:
             current = {entry.versions[-1]: entry for entry in transcripts.instructions(self._data, self._key)}
             for each in instructions:
                 each.entry = current.get(each.fingerprint)
 
     def _by_alignment(self, said: Sequence[Arriving]) -> None:
-        """Find the messages that have no known id by their text and their order."""
+        """Match the messages that have no known id to stored ones, by their text and their order."""
         limit = max(_STORED_PER_ARRIVING * len(said), _LEAST_COMPARED)
         stored = transcripts.latest_entries(self._data, self._key, limit, self._prefix.last.seq if self._prefix else 0)
         if self._arrival != "whole":
@@ -223,7 +223,7 @@ class Recognizer:
         return each.entry is None and (each.id_digest is None or self._arrival in ("resent", "whole"))
 
     def _ids_suffice(self, said: Sequence[Arriving]) -> bool:
-        """Whether unknown ids mean new messages: so they do in a single turn, or if the first id is a known one."""
+        """Whether an unknown id proves a message new. It does in a single turn, or if the first id is known."""
         if self._arrival == "whole" or any(each.id_digest is None for each in said):
             return False
         if self._prefix:
@@ -251,7 +251,7 @@ class Recognizer:
         return messages.find("seq", _LEAST_COMPARED, thread=key, state="cleared", seq__above=live.seq if live else 0)
 
     def _edited_turn(self, message: Message, fork: Entry | None, later: Sequence[MessageRow]) -> list[MessageRow]:
-        """The turn that `message` takes the place of. The turns after it stay, since they were really said."""
+        """The stored turn that `message` edits or repeats, if any. Later turns stay, since they were really said."""
         old = next((row for row in later if row.role == "user"), None)
         if old is None or old.body.get("name") != message.name:
             return []
@@ -304,7 +304,7 @@ class Recognizer:
 
 
 def _regenerated(reply: Message, fork: Entry, later: Sequence[MessageRow]) -> list[MessageRow]:
-    """The rest of the fork's turn, if the same speaker had finished it."""
+    """The stored messages that `reply` regenerates: the rest of the fork's turn, if the same speaker finished it."""
     if any(row.turn != fork.turn for row in later):
         return []  # the user went on from that reply, so it was not discarded
     return list(later) if any(each.name == reply.name for each in _final_replies(later)) else []
@@ -328,7 +328,7 @@ def _resembles(old: str, new: str) -> bool:
 
 
 def _ends(text: str) -> str:
-    """Both ends count, since different messages may open with the same long template."""
+    """The start and end of a long text. Both are compared, since different messages may open with the same template."""
     return text if len(text) <= 2 * _CHARACTERS_COMPARED else text[:_CHARACTERS_COMPARED] + text[-_CHARACTERS_COMPARED:]
 
 
@@ -366,7 +366,10 @@ def _overlap_with_end(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dic
 
 
 def _retrace_latest(stored: Sequence[_Mark], incoming: Sequence[_Mark]) -> dict[int, int]:
-    """The best match of the history's earlier turns. Of equal ones the latest, since a history may be only a tail."""
+    """Run `_retrace` from each likely start, and return the alignment that matches most of the earlier turns.
+
+    A tie goes to the latest start, since a history may be only a tail.
+    """
     earlier = _newest_turn(incoming) or len(incoming)
     starts = [at for at, mark in enumerate(stored) if at and mark == incoming[0]][-_MOST_RESTARTS:]
     matches = (_retrace(stored, incoming, start) for start in (*reversed(starts), 0))
@@ -378,7 +381,10 @@ def _newest_turn(incoming: Sequence[_Mark]) -> int:
 
 
 def _retrace(stored: Sequence[_Mark], incoming: Sequence[_Mark], cursor: int = 0) -> dict[int, int]:
-    """Follow the incoming messages through the transcript, past tool traffic and branches that the client dropped."""
+    """Match incoming messages to stored ones in order, and return the stored position of each by its index.
+
+    It skips the tool traffic and branches that the client dropped.
+    """
     positions: dict[_Mark, list[int]] = {}
     for at, mark in enumerate(stored):
         positions.setdefault(mark, []).append(at)

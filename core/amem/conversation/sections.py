@@ -21,12 +21,12 @@ CREDENTIALS_HEADING = "Credentials from this conversation:"
 
 
 def core_memory(blocks: Sequence[str], standing: str = "") -> str:
-    """What holds in every turn: the tagged blocks, the profile and the standing rules."""
+    """The `<core_memory>` section, which every turn shows: the tagged blocks, the profile and the standing rules."""
     return _wrapped("core_memory", [*blocks, standing])
 
 
 def recalled(timeline: str, standing: str = "", today: date | None = None) -> str:
-    """What one message is given. With nothing to say there is no section, so an empty memory changes no prompt."""
+    """The `<memory>` section for one message, or "" if it has no content, so an empty memory changes no prompt."""
     dated = f"Today is {weekday(today)} {spelled_day(today)}." if today else ""
     return _wrapped("memory", [dated, standing, timeline and _NOTES_HEADING + timeline])
 
@@ -36,7 +36,7 @@ def summary(text: str) -> str:
 
 
 def without_recalled(text: str) -> str:
-    """A message's own text, for frameworks that paste the recalled section into it."""
+    """The text without the `<memory>` sections that some frameworks paste into a message."""
     return _RECALLED.sub("", text) if "<memory>\n" in text else text
 
 

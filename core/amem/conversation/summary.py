@@ -1,4 +1,4 @@
-"""What becomes of evicted messages.
+"""Eviction from the window, and the summary of the evicted messages.
 
 A background job folds them into the thread's rolling summary. Until it has, or with no LLM, the extract stands in:
 their most informative sentences, word for word.

@@ -24,7 +24,7 @@ _FIRST_VERSION = 2**36
 
 
 class TemporaryChat:
-    """A private store in memory, which is made when it is first used."""
+    """One temporary chat's private in-memory store, which is created on first use."""
 
     def __init__(self, scope: str, settings: Settings) -> None:
         self.scope = scope
@@ -66,7 +66,7 @@ class TemporaryChat:
 
 
 class TemporaryChats:
-    """A chat lasts while a `Thread` refers to it, or it is among the most recently used."""
+    """The process's temporary chats. Each lasts while a `Thread` refers to it, or it is among the most recent."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

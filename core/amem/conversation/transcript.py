@@ -33,7 +33,7 @@ from amem.text.speech import without_thinking
 #: Whether tools' results become notes, or the names of the tools whose results do.
 ToolNotes: TypeAlias = bool | Collection[str]
 
-#: The last version of a memory tool's result from which forgotten text was removed.
+#: Added to the `versions` of a memory tool's result that was blanked because it held forgotten text.
 SCRUBBED = "scrubbed"
 SCRUBBED_TEXT = "[This result was removed because it held forgotten text.]"
 _NO_OUTPUT = "(no output)"
@@ -68,7 +68,7 @@ class Batch:
 
 @dataclass(repr=False)
 class Recorded:
-    """What became of a batch."""
+    """The result of recording a `Batch`."""
 
     #: One for each message given; None for one that is not stored.
     entries: list[Entry | None] = field(default_factory=list)
@@ -113,7 +113,7 @@ def record(
 
 
 def project_of(thread: ThreadRow | None, given: str | None) -> str | None:
-    """A thread keeps its project. One that has none takes the first that it is given."""
+    """The thread's project, or `given` if it has none yet. Raises if `given` names a different project."""
     kept = thread.project if thread else None
     if kept is not None and given not in (None, kept):
         raise InvalidInputError("this thread belongs to another project; give each project's threads their own ids")
@@ -319,7 +319,7 @@ class Recorder:
         return transcripts.entry_of(row)
 
     def _rename(self, arriving: Arriving) -> None:
-        """A message that was sent again takes its new id, by which the client's later histories know it."""
+        """Give a stored message the new id under which it was resent, since the client's later histories use that."""
         row = self._data.messages.first(seq=arriving.entry.seq) if arriving.entry and arriving.id_digest else None
         if row:
             row.id_digest, row.body = arriving.id_digest, row.body and row.body | {"id": arriving.message.id}
@@ -441,7 +441,7 @@ class Recorder:
         self._result.notes = [*(other for other in self._result.notes if other.id != note.id), note]
 
     def _replace_instructions(self) -> None:
-        """New system messages that open a batch take the place of the thread's earlier ones."""
+        """If the batch stored a system message, mark the thread's earlier ones that it lacks as replaced."""
         if any(row.role == "system" for row in self._rows):
             given = {entry.seq for entry in self._result.entries if entry}
             current = transcripts.instructions(self._data, self._key)
@@ -449,7 +449,10 @@ class Recorder:
 
 
 def is_memory_result(message: Message, call: Call | None) -> bool:
-    """A memory tool's result is a copy of text that is stored already, so it is not indexed, summarized or searched."""
+    """Whether the message is the result of one of amem's memory tools.
+
+    Such a result only copies stored text, so it is not indexed, summarized or searched.
+    """
     if message.role != "tool":
         return False
     return message.name in TOOL_NAMES or (call is not None and call["name"] in TOOL_NAMES)
@@ -466,7 +469,7 @@ class Calls:
         self._earlier: dict[str | None, Call] | None = None
 
     def follow(self, message: Message) -> Call | None:
-        """Take in the next message, and return the call that it answers. Of calls that share an id, the latest."""
+        """Take the next message, and return the call that it answers, if any. The latest call with an id wins."""
         self._followed.update({call["id"]: call for call in message.tool_calls})
         if message.role != "tool":
             return None
@@ -488,7 +491,7 @@ def answered_by(data: ScopeData, result: MessageRow) -> Call | None:
 
 
 def as_noted(call: Call | None) -> dict[str, Any] | None:
-    """What the note of a result keeps of its call."""
+    """The part of a tool call that is stored in its result's note: the name and the arguments."""
     return {"name": call["name"], "args": call["args"]} if call else None
 
 
@@ -508,7 +511,7 @@ def _outdated_notes(data: ScopeData, edited: MessageRow) -> Iterator[tuple[NoteR
 
 
 def with_origin(data: ScopeData, rows: Iterable[MessageRow]) -> Iterator[tuple[MessageRow, bool]]:
-    """Each of `rows`, and whether it is a memory tool's result. They come in order, and skip no tool call."""
+    """Each row, and whether it is a memory tool's result. `rows` must be in order, and skip no tool call."""
     threads: dict[str, Calls] = {}
     for row in rows:
         if row.thread not in threads:

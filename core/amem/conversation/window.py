@@ -53,7 +53,7 @@ class Meter:
         return _MESSAGE_OVERHEAD + sum(map(self._block, blocks)) + sum(map(self.json, others))
 
     def section(self, text: str) -> int:
-        """What a text of amem's own costs as a message. An empty one is not sent."""
+        """The tokens of one of amem's own sections, as a message. An empty one is not sent, and costs 0."""
         return self.count(text) + _MESSAGE_OVERHEAD if text else 0
 
     def json(self, value: object) -> int:
@@ -110,7 +110,7 @@ class Item:
         return self.counted
 
     def showing(self, message: Message) -> "Item":
-        """The same item with another text."""
+        """A copy of this item that shows `message` instead."""
         return Item(message, self.meter, self.entry, 0 if self.counted == 0 else None)
 
     def without_thinking(self) -> "Item":
@@ -271,7 +271,7 @@ def _queue(turns: Sequence[list[Step]]) -> list[Turn]:
 
 
 def _chosen(policy: PagingPolicy, queue: Sequence[Turn], budget: int) -> set[int]:
-    """The positions of the turns that the policy sends away. Anything else that it returns is ignored."""
+    """The positions of the turns that the policy evicts. Anything else that it returns is ignored."""
     if len(queue) < 2:
         return set()
     try:
@@ -293,7 +293,7 @@ def overflows(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
 
 
 def under_pressure(items: Sequence[Item], budget: int, policy: PagingPolicy) -> bool:
-    """Whether one more sizable turn would push something out."""
+    """Whether one more sizable turn would cause an eviction."""
     queue = _queue(_turns(items))
     likely_sizes = [int(size(items) * _PRESSURE_MARGIN), *(turn.tokens for turn in queue[-2:])]
     coming = Turn((Message(role="user"),), max(likely_sizes))
@@ -301,7 +301,7 @@ def under_pressure(items: Sequence[Item], budget: int, policy: PagingPolicy) -> 
 
 
 def page(items: Sequence[Item], budget: int, policy: PagingPolicy) -> list[Item]:
-    """The items that stay. Only the newest user message and the last step of its turn may still exceed the budget."""
+    """The items that stay in the window. Only the newest user message and its turn's last step may exceed `budget`."""
     turns = _turns(items)
     if not turns:
         return []
@@ -357,7 +357,7 @@ def _search_result_characters(value: Any) -> int:
 
 
 def _readable(value: Any) -> Any:
-    """`value` without its signatures. A tool's arguments are text, whatever they are called."""
+    """`value` without signatures and encrypted fields. Tool arguments are kept whole, whatever their names."""
     if isinstance(value, list):
         return [_readable(item) for item in value]
     if not isinstance(value, dict):
@@ -395,7 +395,7 @@ def _cut_block(block: str | dict[str, Any], length: int) -> Any:
 
 
 def _cut_strings(value: Any, length: int) -> Any:
-    """Tool arguments stay valid JSON: long strings and lists in them are cut, each by itself."""
+    """`value` with each long string and list in it cut separately, so that tool arguments stay valid JSON."""
     if isinstance(value, dict):
         return {key: _cut_strings(item, length) for key, item in value.items()}
     if isinstance(value, list):

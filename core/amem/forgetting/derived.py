@@ -36,13 +36,16 @@ _WORDS_OF_A_COPY = 5
 
 @dataclass(kw_only=True)
 class Invalidation:
-    """Text that no longer stands. Apply it once that text itself is changed or gone."""
+    """Describes text that was forgotten, edited or pruned, so that `apply` can remove what was derived from it.
 
-    #: Forgetting reads the whole scope. The others follow the recorded sources, and leave the caller's text alone.
+    Call `apply` once that text itself is changed or gone.
+    """
+
+    #: Forgetting reads the whole scope. Edits and pruning follow recorded sources, and leave the caller's text alone.
     cause: Literal["forgotten", "edited", "pruned"]
     notes: Sequence[NoteRow]
     messages: Sequence[MessageRow]
-    #: What the model wrote to memory during these turns goes.
+    #: The turns whose writes to memory by the model are removed.
     turns: Collection[int]
     texts: Sequence[str]
     #: The `seq` of the first removed text. Nothing older is derived from it.
@@ -52,9 +55,9 @@ class Invalidation:
     #: What has taken the place of edited text.
     new_texts: Sequence[str] = ()
     facts: Sequence[FactRow] = ()
-    #: What is to be forgotten wherever it stands.
+    #: A phrase to remove wherever it occurs.
     phrase: Phrase | None = None
-    #: Of what people said, without the assistant's wording, which the caller's own text may share by chance.
+    #: The removed words that people said. The assistant's are left out: the caller's text may share them by chance.
     said: Traces = field(default_factory=lambda: Traces([]))
 
     def apply(self, data: ScopeData, count: TokenCounter) -> "Invalidated":
@@ -79,7 +82,7 @@ class Invalidated:
 
 
 def invalidate_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter) -> None:
-    """The invalidation after an edit, a correction or a document's replacement."""
+    """Invalidate what was derived from text that an edit, a correction or a new version of a document replaced."""
     if not (replaced.notes or replaced.messages):
         return
     seqs = [row.seq for row in replaced.messages]
@@ -97,7 +100,7 @@ def invalidate_replaced(data: ScopeData, replaced: Replaced, count: TokenCounter
 
 
 def _only_adds(old: MessageRow, new: MessageRow | None) -> bool:
-    """A word put in the middle may be a "not", so the old words must still stand in a row."""
+    """Whether an edit only added words before or after the old text. A word put in the middle could be a "not"."""
     before, after = (" ".join(words_in(without_recalled(row.as_message().text))) if row else "" for row in (old, new))
     return new is not None and f" {before} " in f" {after} "
 
@@ -127,7 +130,11 @@ class _Invalidator:
         return not all(map(self._is_still_said, telling))
 
     def _reaches_callers(self, text: str, written_at: int | None) -> bool:
-        """Whether text that the caller wrote, at that `seq`, must go."""
+        """Whether text that the caller wrote at the `seq` `written_at` must be removed.
+
+        It must if it has the phrase, or if it is not older than the removed text and has a rare word that only that
+        had.
+        """
         if self._phrase and self._phrase.found_in(text):
             return True
         said = self._removed.said
@@ -135,7 +142,7 @@ class _Invalidator:
         return is_later and not all(map(self._is_still_said, said.rare(said.shared_with(text))))
 
     def blank_results(self) -> None:
-        """The results of memory tools copy stored text. They are blanked, so that their calls keep an answer."""
+        """Blank the memory tools' results that copy removed text. The rows stay, so that each call keeps a result."""
         results = stored_memory_results(self._data, self._since_version)
         gone = {row.seq for row in self._removed.messages}
         results = [row for row in results if SCRUBBED not in row.versions and row.seq not in gone]
@@ -153,7 +160,11 @@ class _Invalidator:
         self._data.messages.save(reached, "body", "versions")
 
     def reset_facts(self) -> None:
-        """A fact that the model added to falls back on an earlier revision. Any other goes, with its history."""
+        """Revert or remove the facts derived from the removed text, and queue their other sources for analysis.
+
+        A model's fact reverts to its last unaffected revision. One that has none is removed with its history, and so is
+        any other fact whose current text is affected.
+        """
         data, gone = self._data, self._ids
         changed: list[FactRow] = []
         removed: list[FactRow] = []
@@ -203,7 +214,7 @@ class _Invalidator:
         return (saw_it and not fact.supported) or self._carries(text, any_word=saw_it or saw_the_profile)
 
     def reset_fields(self) -> list[NoteRow]:
-        """The keywords, tags and context that a model gave a note fall back on an earlier revision."""
+        """Revert the keywords, tags and context that a model derived from removed text. Returns the changed notes."""
         data = self._data
         reached: dict[str, list[int]] = {}
         fallbacks: dict[str, RevisionRow] = {}
@@ -235,7 +246,11 @@ class _Invalidator:
         return self._carries(_written_fields(revision), any_word=saw_it or self._is_forgetting)
 
     def _histories(self) -> Iterable[RevisionRow]:
-        """Whole histories, in order. Short of forgetting, the chain of sources is followed as far as words were."""
+        """The revisions of each note that may be affected, grouped by note and in order.
+
+        Forgetting checks every note. Edits and pruning follow the chain of sources as far as the removed words spread,
+        or check every note revised since if a fact cited the removed text.
+        """
         if self._is_forgetting:
             return self._data.revisions.scan("note number")
         if self._was_in_a_fact:
@@ -253,7 +268,7 @@ class _Invalidator:
         return found
 
     def reset_summaries(self, count: TokenCounter) -> None:
-        """A thread's summary falls back on an earlier one and on the extract, and is written again."""
+        """Revert each affected thread to an earlier summary and the extract, and queue a new summary."""
         data = self._data
         messages = data.messages.find("seq", seq__in=sorted(row.seq for row in self._removed.messages))
         threads = {row.thread for row in messages}
@@ -278,7 +293,7 @@ class _Invalidator:
                 fall_back(data, thread, summaries, count)
 
     def reset_gists(self) -> None:
-        """A page's gist is written from that page alone. It falls back on an extract of what is left."""
+        """Replace each affected page's gist with an extract of what is left, and queue a model's gist for rewriting."""
         data = self._data
         changed = {(note.document, note.page) for note in self._removed.notes if note.document}
         for document in {document for document, _ in changed}:
@@ -295,7 +310,10 @@ class _Invalidator:
         data.pages.save(pages)
 
     def cut_blocks(self) -> list[str]:
-        """Sentences go from all versions of a core block. Each belongs to whoever first wrote it."""
+        """Remove the affected sentences from every version of each core block. Returns the changed blocks' names.
+
+        A sentence is judged by the version that first had it: who wrote that, and when.
+        """
         changed = []
         for name, group in groupby(self._data.blocks.find("name number"), key=lambda block: block.name):
             versions = list(group)
@@ -326,7 +344,11 @@ class _Invalidator:
 
 
 def _search_for_stems(data: ScopeData, traces: Traces, new_texts: Sequence[str]) -> Callable[[str], bool]:
-    """An edit is made while a reply waits, so it asks the database about a few words and does not read the scope."""
+    """A cached test of whether the remaining text still has a word with a given stem.
+
+    A reply waits for an edit, so the test searches the database for the first few stems, and only then reads the whole
+    scope.
+    """
     new_stems = cache(lambda: stems_in("\n".join(new_texts)))
     all_stems = cache(lambda: {each for note in data.notes.scan() for each in stems_in(note_text(note))})
 
@@ -342,7 +364,7 @@ def _search_for_stems(data: ScopeData, traces: Traces, new_texts: Sequence[str])
 
 
 def _runs(text: str) -> set[tuple[str, ...]]:
-    """Each run of words that shows a copy. After a label, a short line is one run by itself."""
+    """The word n-grams by which a copy of `text` is recognized. A short line, without its label, is one n-gram."""
     found = words_in(text)
     lines = (tuple(words_in(line.rpartition(": ")[2])) for line in text.splitlines())
     runs = zip(*(found[start:] for start in range(_WORDS_OF_A_COPY)), strict=False)
@@ -350,7 +372,7 @@ def _runs(text: str) -> set[tuple[str, ...]]:
 
 
 def _keep_if_still_stated(data: ScopeData, rule: FactRow) -> bool:
-    """A recognized rule stands for as long as one of its notes states it."""
+    """Whether a source note still states a rule or pin found with no model. If so, only such notes stay its sources."""
     stating = [
         note
         for note in data.notes.find("seq", id__in=rule.sources)

@@ -26,7 +26,10 @@ _MOST_RELATED = 20
 def forget(
     vectors: Vectors, count: TokenCounter, scope: str, selection: Selection, *, dry_run: bool, rewrite: bool = True
 ) -> Forgotten:
-    """A dry run does all the same work and rolls it back, so it cannot differ from the real one."""
+    """Remove a selection and what was derived from it, purge the bytes, and report the result.
+
+    A dry run does all the same work and rolls it back, so it cannot differ from the real one.
+    """
     with vectors.db.write(scope) as data:
         forgotten, reset = forget_rows(data, selection.resolve(data), selection, count)
         # A phrase that no row holds may still lie in the bytes of one that was edited or replaced.
@@ -54,7 +57,7 @@ def forget_rows(
     if repeating_notes or repeating_messages:
         removal = extended(data, removal, data.notes.find(id__in=repeating_notes), repeating_messages)
         mentions = Mentions(data, removal, [*_texts(data, removal), *said], said)
-    # Facts that a caller gave stand side by side, so one takes the others that share a name only on request.
+    # The caller's facts are independent, so forgetting one removes others that share a rare word only with `quotes`.
     given = {fact.text for fact in removal.facts if not selection.quotes}
     invalidation = Invalidation(
         cause="forgotten",
@@ -118,7 +121,10 @@ def remove_by_provenance(data: ScopeData, removal: Removal, count: TokenCounter,
 
 
 def _said(data: ScopeData, removal: Removal, selection: Selection) -> list[str]:
-    """What others might repeat. An assistant's stock phrases recur in every reply, and would make each a repeat."""
+    """The removed texts whose repeats are looked for, which are mainly those that people said.
+
+    An assistant's stock phrases recur in every reply, and would make each reply a repeat.
+    """
     notes = [note for note in removal.notes if not is_generated(note)]
     if not (notes or selection.phrase):
         notes = removal.notes
@@ -162,12 +168,12 @@ def _related(data: ScopeData, selected: Removal) -> list[NoteRow]:
 
 
 def thread_names(data: ScopeData) -> set[str]:
-    """A note may name a thread that has no transcript."""
+    """The names of all the scope's threads, including those that have notes but no transcript."""
     return {name for (name,) in (*data.threads.values("name"), *data.notes.values("thread")) if name}
 
 
 def _rename_threads(data: ScopeData, phrase: Phrase) -> list[str]:
-    """A thread that is named after the phrase keeps what was said in it. Returns the new names."""
+    """Rename each thread whose name holds the phrase, keeping its messages. Returns the new names."""
     renamed = []
     for name in sorted(filter(phrase.found_in, thread_names(data))):
         renamed.append(f"thread-{data.next_seq():x}")
@@ -193,7 +199,7 @@ def rename_thread(data: ScopeData, old: str, new: str) -> None:
 
 
 def _left(data: ScopeData, selection: Selection) -> list[str]:
-    """Where the phrase still stands. No reason quotes it, since results end up in logs and prompts."""
+    """Sentences that tell the caller where the phrase still occurs. None quotes it, as they reach logs and prompts."""
     phrase, everywhere = selection.phrase, selection.phrase_everywhere
     reasons = []
     if everywhere and everywhere.found_in(data.scope.name):

@@ -91,7 +91,7 @@ def _identified(data: ScopeData, threads: Collection[str] | None = None) -> list
 
 
 def _compare_threads(guest: ScopeData, account: ScopeData) -> tuple[set[str], set[str]]:
-    """Of the names that both use: those that are known to be one conversation, and those known to be two."""
+    """Split the thread names that both scopes use into those known to be one conversation, and known to be two."""
     shared = {name for name in thread_names(guest) & thread_names(account) if not transcripts.holds_many_chats(name)}
     known = {(each.thread, each.id): each.fingerprint for each in _identified(account, shared)}
     agreements = defaultdict(set)
@@ -105,7 +105,10 @@ def _compare_threads(guest: ScopeData, account: ScopeData) -> tuple[set[str], se
 def _forget_what_was_forgotten(
     data: ScopeData, other: ScopeData, same_threads: set[str], other_threads: set[str], count: TokenCounter
 ) -> bool:
-    """A chat that was resent to both scopes may hold, in one of them, a message that the other has forgotten."""
+    """Forget the messages in `data` that `other` has forgotten, and return whether there were any.
+
+    A chat that was resent to both scopes may have been forgotten in only one of them.
+    """
     candidates = {
         other.message_digest(each.thread, each.id): each
         for each in _identified(data)
@@ -123,7 +126,10 @@ def _free_name(names: Iterator[str], taken: Collection[str]) -> str:
 
 
 def _give_new_ids(guest: ScopeData, account: ScopeData) -> None:
-    """Ids are random, and clash only if one scope has imported the other's export."""
+    """Give new ids to the guest's notes and facts whose ids the account has too.
+
+    Ids are random, and clash only if one scope has imported the other's export.
+    """
     clashing = []
     for own, others in ((guest.notes, account.notes), (guest.facts, account.facts)):
         clashing += [id for (id,) in others.values("id", id__in=[id for (id,) in own.values("id")])]
@@ -140,7 +146,7 @@ def _rename_threads(guest: ScopeData, account: ScopeData) -> dict[str, str]:
 
 
 def _rename_keys(guest: ScopeData, account: ScopeData) -> dict[str, str]:
-    """Of notes, values and facts."""
+    """Rename the guest's note, value and fact keys for the account. Returns those that clashed, old to new."""
     renamed = {}
     for own, others in ((guest.notes, account.notes), (guest.facts, account.facts)):
         keys = {key: id for key, id in own.values("key", "id") if key}
@@ -158,7 +164,7 @@ def _rename_keys(guest: ScopeData, account: ScopeData) -> dict[str, str]:
 
 
 def _keys_in_account(key: str, guest: str, account: str) -> Iterator[str]:
-    """The key as the account should have it, and then others to try. A value's namespace may name its user."""
+    """The keys to try in the account, best first. In a value's namespace, the guest's id becomes the account's."""
     path = paths.path_of(key)
     if not path:
         return names_to_try(key)
@@ -184,7 +190,10 @@ def _rename_documents(guest: ScopeData, account: ScopeData) -> dict[str, str]:
 
 
 def _join_blocks(guest: ScopeData, account: ScopeData) -> dict[str, str]:
-    """The account's block gains the lines that it lacks. If they do not fit, the guest's stays under a new name."""
+    """Add the new lines of each guest block to the account's block of that name. Returns renamed blocks, old to new.
+
+    If the lines do not fit, the guest's block is kept under a new name.
+    """
     own, others = ({block.name: block for block in data.blocks.find(current=True)} for data in (guest, account))
     renamed: dict[str, str] = {}
     for name in sorted(own.keys() & others):

@@ -1,7 +1,7 @@
-"""Whether a text holds a phrase.
+"""Phrase matching: whether a text holds a phrase, however either is formatted.
 
-Both are normalized, and the phrase's letters and digits are looked for in a row. A place where they stand is a match
-if what lies between them does not make other words or another number, and if the word does not go on beyond them.
+Both are normalized, and the phrase's letters and digits are looked for in a row. A place where they stand is a match if
+what lies between them does not make other words or another number, and if the word does not go on beyond them.
 """
 
 import html
@@ -85,7 +85,7 @@ _BEFORE_DOMAIN = regex.compile(rf"[.\-]{SPACED}", regex.V1)
 
 
 def readings(text: str) -> list[str]:
-    """`text` without case, accents and escapes. Where it reads in two ways, as the path C:\\new does, both."""
+    """`text` without case, accents and escapes. If it is ambiguous, as the path C:\\new is, both readings."""
     if not _MAY_BE_ENCODED.search(text):
         return [_folded(text)]
     # Tools return JSON as text, often nested.
@@ -262,6 +262,6 @@ def _with_markup(marks: str) -> str:
 
 
 def _is_part_of_uuid(text: str, start: int, end: int) -> bool:
-    """In a few thousand ids, any four digits turn up by chance."""
+    """Whether a match of up to four characters lies in a UUID. Among thousands of ids, any four digits occur."""
     nearby = _UUID.finditer(text, max(start - 36, 0), end + 36) if end - start <= 4 else ()
     return any(found.start() <= start and end <= found.end() for found in nearby)

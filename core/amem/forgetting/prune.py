@@ -28,9 +28,10 @@ def prune(
     progress: Callable[[int, int], object] | None = None,
     stop: Callable[[], bool] | None = None,
 ) -> Pruned:
-    """Each scope is one transaction, so other writers get in between, and a run that is cut short can be repeated.
+    """Remove every scope's conversations from before that time, and what was derived from them.
 
-    The worker passes `stop`. It calls this often, so it rewrites a large file only after it has removed something.
+    Each scope is one transaction, so other writers get in between, and a run that is cut short can be repeated. The
+    worker passes `stop`. It calls this often, so it rewrites a large file only after it has removed something.
     """
     _check(vectors.db, before)
     names = lookups.scopes_with_old_text(vectors.db, before)
@@ -68,7 +69,10 @@ def _prune_scope(vectors: Vectors, count: TokenCounter, scope: str, before: date
 
 
 def _check(db: Database, before: datetime) -> None:
-    """An idle store may be pruned to nothing, but not by a time such as "now" that would do so to any store."""
+    """Refuse a cutoff that is not in the past, or that is under a day old and would remove every conversation.
+
+    An idle store may be pruned to nothing, but not by a time such as "now" that would do so to any store.
+    """
     age = datetime.now(UTC) - before
     if age <= timedelta(0) or (age < _SHORTEST_RETENTION and lookups.has_only_old_text(db, before)):
         raise InvalidInputError(
@@ -91,7 +95,10 @@ def _old_text(data: ScopeData, before: datetime) -> Removal:
 
 
 def _keep_lasting_facts(data: ScopeData, old: set[str]) -> None:
-    """The caller's facts, and those that a newer note says too, stop citing the old notes and so outlast them."""
+    """Drop the `old` notes from the sources of the facts that must survive pruning.
+
+    Those are the caller's facts, and the facts that a newer note supports too.
+    """
     lasting = []
     for fact in data.facts.find(author__not="recognizer"):
         newer = [id for id in fact.sources if id not in old]

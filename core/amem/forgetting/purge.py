@@ -33,7 +33,7 @@ def erase(db: Database, indexes: Indexes, scope: str, *, dry_run: bool) -> Forgo
 
 
 def erase_many(db: Database, indexes: Indexes, scopes: Iterable[str], *, dry_run: bool) -> Erased:
-    """Each scope goes in a transaction of its own, so that other users' writes get in between."""
+    """Erase these scopes, each in its own transaction so that other users' writes get in between."""
     erased = []
     notes = messages = 0
     for scope in dict.fromkeys(scopes):
@@ -59,14 +59,17 @@ def _drop(data: ScopeData, db: Database, indexes: Indexes) -> None:
 
 
 def drop_from_indexes(data: ScopeData, indexes: Indexes) -> None:
-    """Call this once the transaction that dropped the scope has ended."""
+    """Drop a scope's cached indexes, and its Chroma collections if its rows were deleted.
+
+    Call this after the transaction that dropped the scope has ended.
+    """
     indexes.drop(data.scope.name)
     if data.changed:
         indexes.drop_collections(data.scope.pk)
 
 
 def record_pending(data: ScopeData, db: Database, indexes: Indexes) -> None:
-    """Record, in the transaction that deletes, each place where the bytes stay behind."""
+    """Record a pending purge for each place that keeps deleted bytes. Call this in the transaction that deletes."""
     folder = db.backend.folder
     kinds: list[purges.Kind] = []
     if folder or db.backend.is_server:
@@ -78,7 +81,7 @@ def record_pending(data: ScopeData, db: Database, indexes: Indexes) -> None:
 
 
 def finish(db: Database, *, rewrite: bool = True, whatever_the_size: bool = False) -> list[str]:
-    """With `rewrite`, purge what this deletion and earlier ones left. Returns the reasons why some bytes remain."""
+    """Run the pending purges, or without `rewrite` only check them. Returns the reasons why deleted bytes remain."""
     try:
         with db.transaction(write=False) as connection:
             kinds = purges.kinds(connection)

@@ -28,7 +28,7 @@ from amem.storage.scoped import ScopeData
 _GENERATED = ("assistant", "tool")
 # A word that people say in more places than this is a subject of its own, such as the name of a friend.
 _MOST_OTHER_MENTIONS = 2
-# Up to this many texts were picked out one by one, so even the shortest of them matters.
+# A selection of up to this many texts was probably picked by hand, so even its shortest statements are traced.
 _FEW_TEXTS = 3
 _FEWEST_WORDS_WITH_A_MASK = 3
 
@@ -40,7 +40,7 @@ def is_generated(note: NoteRow) -> bool:
 
 @dataclass
 class Removal:
-    """The rows that go."""
+    """The notes, messages and facts that are to be removed."""
 
     notes: list[NoteRow]
     messages: list[MessageRow]
@@ -57,7 +57,7 @@ class Removal:
 
 @dataclass(frozen=True)
 class Selection:
-    """Each criterion that is given narrows the selection."""
+    """The criteria of a call to `forget`. Each one that is given narrows the selection."""
 
     ids: list[str] | None = None
     message_id: str | None = None
@@ -65,7 +65,7 @@ class Selection:
     filters: Filters = field(default_factory=Filters)
     #: The turn in which the user asked to forget.
     also_turn: int | None = None
-    #: Also take the user's own repeats.
+    #: Whether to also remove the user's own later repeats of the selected text.
     quotes: bool = False
 
     def __post_init__(self) -> None:
@@ -101,7 +101,10 @@ class Selection:
         return replace(with_their_turns(data, [*notes, *sources], [row.seq for row in messages]), facts=facts)
 
     def facts(self, data: ScopeData, named: Mapping[str, FactRow]) -> Iterator[FactRow]:
-        """Like `notes` and `messages`, by all criteria but the phrase. The model's facts are left to their sources."""
+        """The facts that match every criterion but the phrase.
+
+        A derived fact is selected only by its id, or if it has tags or metadata. The others go when their sources do.
+        """
         for fact in data.facts.scan() if self.ids is None else named.values():
             is_selectable = named or fact.author == "caller" or fact.tags or fact.metadata
             if is_selectable and self.filters.admits(fact.at, None, fact.tags, fact.metadata):
@@ -114,7 +117,10 @@ class Selection:
                     yield note
 
     def messages(self, data: ScopeData) -> Iterator[MessageRow]:
-        """Messages are matched by themselves too: some have no note, and a note's credentials are masked."""
+        """The messages that match every criterion but the phrase.
+
+        They are selected apart from notes, since some have no note, and a note's credentials are masked.
+        """
         filters = self.filters
         if self.ids is not None or filters.tags or filters.where:
             return
@@ -148,7 +154,7 @@ def _holding(data: ScopeData, notes: Iterable[NoteRow], phrase: Phrase) -> Itera
 
 
 def with_their_turns(data: ScopeData, notes: Collection[NoteRow], seqs: Iterable[int]) -> Removal:
-    """Assistants repeat what they are told, so a turn's replies go with any of its messages."""
+    """The removal of these notes and messages with their turns' replies, since assistants repeat what they are told."""
     seeds = {*seqs, *(note.message for note in notes if note.message is not None)}
     messages = {row.seq: row for row in data.messages.scan(seq__in=seeds)}
     turns = {row.turn for row in messages.values() if row.role != "system"}
@@ -184,7 +190,7 @@ class Mentions:
     """Where the words of forgotten text stand in the rest of a scope. Making this reads the whole scope."""
 
     def __init__(self, data: ScopeData, removal: Removal, texts: Sequence[str], said: Sequence[str]) -> None:
-        """`texts` is all that is removed, and `said` the part of it that others might repeat."""
+        """Scan the scope for the words of `texts`, all that is removed. `said` is the part that others may repeat."""
         self._removal = removal
         self._traces, self._said = Traces(texts), Traces(said)
         self._statements = Statements(said, however_short=len(said) <= _FEW_TEXTS)
@@ -209,7 +215,7 @@ class Mentions:
             self._mentions.append(_Mention(seq, id, message, role, stems, said, restated))
 
     def repeats(self, *, by_people_too: bool) -> tuple[list[str], list[int]]:
-        """The ids of the notes and the `seq` of the messages that have something which the forgotten text brought in.
+        """The ids of the later notes, and the `seq` of the later messages, that repeat what the forgotten text said.
 
         Repeats of the repeats stay, or one call could unravel a whole scope.
         """

@@ -19,7 +19,7 @@ from amem.text.words import STOP_WORDS, UNSPACED, Language, fold, language_of, s
 #: An id such as "msg-12" only counts messages. It identifies nothing, and would match a short number by chance.
 COUNTER = re.compile(r"(?:[a-z]{1,8}[-_:]?)?\d{1,5}")
 _ENCODED_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{500,}")
-# No phrase runs across this, as it may across the line break between two values.
+# A separator that no phrase can match across. A plain line break would not do, since phrases may wrap.
 _APART = "\n¶\n"
 
 _ADDRESS = rf"{SPACED}++(?:[._+\-]{SPACED}++){{0,8}}+@{SPACED}++(?:[.\-]{SPACED}++)+"
@@ -43,7 +43,7 @@ _FEWEST_WORDS_RESTATED = 3
 
 
 def note_text(note: NoteRow) -> str:
-    """What was given with a note, as opposed to what was derived. Its thread's name belongs to the thread."""
+    """A note's content and the labels that came with it, without derived fields or its thread's name."""
     return _APART.join([note.content, labels_of(note)])
 
 
@@ -91,7 +91,7 @@ def _unless_counter(id: str | None) -> str | None:
 
 
 def _without_own_keys(part: object) -> object:
-    """The keys of a content block or a tool call, and a block's type, are the format's words and not the user's."""
+    """The values of a content block or a tool call, without its keys and type, which are not the user's words."""
     return [value for key, value in part.items() if key != "type"] if isinstance(part, Mapping) else part
 
 
@@ -164,7 +164,7 @@ class Traces:
         return self._origins.keys() & stems_in(text)
 
     def rare(self, stems: Iterable[str]) -> set[str]:
-        """Those of these stems of the removed text that are rare."""
+        """The rare ones among `stems`, which must all be stems of the removed text."""
         for each in set(stems) - self._is_rare.keys():
             self._is_rare[each] = is_rare(*self._origins[each])
         return {each for each in stems if self._is_rare[each]}
@@ -209,7 +209,7 @@ class Statements:
     """Finds sentences that say again, perhaps in another order or person, what removed sentences said."""
 
     def __init__(self, texts: Iterable[str], *, however_short: bool) -> None:
-        """With `however_short`, "I am pregnant" counts too, as a text of its own or as a part of a sentence."""
+        """Index the sentences of `texts`. With `however_short`, also short texts and clauses like "I am pregnant"."""
         self._by_root: dict[str, list[_Statement]] = defaultdict(list)
         for text in texts:
             parts = list(map(words_in, sentences(text)))
@@ -225,7 +225,7 @@ class Statements:
                         self._add(_Statement(_stems_by_root(found[start:end], language), True))
 
     def _add(self, statement: _Statement) -> None:
-        """A statement is listed under its longest words only, which keeps the lists short."""
+        """Index a statement under its three longest words only, which keeps the posting lists short."""
         for root, _ in sorted(statement.stems_by_root.items(), key=lambda item: -len(item[1]))[:3]:
             self._by_root[root].append(statement)
 

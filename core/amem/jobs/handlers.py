@@ -26,7 +26,7 @@ class Handler:
 
 
 def handlers(vectors: Vectors) -> Sequence[Handler]:
-    """In order of urgency."""
+    """The handler of each kind of job, most urgent first."""
     return [
         Handler("embed", EMBED_BATCH, partial(_embed, vectors=vectors)),
         Handler("summarize", 1, partial(summary.summarize_evicted, vectorizer=vectors.vectorizer)),
@@ -36,7 +36,7 @@ def handlers(vectors: Vectors) -> Sequence[Handler]:
 
 
 def run(handler: Handler, task: Task, vectors: Vectors) -> None:
-    """An error goes on the task's jobs, unless it is the store's."""
+    """Run a handler on a task, and record any error on the task's jobs. A `StorageError` is raised instead."""
     with suppress(StaleTaskError):
         try:
             handler.run(task)
@@ -57,7 +57,7 @@ def in_background() -> bool:
 
 
 def _outage_or(error: EmbedderError, vectors: Vectors) -> EmbedderError:
-    """The jobs are at fault only if the embedder is the store's, and works on a harmless text."""
+    """An outage error if the embedder is not the store's or fails on a harmless text too, and otherwise `error`."""
     if isinstance(error, EmbedderOutageError | EmbedderMismatchError):
         return EmbedderOutageError(str(error))
     try:

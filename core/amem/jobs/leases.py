@@ -18,7 +18,7 @@ class Leases:
         self._reset()
 
     def _reset(self) -> None:
-        """The parent keeps its leases."""
+        """Start with no leases. This also runs in a forked child, since the parent keeps the leases that it held."""
         self._scopes: dict[str, str] = {}
         self._leasing = threading.Lock()
         self._closed = threading.Event()
@@ -26,7 +26,7 @@ class Leases:
         self._last_served = secrets.randbits(62)
 
     def take(self, claim: queue.Claim) -> str | None:
-        """The token of a new lease, if a scope has work for this claim."""
+        """Lease a scope that has work for this claim, and return the lease's token. None if there is no such scope."""
         token = secrets.token_hex(8)
         with self._leasing:
             leased = None if self._closed.is_set() else queue.lease(self._db, claim, token, self._last_served)
@@ -66,7 +66,7 @@ class Leases:
         return self.holding(token) if token else nullcontext()
 
     def close(self) -> None:
-        """Take no more, and hand back those that are held."""
+        """Stop taking leases, and release those that are held."""
         self._closed.set()
         with self._leasing, suppress(StorageError):  # an unreachable store lets the leases expire instead
             for token, scope in list(self._scopes.items()):

@@ -40,7 +40,7 @@ logger = logging.getLogger("amem")
 
 @dataclass(kw_only=True)
 class _Chore:
-    """Upkeep beside the jobs. It holds up writers, so it rests between runs, and takes at most `share` of the time."""
+    """Periodic upkeep, such as saving indexes. It holds up writers, so it runs at most `share` of the time."""
 
     run: Callable[[], object]
     is_due: Callable[[], bool]
@@ -63,7 +63,7 @@ def _spawn(target: Callable[..., None], *arguments: object) -> None:
 
 
 def await_threads() -> None:
-    """Let threads leave native code before the interpreter ends them, which would abort the process."""
+    """At exit, wait for worker threads to leave native code, where ending them would abort the process."""
     deadline = time.monotonic() + _LONGEST_EXIT_WAIT
     for thread in threading.enumerate():
         while thread.name == THREAD_NAME and thread.is_alive() and time.monotonic() < deadline:
@@ -96,7 +96,7 @@ class Worker:
         self._reset()
 
     def _reset(self) -> None:
-        """The child starts its own thread when it first writes."""
+        """Set up the threading state and the chores. A forked child runs this too, and starts on its first write."""
         self._starting = threading.Lock()
         #: Held while the dispatcher looks for due chores, so that a closed memory has no connection open.
         self._looking = threading.Lock()
@@ -123,7 +123,7 @@ class Worker:
             _spawn(self._dispatch)
 
     def stop(self) -> None:
-        """Take no more work, and hand back what is in progress."""
+        """Take no more work, and release the leases of the tasks in progress."""
         with self._looking:
             self._stopping.set()
         self._wake.set()
@@ -184,7 +184,10 @@ class Worker:
                 return
 
     def _prune(self, stop: Callable[[], bool]) -> None:
-        """The cutoff moves once a day, so that a long thread is cut, and summarized again, at most that often."""
+        """Prune the conversations that are older than `retention_days`, if that is set.
+
+        The cutoff moves once a day, so that a long thread is cut, and summarized again, at most that often.
+        """
         if self._settings.retention_days is not None:
             day = max(datetime.now(UTC).toordinal() - self._settings.retention_days, _EARLIEST_DAY)
             prune.prune(self._vectors, self._count, datetime.fromordinal(day).replace(tzinfo=UTC), stop=stop)
@@ -199,7 +202,7 @@ class Worker:
             self._wake.wait(_POLL_SECONDS)
 
     def _start_task(self) -> bool:
-        """False if no slot is free or no job is ready."""
+        """Lease a scope and start a thread on its next task. Returns False if no slot is free or no job is ready."""
         began = list(self._slots.copy().values())
         if len(began) >= self._settings.concurrency:
             if time.monotonic() - max(began) > _SECONDS_UNTIL_HELD_UP:
@@ -244,7 +247,7 @@ class Worker:
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
-        """The background has no caller to raise to, and must outlast a database restart."""
+        """Log and swallow the block's errors: background work has no caller, and must outlast a database restart."""
         try:
             yield
         except Exception as error:
@@ -254,14 +257,14 @@ class Worker:
                 self._stopping.wait(_SECONDS_AFTER_STORAGE_FAULT)
 
     def _warn(self, message: str) -> None:
-        """A fault that lasts is met at every poll, and must not flood the log."""
+        """Log a warning, unless it repeats a recent one. A lasting fault is met at every poll."""
         last, when = self._last_warning
         if message != last or time.monotonic() - when > _SECONDS_BETWEEN_REPEATED_WARNINGS:
             self._last_warning = (message, time.monotonic())
             logger.warning("%s", message)
 
     def _work(self, token: str, claim: queue.Claim) -> set[JobKind]:
-        """Run one task in the leased scope. Returns its kind if it met an outage, during which that kind rests."""
+        """Run one task in the leased scope. If it meets an outage, pause its kind of job and return that kind."""
         with self._leases.holding(token) as scope:
             found = self._next_task(scope, token, claim)
             if found is None:

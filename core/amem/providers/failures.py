@@ -43,7 +43,7 @@ def usable_answer(reply: str, schema: Mapping[str, Any] | None, max_tokens: int 
 
 
 def is_long_enough(cut_off: str, max_tokens: int | None) -> bool:
-    """Callers allow twice what they keep, so a reply that is cut off after half lost nothing that they would keep."""
+    """Whether a cut-off reply reached half of `max_tokens`. Callers allow twice what they keep, so that suffices."""
     return max_tokens is not None and count_tokens(without_thinking(cut_off)) >= max_tokens / 2
 
 
@@ -71,7 +71,7 @@ def explained(error: BaseException) -> LLMError:
 
 
 def _with_status(error: BaseException) -> BaseException:
-    """The client's own error, which a framework may have wrapped in one of its own."""
+    """The first error with an HTTP status in the chain of causes, or else `error`. Frameworks wrap clients' errors."""
     cause = error
     for _ in range(_WRAPPERS_LOOKED_THROUGH):
         if _status(cause) is not None:
@@ -87,7 +87,7 @@ def _status(error: BaseException) -> int | None:
 
 
 def _botocore_metadata(error: BaseException) -> Mapping[str, Any]:
-    """Bedrock's client keeps the response as a dict."""
+    """The `ResponseMetadata` of an error from Bedrock's client, which keeps the response as a dict."""
     response = getattr(error, "response", None)
     metadata = response.get("ResponseMetadata") if isinstance(response, Mapping) else None
     return metadata if isinstance(metadata, Mapping) else {}
@@ -128,7 +128,7 @@ def _retry_after(error: BaseException) -> float | None:
 
 
 def _asked_seconds(error: BaseException) -> float:
-    """Raises ValueError if the provider asked for no wait."""
+    """The seconds that the provider asked to wait before a retry. Raises ValueError if it named none."""
     given = getattr(getattr(error, "response", None), "headers", None) or _botocore_metadata(error).get("HTTPHeaders")
     headers = {str(name).lower(): str(value) for name, value in given.items()} if isinstance(given, Mapping) else {}
     if headers.get("retry-after-ms", "")[:1].isdigit():

@@ -1,4 +1,4 @@
-"""Every call to the user's LLM. It bounds concurrency, and turns any failure into an error with no text in it."""
+"""`LanguageModel`, which makes every LLM call. It bounds concurrency, and keeps prompts out of error messages."""
 
 import contextvars
 import logging
@@ -77,7 +77,7 @@ class LanguageModel:
     def complete(
         self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None, *, unattended: bool
     ) -> str:
-        """The reply as the model gave it. An `unattended` call fails if it hangs or exits."""
+        """Call the model and return its raw reply. An `unattended` call raises `LLMError` if it hangs or exits."""
 
         def call() -> object:
             # In the caller's context, a framework would stream this call to the user.
@@ -99,7 +99,7 @@ class LanguageModel:
         self._slots = threading.BoundedSemaphore(self._concurrency)
 
     def _within_patience(self, call: Callable[[], object]) -> object:
-        """A call cannot be interrupted, so one that hangs is left behind in a thread of its own."""
+        """Run `call` in a daemon thread with a timeout. It cannot be interrupted, so one that hangs is abandoned."""
         outcome = start_daemon(call, "amem-model")
         if not wait([outcome], self._patience).done:
             raise TimeoutError

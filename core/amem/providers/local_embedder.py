@@ -88,7 +88,7 @@ class LocalEmbedder:
             return self._model
 
     def _recover_from_fork(self) -> None:
-        """Neither runtime's thread pool survives a fork."""
+        """In a forked child, keep PyTorch to one thread and drop the ONNX model: neither's thread pool survives."""
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)
         if isinstance(self._model, OnnxModel):
@@ -114,7 +114,10 @@ _shared = cache(LocalEmbedder)
 
 
 def _is_default_model(source: str) -> bool:
-    """Other sentence-transformers folders may have an ONNX build too, and are known by their modules.json."""
+    """Whether `source` names the default model, or is a folder with its ONNX build.
+
+    Other sentence-transformers folders may have an ONNX build too, and are known by their modules.json.
+    """
     folder = Path(source)
     may_be_default = folder.name == DEFAULT_MODEL or not (folder / "modules.json").exists()
     return source == DEFAULT_MODEL or (may_be_default and (folder / _ONNX_FILES[1]).is_file())
@@ -148,7 +151,10 @@ class OnnxModel:
 
 
 def _fetch(file: str) -> str:
-    """The cache is asked first, since `hf_hub_download` goes to the network even for a cached file."""
+    """The local path of one of the default model's files, which is downloaded if need be.
+
+    The cache is asked first, since `hf_hub_download` goes to the network even for a cached file.
+    """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(_ONNX_REPOSITORY, file, revision=_ONNX_REVISION)

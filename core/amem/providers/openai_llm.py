@@ -19,7 +19,7 @@ _UNFINISHED = ("length", "content_filter", "error")
 
 
 class OpenAILLM:
-    """Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL` and `AMEM_LLM_TIMEOUT`."""
+    """The LLM for `llm="openai:MODEL"`. It reads `OPENAI_API_KEY`, `OPENAI_BASE_URL` and `AMEM_LLM_TIMEOUT`."""
 
     def __init__(self, model: str) -> None:
         if find_spec("openai") is None:
@@ -59,7 +59,10 @@ class OpenAILLM:
         self._client = None
 
     def _negotiate(self, prompt: str, schema: Mapping[str, Any] | None, max_tokens: int | None) -> Any:
-        """Endpoints differ in the options that they take, and name one that they refuse at a time."""
+        """Request a completion, retrying without each option that the endpoint refuses, and remember those options.
+
+        Endpoints differ in the options that they take, and name only one refused option at a time.
+        """
         import openai
 
         left_out = set(self._unsupported)
@@ -103,7 +106,7 @@ def _options(schema: Mapping[str, Any] | None, max_tokens: int | None, left_out:
 
 
 def _refused(options: Mapping[str, Any], complaint: str) -> set[str]:
-    """What to leave out next: the least that the complaint points to, or else all options."""
+    """The options to drop after a refused request: the fewest that the error text points to, or else all."""
     is_strict = "response_format" in options and "strict" in options["response_format"]["json_schema"]
     if is_strict and re.search(r"(?i)\bstrict\b|invalid schema", complaint):
         return {"strict"}
@@ -115,7 +118,7 @@ def _refused(options: Mapping[str, Any], complaint: str) -> set[str]:
 
 
 def _usage(completions: list[Any], name: str) -> int | None:
-    """None if the endpoint does not count, which some show as zero."""
+    """The sum of one usage count over the completions. None if the endpoint does not count, which some show as zero."""
     return sum(getattr(completion.usage, name, None) or 0 for completion in completions) or None
 
 

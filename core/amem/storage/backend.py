@@ -156,14 +156,14 @@ class Backend:
         return self.writing()
 
     def finish_migration(self, connection: Connection) -> None:
-        """Runs in the migration's transaction, once the tables are current."""
+        """The backend's last step in a migration's transaction, once the tables are current."""
 
     def is_in_place(self) -> bool:
         """False if the files that were opened are no longer at the location."""
         return True
 
     def purging(self) -> AbstractContextManager[object]:
-        """Makes those who purge deleted bytes take turns, so that one rewrite serves them all."""
+        """A lock that serializes purges of deleted bytes, so that one rewrite serves all who wait."""
         return nullcontext()
 
     def why_rewriting_waits(self) -> str | None:
@@ -175,7 +175,7 @@ class Backend:
         return None
 
     def empty_log(self) -> bool:
-        """Whether no log of amem's holds earlier states of the files any more."""
+        """Empty the write-ahead log, which holds earlier states of the files. Returns whether that succeeded."""
         return True
 
     def problems(self, connection: Connection) -> list[str]:

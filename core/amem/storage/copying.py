@@ -18,7 +18,7 @@ from amem.storage.sqlite import SqliteFolder, prepare_folder
 
 
 def copy(source: Database, location: str | os.PathLike[str]) -> None:
-    """Into a new folder, or a store that is empty."""
+    """Copy a snapshot of the whole store into a new folder, or into a store that is empty."""
     if folder := folder_at(location):
         folder = folder.expanduser().resolve()
         if source.backend.folder in folder.parents:
@@ -31,7 +31,7 @@ def copy(source: Database, location: str | os.PathLike[str]) -> None:
 
 
 def _copy_to_new_folder(source: Database, folder: Path, label: str) -> None:
-    """The copy gets its name only when it is whole, so one that was cut short cannot pass for an empty store."""
+    """Copy the store to a temporary folder and then move it into place, so a partial copy cannot pass for a store."""
     try:
         prepare_folder(folder, label)
         with TemporaryDirectory(prefix=".amem-", suffix=".partial", dir=folder) as draft:

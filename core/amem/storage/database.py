@@ -77,7 +77,10 @@ def backend_for(location: str | os.PathLike[str]) -> Backend:
 
 
 def require_store(location: str) -> str:
-    """The format of the store that is there. Opening would migrate it, or create one, which would hide a typo."""
+    """The format version of the store at `location`. Raises `StorageError` if there is none.
+
+    It does not open a `Database`, which would migrate the store, or create one and so hide a typo.
+    """
     label, found = location, None
     folder = folder_at(location)
     if folder is None or (folder.expanduser() / DATABASE_FILE).is_file():
@@ -107,7 +110,7 @@ def _storage_errors(backend: Backend) -> Iterator[None]:
 
 class Database:
     def __init__(self, location: str | os.PathLike[str], *, mask_secrets: bool | None = None) -> None:
-        """The store records `mask_secrets`. With None, as from a tool that only visits, the recorded choice holds."""
+        """Open the store, creating or migrating it, and record `mask_secrets`. None keeps the recorded choice."""
         self.closed = False
         #: Runs before each write to a scope.
         self.before_write: Callable[[], None] = lambda: None
@@ -134,14 +137,14 @@ class Database:
             raise
 
     def explained(self) -> AbstractContextManager[None]:
-        """Wraps any use of the backend."""
+        """A context for any use of the backend. It refuses a closed store, and turns errors into `StorageError`."""
         if self.closed:
             raise StorageError("this memory is closed")
         return _storage_errors(self.backend)
 
     @interrupt_safe
     def transaction(self, *, write: bool, scope: str | None = None, durable: bool = True) -> Iterator[Connection]:
-        """For what lies outside the scopes' tables. See `Backend.writing` for `scope` and `durable`."""
+        """A raw transaction, for work that does not go through `ScopeData`. See `Backend.writing` for the options."""
         backend = self.backend
         with self.explained(), backend.writing(scope, durable=durable) if write else backend.reading() as connection:
             yield connection
@@ -155,7 +158,7 @@ class Database:
 
     @interrupt_safe
     def write(self, scope: str, *, durable: bool = True) -> Iterator[ScopeData]:
-        """The scope's only writer until the block ends. If nothing is written, a new scope leaves no trace."""
+        """A write transaction that locks the scope. If nothing is written it rolls back, so no empty scope is made."""
         self.before_write()
         with self.explained(), self.backend.writing(scope, durable=durable) as connection:
             data = self._lock(connection, scope)
@@ -251,7 +254,7 @@ class Database:
 
     @property
     def usable(self) -> bool:
-        """False once it is closed, or its folder has been deleted."""
+        """Whether the store is open and its files have not been deleted or replaced."""
         return not self.closed and self.backend.is_in_place()
 
     def close(self) -> None:

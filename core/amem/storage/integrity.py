@@ -43,7 +43,7 @@ def damaged_rows(db: Database, scope: str) -> list[Damage]:
 
 
 def repair(db: Database, damage: Damage) -> bool:
-    """Returns whether it could be mended."""
+    """Drop a bad link, or queue a new vector for a bad or missing one. Returns False for any other damage."""
     if not damage.is_repairable:
         return False
     with db.write(damage.scope) as data:

@@ -74,7 +74,7 @@ def _old_messages(scope: Any, before: datetime) -> list[ColumnElement[bool]]:
 
 
 def scopes_with_old_text(db: Database, before: datetime) -> list[str]:
-    """Some of these may only have text that is up to two days newer."""
+    """The names of the scopes with conversations before that time. Some may only have text up to two days newer."""
     has_old = [exists().where(*conditions(_scopes.pk, before)) for conditions in (_old_notes, _old_messages)]
     with db.transaction(write=False) as connection:
         return list(connection.scalars(select(_scopes.name).where(or_(*has_old)).order_by(_scopes.pk)))
@@ -95,7 +95,7 @@ def old_notes(data: ScopeData, before: datetime) -> list[NoteRow]:
 
 
 def old_messages(data: ScopeData, before: datetime) -> list[int]:
-    """Their `seq`."""
+    """The `seq` of each message from before that time that is not forgotten."""
     statement = select(_messages.seq, _messages.at).where(*_old_messages(data.scope.pk, before))
     return [seq for seq, at in data.connection.execute(statement) if at < before]
 

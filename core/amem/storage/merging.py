@@ -20,7 +20,7 @@ _ROOM_FOR_A_SUFFIX = len("-merged-999999")
 
 
 def names_to_try(name: str, longest: int = validation.MAX_NAME) -> Iterator[str]:
-    """The name of what moves into a scope, and then those that it may take if the scope uses that name already."""
+    """Candidate names for something that moves into a scope: `name`, `name-merged`, `name-merged-2` and so on."""
     yield name
     start = name[: longest - _ROOM_FOR_A_SUFFIX]
     yield f"{start}-merged"
@@ -28,7 +28,10 @@ def names_to_try(name: str, longest: int = validation.MAX_NAME) -> Iterator[str]
 
 
 def move(guest: ScopeData, account: ScopeData) -> None:
-    """No name, key or id may clash. The guest's rows keep their order, and follow all of the account's."""
+    """Move all of the guest's rows into the account, and drop the guest's scope.
+
+    No name, key or id may clash. The guest's rows keep their order, and follow all of the account's.
+    """
     shift = first_seq_of(account.scope.version)
     account.scope.version += guest.scope.version + 1
     threads = guest.threads.find()

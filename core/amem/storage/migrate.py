@@ -17,7 +17,7 @@ _alembic_is_global = fork_safe_lock()
 
 
 def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
-    """Returns whether the store was in an older format."""
+    """Create the store's tables, or migrate them to the current format. Returns whether it had an older format."""
     if format_of(backend) == FORMATS[-1]:
         return False
     with backend.migrating() as connection:
@@ -33,7 +33,10 @@ def upgrade(backend: Backend, *, mask_secrets: bool) -> bool:
 
 
 def _create(connection: Connection) -> None:
-    """Several times quicker than running every migration, and a reply waits for a temporary chat's store."""
+    """Create a new store's tables directly in the current format.
+
+    That is several times quicker than running every migration, and a reply waits for a temporary chat's store.
+    """
     schema.tables.create_all(connection, checkfirst=False)
     connection.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
     connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{FORMATS[-1]}')")
@@ -53,7 +56,7 @@ def run_migrations(connection: Connection, up_to: str, **attributes: object) -> 
 
 
 def format_of(backend: Backend) -> str | None:
-    """None if the database holds no store yet."""
+    """The store's format version, or None if the database holds no store yet."""
     with backend.reading() as connection:
         return _stored_format(connection, backend)
 

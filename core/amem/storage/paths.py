@@ -15,7 +15,7 @@ def key_of(path: Sequence[str]) -> str:
 
 
 def path_of(key: str | None) -> tuple[str, ...] | None:
-    """None for the key of any other note."""
+    """The path of the saved value that has this note key, or None for the key of any other note."""
     if key and key.startswith(VALUE_KEY):
         with suppress(ValueError):
             path = json.loads(key.removeprefix(VALUE_KEY))
@@ -25,7 +25,7 @@ def path_of(key: str | None) -> tuple[str, ...] | None:
 
 
 def sortable(labels: Sequence[str]) -> bytes:
-    """Bytes that sort as the tuples do, and that start with those of every prefix. Very long ones are cut short."""
+    """Encode labels as bytes that keep the tuples' sort order and prefixes. Very long results are truncated."""
     encoded = (label.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\1") + b"\0\0" for label in labels)
     return b"".join(encoded)[:LONGEST_SORTABLE]
 

@@ -1,4 +1,4 @@
-"""PostgreSQL. Nothing here outlasts a transaction on the server, so a pooler may stand in between."""
+"""The PostgreSQL backend. It keeps no session state between transactions, so it works behind a connection pooler."""
 
 import math
 import re
@@ -57,7 +57,10 @@ _SIZE = text("SELECT sum(pg_total_relation_size(CAST(name AS regclass))) FROM un
 
 
 class _Driver(psycopg.Connection[Any]):
-    """Gives up on a silent server. TCP's keep-alives would not: a proxy or a frozen host still acknowledges them."""
+    """A psycopg connection that times out when the server is silent.
+
+    TCP keep-alives would not, since a proxy or a frozen host still acknowledges them.
+    """
 
     wait_seconds = _DEFAULT_WAIT_SECONDS
     _allowed_seconds: float | None = None
@@ -77,7 +80,7 @@ class _Driver(psycopg.Connection[Any]):
         self._allowed_seconds = max(LONG_WAIT_SECONDS, self.wait_seconds)
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        """psycopg runs each exchange with the server through this, and resumes `gen` ten times a second."""
+        """Run one exchange with the server under the timeout. psycopg resumes `gen` ten times a second."""
         return super().wait(self._limited(gen), *args, **kwargs)
 
     def _limited(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -128,7 +131,7 @@ class Postgres(Backend):
             yield connection
 
     def _turn(self, scope: str | None) -> AbstractContextManager[None]:
-        """Writers of one scope queue here, where they hold no connection."""
+        """The in-process lock on which one scope's writers queue, so that they hold no connection while they wait."""
         if scope is None:
             return nullcontext()
         with self._finding_a_turn:
@@ -148,7 +151,7 @@ class Postgres(Backend):
             yield connection
 
     def finish_migration(self, connection: Connection) -> None:
-        """The planner's statistics hold samples of rows, out of forgetting's reach, so users' text is not sampled."""
+        """Turn off planner statistics for users' text, since forgetting cannot reach the rows that they sample."""
         for table in schema.tables.sorted_tables:
             for column in filter(_may_hold_text, table.c):
                 # Setting a column's type, even to what it is, drops the samples that were taken before.
@@ -179,7 +182,10 @@ class Postgres(Backend):
             time.sleep(_SNAPSHOT_POLL_SECONDS)
 
     def _rewrite_table(self, name: str, purges: Sequence[int]) -> str | None:
-        """CLUSTER does what VACUUM FULL does, but in a transaction, and it fails where VACUUM only warns and skips."""
+        """Rewrite one table without its deleted rows. Returns why that failed, if it did.
+
+        CLUSTER does what VACUUM FULL does, but in a transaction, and it fails where VACUUM only warns and skips.
+        """
         with self.writing() as connection:
             driver_of(connection).allow_long_statements()
             connection.exec_driver_sql(_limit("lock_timeout", _TABLE_LOCK_WAIT_SECONDS))

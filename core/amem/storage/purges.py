@@ -32,7 +32,10 @@ def record(connection: Connection, kinds: Iterable[Kind]) -> None:
 
 
 def pending(connection: Connection) -> defaultdict[Kind, list[int]]:
-    """The ids of the purges. Read them before clearing, and settle only those: a later deletion may not be covered."""
+    """The ids of the pending purges, by kind.
+
+    Read them before clearing, and settle only those: a later deletion may not be covered.
+    """
     found: defaultdict[Kind, list[int]] = defaultdict(list)
     for id, kind in connection.execute(select(_purges.id, _purges.kind)):
         found[kind].append(id)

@@ -31,7 +31,7 @@ _ANY_JOB = select(_jobs.seq).limit(1)
 
 @dataclass(frozen=True)
 class Claim:
-    """What a worker is willing to take. An `eager` one does not wait for new jobs to gather into a batch."""
+    """Which jobs a worker will take. An `eager` claim does not wait for new jobs to gather into a batch."""
 
     with_llm: bool
     eager: bool = False
@@ -93,7 +93,7 @@ def _search_for_work(claim: Claim, *, in_one_scope: bool, free: bool) -> Executa
 
 
 def _next_with_work(db: Database, claim: Claim, after: int, *, free: bool) -> int | None:
-    """The first pk above `after` of a scope with ready jobs, which if `free` no worker holds."""
+    """The first pk above `after` of a scope with ready jobs. With `free`, leased scopes are skipped."""
     statement = _search_for_work(replace(claim, scope=None), in_one_scope=claim.scope is not None, free=free)
     parameters = {"after": after, "now": time.time(), "wanted": digest(claim.scope or "")}
     with db.transaction(write=False) as connection:
@@ -123,7 +123,10 @@ def lease(db: Database, claim: Claim, token: str, after: int) -> Leased | None:
 
 
 def _in_turn(db: Database, claim: Claim, after: int) -> Iterator[int]:
-    """It only reads, since an idle worker should not take SQLite's write lock."""
+    """The pks of the unleased scopes with ready jobs, in round-robin order from `after`.
+
+    It only reads, since an idle worker should not take SQLite's write lock.
+    """
     for start, end in ((after, math.inf), (0, after)):
         pk = _next_with_work(db, claim, start, free=True)
         while pk is not None and pk <= end:
@@ -152,7 +155,7 @@ def count_model_call(db: Database, scope: str, *, input_tokens: int, output_toke
 
 
 def _update_scope(db: Database, scope: str, /, *conditions: ColumnElement[bool], **values: object) -> None:
-    """For the columns that no cache holds, so the scope's version stays."""
+    """Update columns of a scope's row without raising its version. Use it only for columns that no cache holds."""
     with db.transaction(write=True, scope=scope, durable=False) as connection:
         connection.execute(update(schema.scopes).where(_scopes.digest == digest(scope), *conditions).values(values))
 

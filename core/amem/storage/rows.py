@@ -41,7 +41,7 @@ Author: TypeAlias = Literal["caller", "model", "recognizer"]
 
 
 def digest(*parts: str) -> str:
-    """A fixed-size stand-in for names of any length, which an index could not hold."""
+    """A fixed-size hash of the parts. It stands in for names, which may be too long for a database index."""
     joined = "".join(f"{len(part)}:{part}" for part in parts)
     return hashlib.sha256(joined.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
@@ -52,7 +52,7 @@ def is_id(value: object) -> bool:
 
 
 class Source(TypedDict):
-    """The notes in the prompt from which the model wrote these fields."""
+    """The provenance of some of a note's fields: the notes in the prompt from which the model wrote them."""
 
     fields: list[str]
     notes: list[str]
@@ -263,7 +263,7 @@ class DocumentRow:
 
 @dataclass(slots=True, kw_only=True, repr=False)
 class PageRow:
-    """A page's text is its passages, which are notes."""
+    """One page of a document, with its gist. Its text is stored in its passages, which are notes."""
 
     document: Ascii
     number: Int32
@@ -299,7 +299,7 @@ class SavedIndexRow:
 
 
 class Importance(IntEnum):
-    """When the profile is full, the facts of the lowest importance leave it first."""
+    """A pinned fact's priority. When the profile is full, the facts of the lowest importance leave it first."""
 
     #: The user or the application unpinned it, so the model may not pin it again.
     DECLINED = 0
@@ -322,7 +322,7 @@ def importance_of(text: str, otherwise: Importance = Importance.CORE) -> int:
 
 
 def successor_by_notes(sources: Sequence[Sequence[Any]], *, is_protected: bool) -> str | None:
-    """The note that ends a fact, because it supersedes all that the fact rests on.
+    """The id of the note that supersedes a fact, if the fact's source notes are all superseded, or else None.
 
     Each source is a note's role, content, `superseded_by` and `supersession_fixed`. The caller's verdict on a note
     always counts. The model's counts only for a note of one sentence, and never for a protected fact.

@@ -65,7 +65,7 @@ class Json(TypeDecorator[Any]):
 
 
 class Time(TypeDecorator[datetime]):
-    """ISO text, because neither database's own timestamps keep the offset."""
+    """A datetime column stored as ISO text, because neither database's own timestamps keep the offset."""
 
     impl = Text
     cache_ok = True
@@ -103,7 +103,7 @@ def _column(name: str, annotation: Any) -> Column[Any]:
 
 
 def _table(name: str, key: str, /, *more: Any, **columns: Any) -> Table:
-    """`key` lists the columns of the primary key."""
+    """Define the table `amem_<name>` from type annotations. `key` lists the columns of the primary key."""
     made = (_column(column, annotation) for column, annotation in columns.items())
     return Table(f"amem_{name}", tables, *made, PrimaryKeyConstraint(*key.split()), *more)
 
@@ -113,7 +113,7 @@ def _scoped(name: str, row: type, key: str, *more: Any) -> Table:
 
 
 def _index(name: str, columns: str, *, unique: bool = False, present: str = "") -> Index:
-    """With `present`, it covers only the rows that have a value in that column."""
+    """Define the index `amem_<name>`. With `present`, it covers only the rows where that column is not NULL."""
     condition = text(f"{present} IS NOT NULL") if present else None
     return Index(f"amem_{name}", *columns.split(), unique=unique, sqlite_where=condition, postgresql_where=condition)
 

@@ -115,7 +115,7 @@ def _insert(table: Table) -> Executable:
 
 
 class Rows(Generic[R]):
-    """One table. Conditions are `column=value`, or `column__in`, `__above`, `__below` and `__not`."""
+    """One scope's rows in one table. Conditions are `column=value`, or `column__in`, `__above`, `__below`, `__not`."""
 
     def __init__(self, data: "ScopeData", table: Table, row_type: type[R]) -> None:
         self._data = data
@@ -130,7 +130,7 @@ class Rows(Generic[R]):
         return next(iter(self.find(order, 1, **where)), None)
 
     def scan(self, order: str = "", limit: int | None = None, **where: Any) -> Iterator[R]:
-        """Rows as they are read. Do not change this table until the scan ends."""
+        """Yield the matching rows as they are read. Do not change this table until the scan ends."""
         for values in self.values(*self._columns, order=order, limit=limit, **where):
             yield self._row_type(**dict(zip(self._columns, values, strict=True)))
 
@@ -209,7 +209,7 @@ class Rows(Generic[R]):
         self._data.connection.execute(statement, parameters)
 
     def _parameters(self, where: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """One set per page of the `__in` list, because databases limit the parameters of a statement."""
+        """A statement's parameters, in one set per page of the `__in` list, because databases limit their number."""
         parameters = {f"where_{name}": value for name, value in {**where, "scope": self._data.scope.pk}.items()}
         listed = next((name for name in parameters if name.endswith("__in")), None)
         if listed is None:
@@ -270,7 +270,7 @@ class ScopeData:
         return earlier.stamp == (stamp or 0)
 
     def next_seq(self) -> int:
-        """A number above all that this scope has issued: writers hold the scope's row and each raises its version."""
+        """Issue a `seq` above all earlier ones in this scope. Each writer locks the scope and raises its version."""
         self._issued += 1
         return first_seq_of(self.scope.version) + self._issued
 
@@ -293,7 +293,7 @@ class ScopeData:
         self.connection.execute(delete(schema.scopes).where(schema.scopes.c.pk == self.scope.pk))
 
     def message_digest(self, thread: str, message_id: str) -> str:
-        """All that remains of a forgotten message."""
+        """The salted hash of a message's thread and id. It finds the message, and is its tombstone once forgotten."""
         return self._digest(thread, message_id)
 
     def key_tombstone(self, key: str) -> str:
@@ -316,7 +316,7 @@ class ScopeData:
             self.connection.execute(insert_if_absent(self.connection, schema.tombstones), [{"digest": d} for d in page])
 
     def tombstoned(self, digests: Iterable[str]) -> set[str]:
-        """Those that have a tombstone, under this scope's name or that of a guest who was merged into it."""
+        """The digests that have a tombstone, under this scope's name or that of a guest who was merged into it."""
         wanted = {digest: digest for digest in digests}
         hashed = [(digest, self._hashed[digest]) for digest in wanted if digest in self._hashed]
         for guest in self.merged_guests() if hashed else ():
@@ -336,7 +336,7 @@ class ScopeData:
         return self.threads.first(digest=rows.digest(name))
 
     def thread_names(self, after: str) -> list[str]:
-        """A page of the threads that have messages or notes."""
+        """The next page of thread names after `after`, sorted, of the threads that have messages or notes."""
         notes, threads = schema.notes.c, schema.threads.c
         names = union(
             select(notes.thread.label("name")).where(notes.scope == self.scope.pk, notes.thread > after),

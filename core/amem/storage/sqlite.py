@@ -32,7 +32,7 @@ _LARGEST_REWRITE_BYTES = 256 * 2**20
 
 
 class _Driver(sqlite3.Connection):
-    """Ends a transaction's cursors with it. An open one keeps SQLite's locks, even after its connection is closed."""
+    """A connection that closes its cursors when a transaction ends. An open one keeps locks even after `close`."""
 
     def __init__(self, file: str, wait_seconds: float) -> None:
         # isolation_level=None stops sqlite3 from opening transactions itself, which it does late and never for DDL.
@@ -51,7 +51,7 @@ class _Driver(sqlite3.Connection):
         return True
 
     def allow_long_statements(self) -> None:
-        """SQLite's statements have no time limit."""
+        """Do nothing, since SQLite's statements have no time limit."""
 
     def commit(self) -> None:
         self._close_cursors()
@@ -74,7 +74,7 @@ class _Driver(sqlite3.Connection):
 
 class _MemoryDriver(_Driver):
     def close(self) -> None:
-        """The pool closes a connection after an error or before a fork, which would discard the store."""
+        """Only roll back. The pool calls this after an error or before a fork, and closing would lose the store."""
         with suppress(sqlite3.Error):
             self.rollback()
 
@@ -122,7 +122,7 @@ class _Sqlite(Backend):
 
 
 class SqliteMemory(_Sqlite):
-    """One connection, which threads take in turn."""
+    """The backend for ":memory:". It has one connection, which threads take in turn."""
 
     label = IN_MEMORY
 
@@ -171,7 +171,7 @@ class SqliteFolder(_Sqlite):
         return _Driver(str(self.file), self._wait_seconds)
 
     def _create_file(self) -> None:
-        """It gets its name only once it has a header, so an empty file always means damage."""
+        """Create the database file under a draft name and rename it, so that an empty file always means damage."""
         if self.file.exists():
             return  # another process came first
         for leftover in self.folder.glob(f"{DATABASE_FILE}-*"):
@@ -193,7 +193,7 @@ class SqliteFolder(_Sqlite):
         return os.path.samestat(found, self._opened) and found.st_size > 0
 
     def _require_in_place(self) -> None:
-        """Open connections would go on using the lost file, and whatever they wrote would vanish with it."""
+        """Raise if the database file was deleted, emptied or replaced, since writes to the old one would be lost."""
         if not self.is_in_place():
             raise StorageError(f"{self.label} was deleted, emptied or replaced while it was open")
 
@@ -221,7 +221,7 @@ class SqliteFolder(_Sqlite):
                 yield connection
 
     def finish_migration(self, connection: Connection) -> None:
-        """Until format 2, embedded Chroma kept its files here, and forgotten words were found in their padding."""
+        """Delete the files that embedded Chroma kept here until format 2. Their padding can hold forgotten words."""
         with suppress(FileNotFoundError):
             shutil.rmtree(self.folder / "chroma")
         (self.folder / "amem.chroma.lock").unlink(missing_ok=True)
@@ -275,7 +275,7 @@ def prepare_folder(folder: Path, label: str) -> None:
 
 @contextmanager
 def _pragma(connection: Connection, name: str, value: object) -> Iterator[None]:
-    """After an error the pool closes the connection, so only success needs to restore the value."""
+    """Set a pragma for the block. It is restored only on success, as the pool closes the connection after an error."""
     before = connection.exec_driver_sql(f"PRAGMA {name}").scalar()
     connection.exec_driver_sql(f"PRAGMA {name}={value}")
     yield

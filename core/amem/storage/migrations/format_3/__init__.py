@@ -8,12 +8,12 @@ from amem.text.secrets import masked_value
 
 
 def bounded_links(links: Mapping[str, float]) -> dict[str, float]:
-    """Earlier formats added 1 to the weight of a link that the model chose. Such a link now has the weight 1."""
+    """The links with their weights capped at 1. Earlier formats added 1 to a link that the model chose."""
     return {id: min(weight, 1.0) for id, weight in links.items()}
 
 
 def without_thinking(content: str) -> str:
-    """A note cannot be empty, so one that is nothing but thinking keeps an ellipsis."""
+    """The content without a model's thinking, or an ellipsis if nothing is left, since a note cannot be empty."""
     return speech.without_thinking(content) or "…"
 
 

@@ -1,6 +1,6 @@
-"""Old notes give the rules and pinned facts that they plainly ask for.
+"""The format 3 step for facts: creates the rules and pinned facts that old notes plainly ask for.
 
-A link's weight is now at most 1, and a fact ends with the notes that it rests on.
+It also caps link weights at 1, and supersedes each fact whose source notes were superseded.
 """
 
 import secrets

@@ -30,7 +30,7 @@ def upgrade() -> None:
 
 
 def _strip_thinking() -> None:
-    """Format 1 kept a reasoning model's thinking in the note of its reply. The old text stays in the note's history."""
+    """Remove the model's thinking that format 1 kept in the notes of replies. The old text stays in the history."""
     for note in rows("amem_notes", REVISED, sa.func.lower(sa.column("content")).contains("think%>"), role="assistant"):
         content = without_thinking(note["content"])
         if content == note["content"]:
@@ -43,7 +43,7 @@ def _strip_thinking() -> None:
 
 
 def _remove_copies() -> None:
-    """Format 1 took a memory tool's result that had no name for new text, and put it in a note and a summary.
+    """Remove the notes and summaries that format 1 made from memory tools' results that had no name.
 
     Such a result only copies stored text, and forgetting the original would miss it. The transcript keeps the result.
     """
@@ -67,7 +67,7 @@ def _remove_copies() -> None:
 
 
 def _remove_notes(scope: int, originals: dict[str, list[str]]) -> None:
-    """What a model wrote from a copy now counts as written from the notes that the copy listed."""
+    """Delete the copies that are the keys of `originals`. What cited a copy now cites the notes that it listed."""
     for id in originals:
         delete("amem_notes", scope=scope, id=id)
         delete("amem_vectors", scope=scope, id=id)
@@ -99,7 +99,7 @@ def _remove_notes(scope: int, originals: dict[str, list[str]]) -> None:
 
 
 def _summarize_again(result: Row, *, has_note: bool) -> None:
-    """The thread falls back on its last summary from before the result, and a job writes the later ones again."""
+    """Revert a thread to its last summary from before this result, and queue a job to write the later ones again."""
     scope, digest = result["scope"], result["thread"]
     for thread in rows("amem_threads", "summaries excerpts", scope=scope, digest=digest):
         has_excerpt = any(each["seq"] == result["seq"] for each in thread["excerpts"])
@@ -116,7 +116,7 @@ def _summarize_again(result: Row, *, has_note: bool) -> None:
 
 
 def _embed_with_prompts() -> None:
-    """Format 1 embedded notes without the model's document prompt. The old vectors serve until the new ones exist."""
+    """Queue new vectors if format 1 embedded without the model's document prompt. The old ones serve meanwhile."""
     embedder = next((row["value"] for row in rows("amem_properties", "value", name="embedder")), None)
     if not embedder or "prompted" in embedder or embedder["source"] in (None, _MODEL_WITHOUT_PROMPTS):
         return

@@ -33,7 +33,7 @@ def mask_derived_text() -> None:
 
 
 def _credentials_of(scope: int) -> set[str]:
-    """Derived text may repeat a credential without the label that shows it to be one."""
+    """All credentials in a scope's notes, messages and facts, so that unlabeled repeats can be masked too."""
     found: set[str] = set()
     documents = defaultdict(list)
     for note in scan("amem_notes", "content call metadata document", scope=scope):

@@ -1,4 +1,4 @@
-"""Rows by the names of their tables and columns, so that a later schema cannot change what the steps do."""
+"""Row access by table and column name for the format 3 steps, so that a later schema cannot change what they do."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -49,7 +49,7 @@ def delete(table: str, /, **where: Any) -> None:
 
 
 def enqueue(kind: str, table: str, target: str = "id", /, **where: Any) -> None:
-    """A job for each of these rows that has none. `target` is the column that names what the job works on."""
+    """Queue a job for each matching row that has none. `target` is the column that names what the job works on."""
     conditions = " AND ".join(["true", *(f"{name} = :{name}" for name in where)])
     statement = sa.text(
         "INSERT INTO amem_jobs (scope, kind, target, seq, needs_llm, failed, attempts, queued_at, due_at) "

@@ -83,7 +83,7 @@ def _change_indexes() -> None:
 
 
 def _order_blocks() -> None:
-    """Clocks are all that an old store has: a block follows the last note that was stored before it."""
+    """Give each block version the `seq` of the last note stored before it. Old stores record only its time."""
     for scope in {block["scope"] for block in rows("amem_blocks", "scope")}:
         notes = rows("amem_notes", "stored_at seq", scope=scope)
         stored = [(datetime.fromisoformat(note["stored_at"]), note["seq"]) for note in notes]
