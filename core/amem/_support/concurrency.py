@@ -51,7 +51,8 @@ async def to_thread(scope: str | None, function: Callable[P, R], /, *args: P.arg
     """Like `asyncio.to_thread`, for a function that uses the memory of this scope id, in threads of amem's own.
 
     Calls that wait for the store therefore never use up the application's threads. Recalls have their own executor,
-    so they do not queue behind writes. A scope gets only a few threads, so no user queues behind another.
+    so they do not queue behind writes. Each method gets only a few threads for one scope, so users seldom
+    queue behind one another.
     """
     loop = asyncio.get_running_loop()
     call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)

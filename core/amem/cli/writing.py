@@ -201,7 +201,9 @@ def _described(read: Import, outcome: Outcome) -> list[str]:
         added.append(counted(outcome.messages, "message"))
     if outcome.facts or not added:
         added.append(counted(outcome.facts, "fact"))
-    threads = f" into {counted(len(outcome.threads), 'thread')}: {_listed(outcome.threads)}" if outcome.threads else ""
+    threads = (
+        f" into {counted(len(outcome.threads), 'thread')}: {_listed(list(outcome.threads))}" if outcome.threads else ""
+    )
     lines = [f"Imported {' and '.join(added)}{threads}."]
     if outcome.rules:
         lines.append(

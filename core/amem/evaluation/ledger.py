@@ -132,7 +132,7 @@ class Model:
         return self._once(key, lambda: self.guided(prompt, schema=None, max_tokens=_ANSWER_TOKENS))
 
     def summary(self, text: str, budget: int) -> Written:
-        key = ("summary", self.identity, code_digest("cli", "retrieval"), text, budget)
+        key = ("summary", self.identity, code_digest("cli", "viewer", "retrieval"), text, budget)
         return self._once(key, lambda: summarize(text, self, strategy="refine", budget=budget))
 
     def _once(self, key: object, write: Callable[[], str]) -> Written:

@@ -87,6 +87,6 @@ def _code_digest() -> bytes:
     digest.update(f"{regex.__version__} {Stemmer.version()}".encode())
     for package in ("amem.indexes", "amem.storage", "amem.text"):
         for file in sorted(files(package).iterdir(), key=lambda file: file.name):
-            if file.name.endswith((".py", ".pyc")):
+            if file.name.endswith((".py", ".pyc", ".toml")):
                 digest.update(file.read_bytes())
     return digest.digest()

@@ -5,7 +5,6 @@ A model is loaded on first use, and shared by every memory in the process.
 
 import re
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -15,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from amem._support.concurrency import after_fork, no_fork
+from amem._support.concurrency import after_fork, fork_safe_lock, no_fork
 from amem._support.ports import Floats
 from amem.errors import EmbedderError, MissingExtraError
 from amem.text.tokens import load_tokenizer
@@ -61,7 +60,7 @@ class LocalEmbedder:
         self._model: OnnxModel | TorchModel | None = None
         self._inherited: list[OnnxModel] = []
         self._failure: tuple[float, str] | None = None
-        self._loading = threading.Lock()
+        self._loading = fork_safe_lock()
         after_fork(self._recover_from_fork)
 
     def embed(self, texts: Sequence[str]) -> Floats:
@@ -166,8 +165,8 @@ class TorchModel:
 
     def __init__(self, source: str) -> None:
         self._model = _sentence_transformer(source)
-        self._lock = threading.Lock()  # its tokenizer is not thread-safe
-        self._next_in_line = threading.Lock()
+        self._lock = fork_safe_lock()  # its tokenizer is not thread-safe
+        self._next_in_line = fork_safe_lock()
         self._query_prompt, self._document_prompt = _prompts(Path(source).name, self._model.prompts)
 
     def encode(self, texts: list[str], purpose: Purpose) -> Any:

@@ -70,7 +70,8 @@ class Outcome:
     blocks: int = 0
     #: Notes, passages or facts that the scope held, and that the file corrects or ends.
     replaced: int = 0
-    threads: list[str] = field(default_factory=list)
+    #: The names of the threads that it wrote to, as an ordered set.
+    threads: dict[str, None] = field(default_factory=dict)
     #: A document's key.
     key: str | None = None
     #: The new names of things whose names in the file were already taken in the scope.
@@ -89,7 +90,7 @@ class Outcome:
         self.messages += len(recorded.added)
         self.left_out.add("forgotten", sum(each is not None and each.state == "forgotten" for each in recorded.entries))
         self.left_out.add("before_store", sum(each is None for each in messages))
-        self.threads.append(thread)
+        self.threads[thread] = None
         return self._counted(recorded.notes)
 
     def _counted(self, changed: list[NoteRow]) -> list[NoteRow]:
