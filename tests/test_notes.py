@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
+from pydantic import TypeAdapter, ValidationError
 
 from amem import AgenticMemory, AmemError, InvalidInputError, NotFoundError, Settings
 from amem.testing import HashingEmbedder, ScriptedLLM
@@ -186,3 +187,26 @@ def test_shared_engines(folder):
     assert reopened is not first
     other.close()
     reopened.close()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ada: ada.thread("t", 0), "budget must be at least 1"),
+        (lambda ada: ada.thread("t", budget="big"), "budget must be a whole number, not str"),
+        (lambda ada: ada.add("x", tags=["a", 3]), "tags[1] must be a string, not int"),
+        (lambda ada: ada.forget(ada.add("x")), "ids[0] must be a string, such as note.id, not Note"),
+        (lambda ada: ada.forget(phrase="x", dry_run="maybe"), "dry_run must be True or False"),
+    ],
+)
+def test_a_refusal_is_one_plain_sentence_about_the_argument(open_memory, call, message):
+    with pytest.raises(InvalidInputError) as refused:
+        call(open_memory().scope("ada"))
+    assert str(refused.value) == message
+
+
+def test_a_validation_error_of_the_applications_own_is_not_taken_for_a_wrong_argument(open_memory):
+    ada = open_memory(count_tokens=lambda text: TypeAdapter(int).validate_python("many")).scope("ada")
+    ada.add("My kayak is red")
+    with pytest.raises(ValidationError):
+        ada.recall("kayak")

@@ -48,7 +48,7 @@ class Filters:
         )
 
     def admits_time(self, timestamps: Any) -> Any:
-        """Whether a POSIX timestamp is within the time limits. Given an array of them, it returns a mask."""
+        """Whether a timestamp, or each of an array, is within `since`, `until` and `as_of`, which are inclusive."""
         first = self.since.timestamp() if self.since else -math.inf
         last = min((limit.timestamp() for limit in (self.until, self.as_of) if limit), default=math.inf)
         return (timestamps >= first) & (timestamps <= last)

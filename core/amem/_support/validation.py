@@ -43,6 +43,7 @@ MAX_DEPTH = 32
 MAX_BATCH = 100_000
 # Far from Python's recursion limit, which its JSON functions share with their callers.
 _DEEPEST_WALKABLE = 200
+_LONGEST_PATH = 200
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -170,6 +171,8 @@ _WORDING = {
     "Value error, ": "",
     "Input should": "must",
     "Field required": "is missing",
+    "Error iterating over object, error": "could not be read",
+    ", unable to interpret input": "",
     "a valid integer": "a whole number",
     "a valid dictionary": "a JSON object",
     "a valid tuple": "a list",
@@ -217,7 +220,9 @@ def parse(kind: TypeForm[T], value: object, what: str = "") -> T:
 def refusal(error: ValidationError, what: str, path: Iterable[int | str]) -> InvalidInputError:
     """An `InvalidInputError` that states pydantic's first error about `what`, or about its part at `path`."""
     fault = error.errors()[0]
-    subject = what + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    # The path also has the label of a union's member, such as "list[str]".
+    steps = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if "[" not in str(part))
+    subject = what + "".join(steps)[:_LONGEST_PATH]
     cause = fault["msg"].partition(" or instance of")[0]
     for theirs, ours in _WORDING.items():
         cause = cause.replace(theirs, ours)

@@ -181,7 +181,7 @@ class Traces:
         return self.rare(parts & self._origins.keys())
 
     def spellings(self, stemmed: str) -> set[str]:
-        """How the removed text spells a stem, for a search by the database, which folds no accents."""
+        """The first removed word with this stem, folded and as its sentence spells it, since SQL folds no accents."""
         word, sentence = self._origins[stemmed]
         return {word, *(each for each in regex.findall(r"\w+", sentence) if fold(each) == word)}
 

@@ -1,7 +1,6 @@
 """The ranking model's features for each pooled note and fact, and for each passage of a long note.
 
-A feature is 0 where it has nothing to say, so that `Ranking` can scale it. To add one, list it in `SIGNALS`, set it in
-`Features`, and run `make fit`.
+A feature is 0 where it has nothing to say, so that `Ranking` can scale it. docs/architecture.md says how to add one.
 """
 
 import math
