@@ -99,12 +99,13 @@ def _same(target: T) -> T:
 def open_engine(
     location: Location, llm: AnyLLM, embedder: AnyEmbedder, options: Mapping[str, Any]
 ) -> Reference[AgenticMemory]:
-    models = {
+    arguments = {
         "llm": _LLM(llm) if isinstance(llm, BaseLLM) else llm,
         "embedder": _Embedding(embedder) if isinstance(embedder, BaseEmbedding) else embedder,
+        **options,
     }
-    given: dict[str, Any] = {name: value for name, value in {**models, **options}.items() if value is not None}
-    return Reference(open_memory(location, {**models, **options}), _recipe(location, given))
+    given: dict[str, Any] = {name: value for name, value in arguments.items() if value is not None}
+    return Reference(open_memory(location, arguments), _recipe(location, given))
 
 
 def _recipe(location: Location, given: dict[str, Any]) -> Callable[[], AgenticMemory]:

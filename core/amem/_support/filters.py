@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from amem._support.validation import End, Labels, Metadata, Moment, Name, When, checked, parse
+from amem._support.validation import End, Moment, When, parse
 from amem.text.words import fold
 
 
@@ -28,16 +28,15 @@ class Filters:
     except_messages: Collection[int] = ()
 
     @staticmethod
-    @checked
     def given(
         since: When | None = None,
         until: When | None = None,
         as_of: When | None = None,
-        tags: Labels | None = None,
-        thread: Name | None = None,
-        where: Metadata | None = None,
+        tags: Iterable[str] | None = None,
+        thread: str | None = None,
+        where: Mapping[str, Any] | None = None,
     ) -> "Filters":
-        """Validate a caller's arguments and make filters of them."""
+        """The filters for arguments that `Scope` has checked. Only the times still need to be read."""
         return Filters(
             since=parse(Moment | None, since, "since"),
             until=parse(End | None, until, "until"),

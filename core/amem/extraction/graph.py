@@ -6,7 +6,7 @@ from datetime import datetime
 from amem._support.validation import Id, parse
 from amem.errors import InvalidInputError, NotFoundError
 from amem.extraction import records
-from amem.storage.rows import NoteRow, RemovalRow, is_id
+from amem.storage.rows import NoteRow, RemovalRow, is_id, said_order
 from amem.storage.scoped import ScopeData
 
 
@@ -43,7 +43,7 @@ class Graph:
             while len(note.links) > most:
                 self.unlink(note, min(note.links, key=note.links.__getitem__))
         if is_new and second.id in first.links:
-            older, newer = sorted((first, second), key=_said_order)
+            older, newer = sorted((first, second), key=said_order)
             reinforce(older, newer.at.timestamp())
         return is_new
 
@@ -57,7 +57,7 @@ class Graph:
         pair = [note for note in (self.get(first_id), self.get(second_id)) if note is not None]
         if len(pair) < 2 or first_id == second_id:
             return
-        older, newer = sorted(pair, key=_said_order)
+        older, newer = sorted(pair, key=said_order)
         overrules_user = newer.role == "assistant" and older.role != "assistant"
         if not (older.supersession_fixed or older.superseded_by or overrules_user or self._leads_to(newer, older)):
             older.superseded_by = newer.id
@@ -92,10 +92,6 @@ def supersede(data: ScopeData, id: str, by: str | None) -> NoteRow:
     graph.set_replacement(note, None if by is None else require(data, by))
     graph.save()
     return note
-
-
-def _said_order(note: NoteRow) -> tuple[float, int]:
-    return note.at.timestamp(), note.seq
 
 
 def reinforce(note: NoteRow, when: float) -> None:

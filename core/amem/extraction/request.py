@@ -17,7 +17,7 @@ from amem.indexes.cache import ScopeView
 from amem.indexes.facts import FactIndex
 from amem.indexes.layout import call_text, indexed_text
 from amem.settings import Settings
-from amem.storage.rows import FactRow, NoteRow
+from amem.storage.rows import FactRow, NoteRow, said_order
 from amem.text.dates import spelled_day
 from amem.text.quoting import one_line, quoted
 from amem.text.speech import is_filler
@@ -75,11 +75,11 @@ class Request:
         #: All the notes that the reply settles, including the steps of a run that the prompt leaves out.
         self.batch = list(batch)
         self.new = _condensed(batch)
-        self.earlier = [_shown(note, _EARLIER_NOTE_TOKENS) for note in sorted(earlier, key=_said_order)]
+        self.earlier = [_shown(note, _EARLIER_NOTE_TOKENS) for note in sorted(earlier, key=said_order)]
         self.shown = self.new + self.earlier
         now = max(note.at for note in batch)
-        self._profile = sorted((fact for fact in known if fact.stands(fact.project, now)), key=_said_order)
-        self._others = sorted((fact for fact in known if not fact.stands(fact.project, now)), key=_said_order)
+        self._profile = sorted((fact for fact in known if fact.stands(fact.project, now)), key=said_order)
+        self._others = sorted((fact for fact in known if not fact.stands(fact.project, now)), key=said_order)
         self.known = self._profile + self._others
         ids = {note.id for note in batch}
         #: The rules and pins that were recognized in these notes with no model. The model has the last word on them.
@@ -290,7 +290,3 @@ def _listed_notes(notes: Sequence[Shown], first_number: int) -> str:
 
 def _label(name: str | None) -> str:
     return shorten(one_line(name or "").replace('"', "'"), reply.LONGEST_LABEL)
-
-
-def _said_order(row: NoteRow | FactRow) -> tuple[float, int]:
-    return row.at.timestamp(), row.seq

@@ -418,3 +418,8 @@ class FactRow:
             by_model=self.author == "model",
             held_back=not self.supported,
         )
+
+
+def said_order(row: NoteRow | FactRow) -> tuple[float, int]:
+    """A sort key: by when it was said, and then by when it was stored."""
+    return row.at.timestamp(), row.seq
